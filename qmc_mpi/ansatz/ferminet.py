@@ -1,0 +1,40 @@
+"""FermiNet (Pfau, Spencer, Matthews and Foulkes, 2020) with full determinants."""
+
+import math
+from dataclasses import dataclass
+
+from qmc_mpi import jets
+from qmc_mpi.ansatz.layers import Layers
+from qmc_mpi.ansatz.orbitals import enveloped_orbitals
+from qmc_mpi.config.settings import AnsatzSettings
+from qmc_mpi.jets import Value
+from qmc_mpi.molecule import Nuclei
+
+
+@dataclass(frozen=True)
+class FermiNet:
+    size: AnsatzSettings
+
+    def __call__(self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]) -> Value:
+        vectors = jets.electron_nucleus(electrons, nuclei.positions)
+        distances = jets.norm(vectors)
+        singles = jets.per_feature(
+            lambda array: array.reshape(len(array), -1), jets.concatenate([distances, vectors])
+        )
+        separations = jets.electron_electron(electrons)
+        pairs = jets.concatenate([jets.norm(separations, zero_diagonal=True), separations])
+
+        for index in range(self.size.layers):
+            shared = jets.concatenate([jets.mean_over_electrons(singles, rows) for rows in spins.values()])
+            partners = jets.concatenate([jets.mean_over_partners(pairs, rows) for rows in spins.values()])
+            update = layers.dense(f"single_{index}", [singles, shared, partners], self.size.width)
+            singles = _residual(singles, jets.tanh(update))
+            if index < self.size.layers - 1:
+                update = layers.dense(f"pair_{index}", [pairs], self.size.pair_width)
+                pairs = _residual(pairs, jets.tanh(update))
+
+        return enveloped_orbitals(layers, singles, distances, spins, self.size.determinants)
+
+
+def _residual(old: Value, new: Value) -> Value:
+    return (old + new) * math.sqrt(0.5) if old.shape == new.shape else new

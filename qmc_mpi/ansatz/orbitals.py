@@ -1,0 +1,25 @@
+"""The output stage that networks share: from one vector an electron to full orbital matrices."""
+
+import jax.numpy as jnp
+
+from qmc_mpi import jets
+from qmc_mpi.ansatz.layers import Layers, ones
+from qmc_mpi.jets import Value
+
+
+def enveloped_orbitals(
+    layers: Layers, features: Value, distances: Value, spins: dict[str, range], determinants: int
+) -> Value:
+    """Features (N, width) and distances to the nuclei (N, M, 1) -> (N, determinant, N)."""
+    n_electrons, n_nuclei, _ = distances.shape
+    columns = determinants * n_electrons
+    blocks = []
+    for spin, rows in spins.items():
+        linear = layers.dense(f"orbitals_{spin}", [jets.of_electrons(features, rows)], columns, bias=False)
+        amplitude = layers.parameter(f"envelope_{spin}/amplitude", (n_nuclei, columns), ones)
+        exponent = layers.parameter(f"envelope_{spin}/exponent", (n_nuclei, columns), ones)
+        # The absolute value keeps the wavefunction normalisable wherever training takes the exponent.
+        terms = jets.exp(jets.of_electrons(distances, rows) * -jnp.abs(exponent)) * amplitude
+        blocks.append(linear * jets.per_feature(lambda array: array.sum(1), terms))
+    matrices = jets.concatenate(blocks, axis=0)
+    return jets.per_feature(lambda array: array.reshape(n_electrons, determinants, n_electrons), matrices)

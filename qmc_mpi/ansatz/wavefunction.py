@@ -1,0 +1,87 @@
+"""A network bound to a molecule's electron and nucleus counts. Its methods take one walker."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qmc_mpi import jets
+from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey
+from qmc_mpi.jets import Value
+from qmc_mpi.molecule import Molecule, Nuclei
+
+
+class Network(Protocol):
+    def __call__(self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]) -> Value:
+        """Positions (N, 3) -> orbitals (N, determinant, N). `spins` has the non-empty channels' rows."""
+
+
+class Amplitude(NamedTuple):
+    sign: jax.Array
+    log_abs: Value
+
+
+class Sensitivities(NamedTuple):
+    """What one backward pass of log|ψ| gives. A dense layer's gradient is inputs.T @ cotangents."""
+
+    inputs: dict[str, jax.Array]  # by dense layer: (repeat, inputs), then a column of ones for a bias
+    cotangents: dict[str, jax.Array]  # by dense layer: (repeat, outputs)
+    free: Parameters  # the gradient by each parameter outside the dense layers
+
+
+class Wavefunction:
+    def __init__(self, network: Network, molecule: Molecule) -> None:
+        self._network = network
+        self.n_electrons = molecule.n_electrons
+        channels = {"up": range(molecule.n_up), "down": range(molecule.n_up, molecule.n_electrons)}
+        self._spins = {spin: rows for spin, rows in channels.items() if rows}
+
+        survey = Survey(np.float32)
+        jax.eval_shape(
+            lambda electrons, nuclei: network(survey, electrons, nuclei, self._spins),
+            np.zeros((self.n_electrons, 3), np.float32),
+            molecule.nuclei(np.float32),
+        )
+        self._declared = survey.parameters
+        self.dense_layers = survey.dense_layers
+        in_dense_layers = {name for layer in self.dense_layers for name in layer.parameter_names}
+        self.free_parameters = [name for name in self._declared if name not in in_dense_layers]
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(math.prod(shape) for shape, _ in self._declared.values())
+
+    def initial_parameters(self, rng: np.random.Generator, dtype: DTypeLike) -> dict[str, np.ndarray]:
+        return {name: draw(rng, shape).astype(dtype) for name, (shape, draw) in self._declared.items()}
+
+    def orbitals(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
+        """(N, 3) -> (N, determinant, N)."""
+        return jets.value_of(self._network(Layers(parameters), electrons, nuclei, self._spins))
+
+    def amplitude(self, parameters: Parameters, nuclei: Nuclei, electrons: Value) -> Amplitude:
+        """Sign and log|ψ| at positions (N, 3) in bohr, up spins first. A jet in gives a jet out."""
+        return self._amplitude(Layers(parameters), nuclei, electrons)
+
+    def log_abs(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
+        return jets.value_of(self.amplitude(parameters, nuclei, electrons).log_abs)
+
+    def sensitivities(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> Sensitivities:
+        def probed(offsets: Parameters, free: Parameters) -> tuple[Value, dict[str, jax.Array]]:
+            probe = Probe(parameters | free, offsets)
+            return self._amplitude(probe, nuclei, electrons).log_abs, probe.inputs
+
+        (cotangents, free), inputs = jax.grad(probed, argnums=(0, 1), has_aux=True)(
+            {
+                layer.name: jnp.zeros((*layer.rows, layer.outputs), electrons.dtype)
+                for layer in self.dense_layers
+            },
+            {name: parameters[name] for name in self.free_parameters},
+        )
+        inputs, cotangents = jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]), (inputs, cotangents))
+        return Sensitivities(inputs, cotangents, free)
+
+    def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
+        return Amplitude(*jets.log_determinant_sum(self._network(layers, electrons, nuclei, self._spins)))

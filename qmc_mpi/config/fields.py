@@ -1,0 +1,49 @@
+"""Kinds of value that settings share."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def duration_seconds(text: str) -> float:
+    """Reads '90s', '10m', '1.5h', '2d' or 'HH:MM:SS'."""
+    text = text.strip().lower()
+    seconds = 0.0
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|min|m|h|d)", text):
+        seconds = float(match[1]) * _SECONDS[match[2]]
+    elif match := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
+        seconds = 3600 * int(match[1]) + 60 * int(match[2]) + int(match[3])
+    if seconds <= 0:
+        raise ValueError("it must be a positive duration such as 30s, 10m, 2h or 12:00:00")
+    return seconds
+
+
+def _steps_or_duration(value: Any) -> Any:
+    if isinstance(value, str):
+        duration_seconds(value)
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 1 or value % 1:
+        raise ValueError("it must be a step count or a duration such as 10m")
+    return int(value)
+
+
+AnyCase = BeforeValidator(_lower_case)
+# Counts index int32 arrays and random streams.
+Integer = Annotated[int, BeforeValidator(_not_boolean), Field(gt=-(2**31), lt=2**31)]
+Count = Annotated[Integer, Field(ge=0)]
+PositiveCount = Annotated[Integer, Field(ge=1)]
+Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)]
+StepsOrDuration = Annotated[int | str, BeforeValidator(_steps_or_duration)]

@@ -1,0 +1,135 @@
+"""From INPUT and KEY=VALUE overrides to resolved settings and their molecule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qmc_mpi.config.settings import MoleculeSettings, Settings
+from qmc_mpi.config.validation import unknown_key, validate
+from qmc_mpi.config.yaml_text import parse_yaml
+from qmc_mpi.errors import InputError, did_you_mean
+from qmc_mpi.molecule.geometry import format_atoms, parse_atoms, read_xyz
+from qmc_mpi.molecule.molecule import Molecule, default_multiplicity
+from qmc_mpi.molecule.presets import PRESETS, find_preset, is_preset
+from qmc_mpi.text_files import read_text
+
+Sections = dict[str, dict[str, Any]]
+_SOURCES = ("atoms", "file", "preset")
+
+
+@dataclass(frozen=True)
+class Calculation:
+    settings: Settings  # resolved: the geometry is inline and in bohr, with charge and multiplicity
+    molecule: Molecule
+    multiplicity_assumed: bool
+    notes: tuple[str, ...]  # what was assumed or left unread, for the user to see
+
+
+def load(source: str, overrides: Sequence[str] = ()) -> Calculation:
+    """`source` is a YAML settings file, an XYZ file or a preset's name."""
+    sections = _read_source(source)
+    for override in overrides:
+        _apply(sections, _parse_override(override))
+    return _resolve(validate(sections))
+
+
+def _read_source(source: str) -> Sections:
+    path = Path(source)
+    if not path.is_file():
+        if is_preset(source):
+            return {"molecule": {"preset": source}}
+        if path.is_dir():
+            raise InputError(f"{source} is a directory. Give a file, such as {path / 'config.yaml'}.")
+        if not path.exists():
+            raise InputError(
+                f"{source!r} is neither a file nor a preset.{did_you_mean(source, PRESETS)} "
+                "Give a YAML settings file, an XYZ file or a name such as He, H2 or LiH."
+            )
+    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
+        return {"molecule": {"file": source}}
+    sections = _sections(parse_yaml(read_text(path), source), source)
+    molecule = sections.get("molecule", {})
+    if isinstance(molecule.get("file"), str):
+        molecule["file"] = str(path.parent / Path(molecule["file"]).expanduser())
+    return sections
+
+
+def _sections(raw: Any, source: str) -> Sections:
+    if not isinstance(raw, dict):
+        raise InputError(f"{source} holds no settings. It needs at least 'molecule: {{preset: He}}'.")
+    sections = {}
+    for name, keys in raw.items():
+        if name not in Settings.model_fields:
+            raise unknown_key(str(name))
+        if keys is not None and not isinstance(keys, dict):
+            example = "preset: LiH" if name == "molecule" else "KEY: VALUE"
+            raise InputError(f"{source}: '{name}' is a section. Write '{name}: {{{example}}}'.")
+        sections[name] = {str(key): value for key, value in (keys or {}).items()}
+    return sections
+
+
+def _parse_override(override: str) -> Sections:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"{override!r} is not an override. Write KEY=VALUE, as in train.steps=50.")
+    section, dot, name = key.strip().partition(".")
+    if section not in Settings.model_fields:
+        raise unknown_key(key)
+    # YAML would fold the newlines that separate atoms.
+    value = text if name == "atoms" and "\n" in text else parse_yaml(text, override)
+    return _sections({section: {name: value} if dot else value}, override)
+
+
+def _apply(sections: Sections, override: Sections) -> None:
+    for name, keys in override.items():
+        section = sections.setdefault(name, {})
+        for source in _SOURCES:
+            if name == "molecule" and keys.get(source) is not None and section.get(source) is None:
+                # Another kind of geometry replaces the old one, and the unit that described it.
+                replaced = [section.pop(other, None) for other in _SOURCES]
+                if any(replaced):
+                    section.pop("unit", None)
+        section.update(keys)
+
+
+def _resolve(settings: Settings) -> Calculation:
+    given = settings.molecule
+    if sum(getattr(given, source) is not None for source in _SOURCES) != 1:
+        raise InputError("give exactly one of molecule.atoms, molecule.file and molecule.preset.")
+    notes = []
+    unit, charge = given.unit or "angstrom", 0
+    if given.preset is not None:
+        if given.unit == "angstrom":
+            raise InputError("molecule.unit does not apply to a preset. Leave it out.")
+        atoms, charge = find_preset(given.preset)
+        geometry, unit = parse_atoms(atoms), "bohr"
+    elif given.file is not None:
+        geometry = read_xyz(Path(given.file))
+        if geometry.unread_comment:
+            notes.append(
+                f"The comment line of {given.file} ({geometry.unread_comment[:80]!r}) is not read. "
+                "Set molecule.charge, molecule.multiplicity and molecule.unit to what it means."
+            )
+    else:
+        geometry = parse_atoms(given.atoms or "")
+
+    charge = charge if given.charge is None else given.charge
+    multiplicity = given.multiplicity
+    if multiplicity is None:
+        multiplicity, rule = default_multiplicity(geometry.symbols, charge)
+        notes.append(f"Multiplicity {multiplicity} was assumed ({rule}); molecule.multiplicity sets it.")
+    molecule = Molecule(geometry.symbols, geometry.in_bohr(unit), charge, multiplicity)
+    if settings.pretrain.steps and settings.pretrain.method == "rhf" and multiplicity > 1:
+        raise InputError(
+            f"pretrain.method=rhf needs a singlet, not multiplicity {multiplicity}. Use uhf or rohf."
+        )
+
+    resolved = MoleculeSettings(
+        atoms=format_atoms(molecule.symbols, molecule.coordinates),
+        unit="bohr",
+        charge=charge,
+        multiplicity=multiplicity,
+    )
+    settings = settings.model_copy(update={"molecule": resolved})
+    return Calculation(settings, molecule, given.multiplicity is None, tuple(notes))

@@ -1,0 +1,146 @@
+"""Every setting, with its type and default. The defaults suit production on a GPU."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from qmc_mpi.config.fields import AnyCase, Count, Integer, Positive, PositiveCount, StepsOrDuration
+
+DEFAULT_LEARNING_RATES = {"kfac": 0.05, "adam": 1e-3, "lamb": 3e-3}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def _unavailable(value: Any, what: str) -> Any:
+    if value:
+        raise ValueError(f"this release has no {what}; leave the setting out")
+    return value
+
+
+class MoleculeSettings(Section):
+    """As given. Loading resolves it to `atoms` in bohr, with charge and multiplicity stated."""
+
+    atoms: str | None = None
+    file: str | None = None
+    preset: str | None = None
+    unit: Annotated[Literal["angstrom", "bohr"], AnyCase] | None = None
+    charge: Integer | None = None
+    multiplicity: PositiveCount | None = None
+    ecp: str | None = None
+
+    @field_validator("ecp")
+    @classmethod
+    def _all_electron(cls, value: str | None) -> str | None:
+        return _unavailable(value, "pseudopotentials")
+
+
+class AnsatzSettings(Section):
+    name: Annotated[Literal["ferminet"], AnyCase] = "ferminet"
+    layers: PositiveCount = 4
+    width: PositiveCount = 256
+    pair_width: PositiveCount = 32
+    determinants: PositiveCount = 16
+
+
+class SamplerSettings(Section):
+    name: Annotated[Literal["metropolis"], AnyCase] = "metropolis"
+    walkers: PositiveCount = 4096
+    moves: PositiveCount = 10
+    burn_in: Count = 100
+    initial_width: Positive = 0.3
+
+
+class PretrainSettings(Section):
+    steps: Count = 1000
+    method: Annotated[Literal["uhf", "rhf", "rohf"], AnyCase] = "uhf"
+    basis: Annotated[str, AnyCase, Field(min_length=1)] = "cc-pvdz"
+    optimizer: Annotated[Literal["adam", "lamb"], AnyCase] = "adam"
+    learning_rate: Positive = 3e-3
+
+
+class OptimizerSettings(Section):
+    name: Annotated[Literal["kfac", "adam", "lamb"], AnyCase] = "kfac"
+    learning_rate: Positive = DEFAULT_LEARNING_RATES["kfac"]
+    decay_steps: Positive = 10_000.0
+    clip: Positive | None = 5.0
+    damping: Positive = 1e-3
+    norm_constraint: Positive = 1e-3
+    curvature_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    inverse_period: PositiveCount = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_learning_rate(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("learning_rate") is None:
+            name = str(given.get("name")).strip().lower()
+            return given | {"learning_rate": DEFAULT_LEARNING_RATES.get(name, DEFAULT_LEARNING_RATES["kfac"])}
+        return given
+
+    @model_validator(mode="after")
+    def _no_idle_setting(self) -> Self:
+        for key in ("damping", "norm_constraint", "curvature_decay", "inverse_period"):
+            if self.name != "kfac" and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"optimizer.{key} applies to kfac, not to {self.name}; leave it out")
+        return self
+
+
+class TrainSettings(Section):
+    steps: Count = 200_000
+
+
+class EvaluateSettings(Section):
+    steps: Count = 2000
+    walkers: PositiveCount | None = None
+    observables: tuple[str, ...] = ()
+
+    @field_validator("steps")
+    @classmethod
+    def _enough_for_an_error_bar(cls, value: int) -> int:
+        if value == 1:
+            raise ValueError("an error bar needs 2 steps or more; 0 skips the evaluation")
+        return value
+
+    @field_validator("observables")
+    @classmethod
+    def _energy_only(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return _unavailable(value, "observables besides the energy")
+
+
+class RunSettings(Section):
+    backend: Annotated[Literal["auto", "serial", "mpi", "pmap"], AnyCase] = "auto"
+    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
+    local_devices: PositiveCount | None = None
+    seed: Count = 0
+    precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
+    laplacian: Annotated[Literal["forward", "loop"], AnyCase] = "forward"
+    chunk_size: PositiveCount | None = None
+    checkpoint_every: StepsOrDuration = "10m"
+    walltime: str | None = None
+    debug: bool = False
+
+    @field_validator("walltime", mode="before")
+    @classmethod
+    def _no_walltime(cls, value: Any) -> Any:
+        return _unavailable(value, "time limit (a killed run carries on from its last checkpoint)")
+
+
+class Settings(Section):
+    molecule: MoleculeSettings = MoleculeSettings()
+    ansatz: AnsatzSettings = AnsatzSettings()
+    sampler: SamplerSettings = SamplerSettings()
+    pretrain: PretrainSettings = PretrainSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    train: TrainSettings = TrainSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    run: RunSettings = RunSettings()
+
+    @property
+    def evaluation_walkers(self) -> int:
+        return self.evaluate.walkers or self.sampler.walkers
+
+    def flat(self) -> dict[str, Any]:
+        """Values by dotted key."""
+        sections = self.model_dump(mode="json")
+        return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}

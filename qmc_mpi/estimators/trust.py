@@ -1,0 +1,103 @@
+"""The reasons not to trust an evaluated energy."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from qmc_mpi.estimators.reblocking import Estimate, reblock, trend
+
+Columns = Mapping[str, np.ndarray]
+
+FEWEST_STEPS = 100
+FEWEST_BLOCKS = 8
+SIGNIFICANT = 4  # error bars
+# Hartree. Any long training falls by many error bars over its second half; only this much matters.
+NOTABLE_FALL = 1e-3
+
+
+class Doubt(NamedTuple):
+    kind: str
+    text: str
+
+
+UNCONVERGED_START = Doubt(
+    "hartree_fock_unconverged",
+    "Hartree-Fock did not converge to a stable solution, so pretraining may start from a poor state. "
+    "Check the geometry and the multiplicity, or try another pretrain.method or pretrain.basis.",
+)
+
+
+def doubts(evaluation: Columns, training: Columns | None, hf_energy: float | None) -> list[Doubt]:
+    """`evaluation` and `training` are the columns of the two CSV logs; None if the second is lost."""
+    estimate = reblock(evaluation["energy"])
+    found = [*_about_sampling(evaluation, estimate), *_about_training(training, estimate)]
+    if hf_energy is not None and estimate.mean > hf_energy:
+        text = (
+            f"The energy is {_millihartree(estimate.mean - hf_energy, estimate.error)} above Hartree-Fock, "
+            "which a trained network beats. Raise train.steps or pretrain.steps."
+        )
+        found.append(Doubt("above_hartree_fock", text))
+    return found
+
+
+def _about_sampling(evaluation: Columns, estimate: Estimate) -> Iterator[Doubt]:
+    steps = len(evaluation["energy"])
+    if steps < FEWEST_STEPS or not estimate.settled or estimate.blocks < FEWEST_BLOCKS:
+        yield Doubt(
+            "too_short",
+            f"The evaluation is too short ({steps} steps) for a reliable error bar. "
+            f"Raise evaluate.steps to {max(4 * steps, 5 * FEWEST_STEPS)} or more.",
+        )
+    rise, error = trend(evaluation["energy"])
+    if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
+        yield Doubt(
+            "drift",
+            f"The energy drifts by {_millihartree(rise, error)} during the evaluation, so the walkers are "
+            "not in equilibrium. Raise sampler.burn_in or sampler.moves.",
+        )
+    if masked := int(evaluation["masked"].sum()):
+        yield Doubt(
+            "masked_samples",
+            f"{masked} of {masked + int(evaluation['samples'].sum())} samples were not finite and were "
+            "masked, which can bias the energy. Evaluate with run.precision=float64.",
+        )
+
+
+def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Doubt]:
+    if training is None:
+        yield Doubt(
+            "training_unchecked", "train.csv is missing or incomplete, so convergence was not checked."
+        )
+        return
+    finite = np.isfinite(training["energy"])
+    energies, clipped = training["energy"][finite], training["clipped_energy"][finite]
+    if len(energies) < FEWEST_STEPS:
+        yield Doubt(
+            "still_falling",
+            f"Training was too short ({len(energies)} steps) to converge: the energy is probably still "
+            "falling. Raise train.steps.",
+        )
+    else:
+        # Clipping biases the level but not the trend, and takes out most of the noise.
+        rise, error = trend(clipped[len(clipped) // 2 :])
+        if -rise > max(SIGNIFICANT * error, NOTABLE_FALL):
+            yield Doubt(
+                "still_falling",
+                f"The training energy was still falling, by {_millihartree(-rise, error)} over the second "
+                "half of training. Raise train.steps.",
+            )
+    if len(energies) >= 2 * FEWEST_BLOCKS:
+        end = reblock(energies[-min(max(len(energies) // 10, 50), len(energies) // 2) :])
+        gap, error = estimate.mean - end.mean, math.hypot(estimate.error, end.error)
+        if abs(gap) > SIGNIFICANT * error:
+            yield Doubt(
+                "disagrees_with_training",
+                f"The energy disagrees with the end of training by {_millihartree(gap, error)}: training had "
+                "not settled, or the walkers lag behind it. Raise train.steps or sampler.moves.",
+            )
+
+
+def _millihartree(value: float, error: float) -> str:
+    return f"{1e3 * value:.2f} +/- {1e3 * error:.2f} mHa"

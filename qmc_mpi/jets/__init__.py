@@ -1,0 +1,34 @@
+"""The forward Laplacian: operations that take a plain array, or a `Jet` that carries its derivatives."""
+
+from qmc_mpi.jets.determinants import log_determinant_sum
+from qmc_mpi.jets.displacements import electron_electron, electron_nucleus, track
+from qmc_mpi.jets.functions import (
+    concatenate,
+    exp,
+    mean_over_electrons,
+    mean_over_partners,
+    norm,
+    of_electrons,
+    per_feature,
+    tanh,
+)
+from qmc_mpi.jets.jet import Jet, Sparsity, Value, value_of
+
+__all__ = [
+    "Jet",
+    "Sparsity",
+    "Value",
+    "concatenate",
+    "electron_electron",
+    "electron_nucleus",
+    "exp",
+    "log_determinant_sum",
+    "mean_over_electrons",
+    "mean_over_partners",
+    "norm",
+    "of_electrons",
+    "per_feature",
+    "tanh",
+    "track",
+    "value_of",
+]

@@ -1,0 +1,114 @@
+"""Functions of arrays or jets. Axis 0 runs over electrons (0 and 1 for pairs), the last over features."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qmc_mpi.jets.jet import Jet, Sparsity, Value, common_slots, short_sum, value_of
+
+
+def tanh(x: Value) -> Value:
+    value = jnp.tanh(value_of(x))
+    if not isinstance(x, Jet):
+        return value
+    slope = 1 - value**2
+    return x.chain(value, slope, -2 * value * slope)
+
+
+def exp(x: Value) -> Value:
+    value = jnp.exp(value_of(x))
+    return x.chain(value, value, value) if isinstance(x, Jet) else value
+
+
+def per_feature(function: Callable[[jax.Array], jax.Array], x: Value) -> Value:
+    """Applies a linear map (a matmul, reshape, slice or sum) that leaves the electron axes as they are."""
+    return x.linear(function) if isinstance(x, Jet) else function(x)
+
+
+def norm(vectors: Value, *, zero_diagonal: bool = False) -> Value:
+    """Length along the last axis, which is kept with size 1.
+
+    `zero_diagonal` is for pair vectors (N, N, 3): r_i - r_i has no direction, so its length is
+    taken of a shifted vector and then multiplied by zero, which keeps every derivative finite.
+    """
+    if zero_diagonal:
+        diagonal = np.eye(vectors.shape[0], dtype=value_of(vectors).dtype)[..., None]
+        return norm(vectors + diagonal) * (1 - diagonal)
+    square = per_feature(lambda array: short_sum(array, -1)[..., None], vectors * vectors)
+    length = jnp.sqrt(value_of(square))
+    if not isinstance(square, Jet):
+        return length
+    return square.chain(length, 0.5 / length, -0.25 / (length * square.value))
+
+
+def concatenate(parts: Sequence[Value], axis: int = -1) -> Value:
+    """Joins arrays, or jets. Joining along an electron axis gives a dense jet."""
+    jets = [part for part in parts if isinstance(part, Jet)]
+    value = jnp.concatenate([value_of(part) for part in parts], axis)
+    if not jets:
+        return value
+    if len(jets) != len(parts):
+        raise TypeError("concatenate takes all arrays or all jets; add a constant to `0 * jet` first")
+    axis %= value.ndim
+    electron_axes = 2 if jets[0].sparsity is Sparsity.PAIR else 1
+    jets = [jet.dense() for jet in jets] if axis < electron_axes else common_slots(jets)
+    return replace(
+        jets[0],
+        value=value,
+        gradient=jnp.concatenate([jet.gradient for jet in jets], axis + 1),
+        laplacian=jnp.concatenate([jet.laplacian for jet in jets], axis),
+    )
+
+
+def of_electrons(x: Value, rows: range) -> Value:
+    """The rows of some consecutive electrons."""
+    chosen = slice(rows.start, rows.stop)
+    if not isinstance(x, Jet):
+        return x[chosen]
+    if x.sparsity is Sparsity.ELECTRON:
+        return replace(x.linear(lambda array: array[chosen]), first_electron=x.first_electron + rows.start)
+    return x.dense().linear(lambda array: array[chosen])
+
+
+def mean_over_electrons(x: Value, rows: range) -> Value:
+    """(N, ...) -> (1, ...): the mean over some consecutive electrons."""
+    x = of_electrons(x, rows)
+    if not isinstance(x, Jet):
+        return x.mean(0, keepdims=True)
+    if x.sparsity is Sparsity.DENSE:
+        return x.linear(lambda array: array.mean(0, keepdims=True))
+    # Each electron's slots hear from its own row alone.
+    slots = _pad_electrons(x.gradient.swapaxes(0, 1), x.first_electron, x.n_electrons) / len(rows)
+    return Jet(
+        x.value.mean(0, keepdims=True),
+        slots.reshape(-1, 1, *x.shape[1:]),
+        x.laplacian.mean(0, keepdims=True),
+        Sparsity.DENSE,
+        x.n_electrons,
+    )
+
+
+def mean_over_partners(pairs: Value, partners: range) -> Value:
+    """(N, N, ...) -> (N, ...): for each electron i, the mean of pairs[i, j] over consecutive j."""
+    chosen = slice(partners.start, partners.stop)
+
+    def mean(array: jax.Array) -> jax.Array:
+        return array[:, chosen].mean(1)
+
+    if not isinstance(pairs, Jet):
+        return mean(pairs)
+    if pairs.sparsity is not Sparsity.PAIR:
+        return pairs.linear(mean)
+    # Row i moves with r_i through every pair, and against r_j through the pair (i, j) alone.
+    through_own = replace(pairs.linear(mean), sparsity=Sparsity.ELECTRON).dense()
+    by_partner = jnp.moveaxis(pairs.gradient[:, :, chosen], 2, 0) / len(partners)
+    by_partner = _pad_electrons(by_partner, partners.start, pairs.n_electrons)
+    return replace(through_own, gradient=through_own.gradient - by_partner.reshape(-1, *through_own.shape))
+
+
+def _pad_electrons(slots: jax.Array, first: int, n_electrons: int) -> jax.Array:
+    """(some electrons, ...) -> (N, ...), with zeros for the others."""
+    return jnp.pad(slots, [(first, n_electrons - first - len(slots))] + [(0, 0)] * (slots.ndim - 1))

@@ -1,0 +1,43 @@
+"""Molecular orbitals in a Gaussian basis, evaluated in JAX."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class GaussianOrbitals(NamedTuple):
+    """Occupied orbitals over Cartesian functions x^a y^b z^c Σ_p contraction[p] exp(-exponents[p] r²)."""
+
+    primitive_atoms: np.ndarray  # (primitive,), the nucleus that each sits on
+    exponents: np.ndarray  # (primitive,), 1/bohr²
+    contraction: np.ndarray  # (primitive, function)
+    function_atoms: np.ndarray  # (function,)
+    powers: np.ndarray  # (function, 3): a, b, c
+    up: np.ndarray  # (function, n_up)
+    down: np.ndarray  # (function, n_down)
+
+    def basis_values(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
+        """Nuclear positions (M, 3) and electrons (n, 3) -> (n, function)."""
+        dtype = electrons.dtype
+        vectors = electrons[:, None] - nuclei
+        squares = (vectors**2).sum(-1)[:, self.primitive_atoms]
+        values = jnp.exp(-self.exponents.astype(dtype) * squares) @ self.contraction.astype(dtype)
+        for axis in range(3):
+            coordinate = vectors[:, self.function_atoms, axis]
+            for power in range(self.powers.max()):
+                values *= jnp.where(self.powers[:, axis] > power, coordinate, 1)
+        return values
+
+    def matrix(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
+        """(N, 3), up spins first -> the block-diagonal Slater matrix (electron, orbital)."""
+        values = self.basis_values(nuclei, electrons)
+        n_up = self.up.shape[1]
+        coefficients = np.hstack([self.up, self.down]).astype(values.dtype)
+        is_up = np.arange(len(electrons)) < n_up
+        return jnp.where(is_up[:, None] == is_up, values @ coefficients, 0)
+
+    def log_abs(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
+        """log|ψ| of the Slater determinant."""
+        return jnp.linalg.slogdet(self.matrix(nuclei, electrons))[1]

@@ -1,0 +1,32 @@
+"""The Hartree-Fock solution that pretraining starts from, as plain arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qmc_mpi.molecule.gaussians import GaussianOrbitals
+from qmc_mpi.molecule.molecule import Molecule
+
+
+class HartreeFock(NamedTuple):
+    energy: float  # hartree
+    spin_squared: float
+    converged: bool
+    stable: bool  # False if UHF's instabilities did not come to an end
+    populations: np.ndarray  # (spin, atom): Mulliken's electron counts, up first
+    orbitals: GaussianOrbitals
+
+
+def solve_hartree_fock(molecule: Molecule, method: str, basis: str) -> HartreeFock:
+    # PySCF is slow to import and absent from some GPU machines, so only the rank that needs it loads it.
+    from qmc_mpi.molecule import pyscf_bridge
+
+    solver, stable = pyscf_bridge.run_scf(molecule, method, basis)
+    return HartreeFock(
+        energy=float(solver.e_tot),
+        spin_squared=max(float(solver.spin_square()[0]), 0.0),
+        converged=bool(solver.converged),
+        stable=stable,
+        populations=pyscf_bridge.spin_populations(solver),
+        orbitals=pyscf_bridge.gaussian_orbitals(solver.mol, *pyscf_bridge.occupied(solver)),
+    )

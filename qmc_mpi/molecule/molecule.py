@@ -1,0 +1,114 @@
+"""A checked, frozen molecule in atomic units."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.elements import ATOMIC_NUMBERS, hund_multiplicity
+
+Position = tuple[float, float, float]
+
+# Bohr. Far below any bond, so only a repeated or mistyped line comes closer.
+CLOSEST_NUCLEI = 0.01
+# Far above what any device can train, so that a slip of the keyboard is refused at once.
+MOST_ELECTRONS = 2000
+
+
+class Nuclei(NamedTuple):
+    """The nuclei as a traced argument of the network and the Hamiltonian."""
+
+    positions: Any  # (M, 3), bohr, from the molecule's centroid
+    charges: Any  # (M,)
+
+
+@dataclass(frozen=True)
+class Molecule:
+    symbols: tuple[str, ...]
+    coordinates: tuple[Position, ...]  # bohr
+    charge: int
+    multiplicity: int  # 2S + 1
+
+    def __post_init__(self) -> None:
+        count = _electron_count(self.symbols, self.charge)
+        for (i, here), (j, there) in combinations(enumerate(self.coordinates), 2):
+            if math.dist(here, there) < CLOSEST_NUCLEI:
+                raise InputError(
+                    f"atoms {i + 1} ({self.symbols[i]}) and {j + 1} ({self.symbols[j]}) coincide: they are "
+                    f"{math.dist(here, there):.2g} bohr apart. Remove one, or correct its coordinates."
+                )
+        possible = range(1 + count % 2, count + 2, 2)
+        if self.multiplicity not in possible:
+            listed = ", ".join(map(str, possible[:3])) + ", ..." * (len(possible) > 3)
+            raise InputError(
+                f"multiplicity {self.multiplicity} is impossible with charge {self.charge}, which leaves "
+                f"{count} electron{'s' * (count > 1)}. Set molecule.multiplicity (2S+1) to {listed} "
+                "or change molecule.charge."
+            )
+
+    @property
+    def atomic_numbers(self) -> tuple[int, ...]:
+        return tuple(ATOMIC_NUMBERS[symbol] for symbol in self.symbols)
+
+    @property
+    def n_electrons(self) -> int:
+        return _electron_count(self.symbols, self.charge)
+
+    @property
+    def n_up(self) -> int:
+        return (self.n_electrons + self.multiplicity - 1) // 2
+
+    @property
+    def n_down(self) -> int:
+        return self.n_electrons - self.n_up
+
+    @property
+    def formula(self) -> str:
+        counts = {symbol: self.symbols.count(symbol) for symbol in self.symbols}
+        return "".join(symbol + (str(count) if count > 1 else "") for symbol, count in counts.items())
+
+    @property
+    def description(self) -> str:
+        return (
+            f"{self.formula}: charge {self.charge}, multiplicity {self.multiplicity}, "
+            f"{self.n_up} up and {self.n_down} down electrons"
+        )
+
+    @property
+    def nuclear_repulsion(self) -> float:
+        """Hartree."""
+        atoms = zip(self.atomic_numbers, self.coordinates, strict=True)
+        return math.fsum(a * b / math.dist(here, there) for (a, here), (b, there) in combinations(atoms, 2))
+
+    @property
+    def centred_coordinates(self) -> np.ndarray:
+        """(M, 3), bohr. Calculations use this frame, since float32 loses the cusps far from the origin."""
+        coordinates = np.array(self.coordinates, np.float64)
+        return coordinates - coordinates.mean(0)
+
+    def nuclei(self, dtype: DTypeLike) -> Nuclei:
+        return Nuclei(self.centred_coordinates.astype(dtype), np.array(self.atomic_numbers, dtype))
+
+
+def default_multiplicity(symbols: tuple[str, ...], charge: int) -> tuple[int, str]:
+    """The multiplicity to assume, and the rule that gave it."""
+    count = _electron_count(symbols, charge)
+    if len(symbols) == 1:
+        return hund_multiplicity(symbols[0], charge), "Hund's rule"
+    return 1 + count % 2, "the lowest possible"
+
+
+def _electron_count(symbols: tuple[str, ...], charge: int) -> int:
+    protons = sum(ATOMIC_NUMBERS[symbol] for symbol in symbols)
+    if charge >= protons:
+        raise InputError(f"charge {charge} leaves no electrons. Set molecule.charge below {protons}.")
+    if max(protons, protons - charge) > MOST_ELECTRONS:
+        raise InputError(
+            f"{protons} protons and {protons - charge} electrons are past the limit of {MOST_ELECTRONS}. "
+            "Check the atoms and molecule.charge."
+        )
+    return protons - charge

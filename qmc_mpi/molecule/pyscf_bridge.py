@@ -1,0 +1,130 @@
+"""Everything that calls PySCF."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from pyscf import gto, lib, scf
+from pyscf.lib.exceptions import BasisNotFoundError
+from threadpoolctl import threadpool_limits
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.gaussians import GaussianOrbitals
+from qmc_mpi.molecule.molecule import Molecule
+
+_MOST_CYCLES = 100
+_MOST_INSTABILITIES = 10
+# Hartree. A direction that gains less is a rotation among degenerate orbitals, not an instability.
+_SMALLEST_GAIN = 1e-7
+
+# PySCF's Cartesian s and p functions carry their spherical harmonic's constant; higher ones do not.
+_ANGULAR_CONSTANT = {0: np.sqrt(1 / (4 * np.pi)), 1: np.sqrt(3 / (4 * np.pi))}
+
+
+def run_scf(molecule: Molecule, method: str, basis: str) -> tuple[Any, bool]:
+    """The finished solver, and whether it came to a stable solution."""
+    mole = _build(molecule, basis)
+    # Threads add in a changing order, which rotates degenerate orbitals from one run to the next.
+    with lib.with_omp_threads(1), threadpool_limits(1):
+        solver = {"uhf": scf.UHF, "rhf": scf.RHF, "rohf": scf.ROHF}[method](mole)
+        solver.chkfile = None
+        solver.max_cycle = _MOST_CYCLES
+        solver = _converge(solver, None)
+        can_rotate = molecule.n_electrons > 1 and any(0 < count < mole.nao for count in mole.nelec)
+        if method != "uhf" or not can_rotate:
+            return solver, True
+        for _ in range(_MOST_INSTABILITIES):
+            rotated, _, stable, _ = solver.stability(return_status=True)
+            if stable:
+                return solver, True
+            # Second order, since DIIS can climb back to the saddle point that it started beside.
+            lower = _converge(solver.copy().newton(), solver.make_rdm1(rotated, solver.mo_occ))
+            if lower.e_tot > solver.e_tot - _SMALLEST_GAIN:
+                return solver, True
+            solver = lower
+        return solver, False
+
+
+def _converge(solver: Any, density: np.ndarray | None) -> Any:
+    solver.kernel(dm0=density)
+    if not solver.converged:
+        solver = solver.newton()
+        solver.kernel(solver.mo_coeff, solver.mo_occ)
+    return solver.remove_soscf()
+
+
+def _build(molecule: Molecule, basis: str) -> Any:
+    if any(word in basis for word in ("ecp", "-pp", "lanl", "bfd", "gth", "sbkjc", "stuttgart", "crenb")):
+        raise InputError(
+            f"pretrain.basis={basis} is made for a pseudopotential and has no core functions. "
+            "Choose an all-electron basis, such as cc-pvdz."
+        )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # PySCF's own advice on a missing basis
+            mole = gto.M(
+                atom=list(zip(molecule.symbols, molecule.coordinates, strict=True)),
+                unit="bohr",
+                basis=basis,
+                charge=molecule.charge,
+                spin=molecule.multiplicity - 1,
+                verbose=0,
+            )
+    # A name that looks like a Pople basis or a contraction scheme fails inside PySCF's parsers.
+    except (BasisNotFoundError, KeyError, ValueError, AssertionError, OSError):
+        elements = ", ".join(dict.fromkeys(molecule.symbols))
+        raise InputError(
+            f"PySCF has no basis {basis!r} for {elements}. "
+            "Set pretrain.basis to one that it has, such as cc-pvdz, def2-svp or sto-6g."
+        ) from None
+    if mole.nao < molecule.n_up:
+        raise InputError(
+            f"pretrain.basis={basis} has {mole.nao} orbitals, too few for {molecule.n_up} electrons "
+            "of one spin. Choose a larger basis."
+        )
+    return mole
+
+
+def occupied(solver: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The occupied up and down orbitals' coefficients, each (basis function, orbital)."""
+    coefficients, counts = np.asarray(solver.mo_coeff), np.asarray(solver.mo_occ)
+    if counts.ndim == 2:
+        return coefficients[0][:, counts[0] > 0], coefficients[1][:, counts[1] > 0]
+    return coefficients[:, counts > 0], coefficients[:, counts > 1]
+
+
+def spin_populations(solver: Any) -> np.ndarray:
+    overlap = solver.get_ovlp()
+    by_function = np.array([(orbitals * (overlap @ orbitals)).sum(1) for orbitals in occupied(solver)])
+    return np.stack(
+        [by_function[:, start:stop].sum(1) for *_, start, stop in solver.mol.aoslice_by_atom()], 1
+    )
+
+
+def gaussian_orbitals(mole: Any, up: np.ndarray, down: np.ndarray) -> GaussianOrbitals:
+    """Rewrites orbitals over PySCF's spherical basis in terms of unnormalised Cartesian functions."""
+    primitives: dict[tuple[int, float], int] = {}
+    columns, function_atoms, powers = [], [], []
+    for shell in range(mole.nbas):
+        atom, ell, exponents = mole.bas_atom(shell), mole.bas_angular(shell), mole.bas_exp(shell)
+        rows = [primitives.setdefault((atom, exponent), len(primitives)) for exponent in exponents]
+        norms = gto.gto_norm(ell, exponents) * _ANGULAR_CONSTANT.get(ell, 1.0)
+        for weights in mole.bas_ctr_coeff(shell).T * norms:
+            for a in range(ell, -1, -1):
+                for b in range(ell - a, -1, -1):
+                    columns.append((rows, weights))
+                    function_atoms.append(atom)
+                    powers.append((a, b, ell - a - b))
+    contraction = np.zeros((len(primitives), len(columns)))
+    for column, (rows, weights) in enumerate(columns):
+        np.add.at(contraction[:, column], rows, weights)
+    to_cartesian = mole.cart2sph_coeff(normalized="sp")
+    return GaussianOrbitals(
+        primitive_atoms=np.array([atom for atom, _ in primitives], np.int32),
+        exponents=np.array([exponent for _, exponent in primitives]),
+        contraction=contraction,
+        function_atoms=np.array(function_atoms, np.int32),
+        powers=np.array(powers, np.int32),
+        up=to_cartesian @ up,
+        down=to_cartesian @ down,
+    )

@@ -1,0 +1,34 @@
+"""What an optimizer is given, and what it must provide."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+
+from qmc_mpi.ansatz.layers import Parameters
+from qmc_mpi.molecule import Nuclei
+from qmc_mpi.parallel.collectives import Collectives
+
+
+class WeightedWalkers(NamedTuple):
+    """One shard's part of the gradient Σ_b weights[b] ∂log|ψ(b)|/∂θ / count."""
+
+    nuclei: Nuclei
+    positions: jax.Array  # (walker, N, 3); ψ is finite at every one, even those left out
+    weights: jax.Array  # (walker,)
+    included: jax.Array  # (walker,): False for padding and for invalid walkers
+    count: jax.Array  # of the included walkers of all shards
+
+
+class Optimizer(Protocol):
+    def init(self, parameters: Parameters) -> Any:
+        """The state before the first step, as host arrays."""
+
+    def update(
+        self,
+        collectives: Collectives,
+        state: Any,
+        parameters: Parameters,
+        walkers: WeightedWalkers,
+        learning_rate: jax.Array,
+    ) -> tuple[Parameters, Any]:
+        """New parameters and state, the same on all shards. The caller discards them if not finite."""

@@ -1,0 +1,85 @@
+"""The processes of one job, and how they agree on results and failures outside compiled code."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from qmc_mpi.errors import InputError, QmcError
+
+T = TypeVar("T")
+
+
+class Team:
+    """A process on its own. `MpiTeam` overrides the first three methods."""
+
+    rank = 0
+    size = 1
+    local_rank = 0  # among the processes on this node
+    local_size = 1
+
+    def broadcast(self, value: Any) -> Any:
+        """The leader's value."""
+        return value
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, in rank order, on every process."""
+        return [value]
+
+    def abort(self, status: int) -> None:
+        """Ends the other processes."""
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    def on_leader(self, action: Callable[[], T]) -> T:
+        """Runs `action` on the leader alone. Every process gets its result, or raises its InputError."""
+        result, problem = self.broadcast(_attempt(action) if self.is_leader else None)
+        _raise_everywhere(problem)
+        return result
+
+    def everywhere(self, action: Callable[[], T]) -> T:
+        """Runs `action`, which makes no collective call, on every process. All raise the first InputError."""
+        result, problem = _attempt(action)
+        _raise_everywhere(next(filter(None, self.gather(problem)), None))
+        return result
+
+    @contextmanager
+    def ending_together(self) -> Iterator[None]:
+        """Aborts the job on a failure that the others do not share, since they would wait for ever."""
+        try:
+            yield
+        except BaseException as error:
+            if self.size == 1 or (isinstance(error, QmcError) and error.on_every_rank):
+                raise
+            try:
+                self._report(error)
+            finally:
+                self.abort(error.exit_status if isinstance(error, QmcError) else 1)
+            raise
+
+    def _report(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            text = f"\nqmc-mpi: interrupted on rank {self.rank}.\n"
+        elif isinstance(error, QmcError):
+            text = f"\nqmc-mpi: error on rank {self.rank}: {error}\n"
+        else:
+            text = f"\nqmc-mpi: rank {self.rank} of {self.size} failed, so the whole job ends.\n"
+            text += "".join(traceback.format_exception(error))
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def _attempt(action: Callable[[], Any]) -> tuple[Any, InputError | None]:
+    try:
+        return action(), None
+    except InputError as error:
+        return None, error
+
+
+def _raise_everywhere(problem: InputError | None) -> None:
+    if problem is not None:
+        problem.on_every_rank = True
+        raise problem

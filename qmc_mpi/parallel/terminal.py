@@ -1,0 +1,40 @@
+"""Finds the terminal, if any, that this process's output reaches."""
+
+import os
+import sys
+from pathlib import Path
+
+from qmc_mpi.parallel.launch import detect_launch
+
+_LAUNCHER_NAMES = ("mpirun", "mpiexec", "prterun", "orterun")
+
+
+def terminal_columns() -> int | None:
+    """The terminal's width, or None if output goes to a file or a pipe."""
+    if os.environ.get("TERM") == "dumb":
+        return None
+    try:
+        if detect_launch(os.environ) is None:
+            return os.get_terminal_size(sys.stdout.fileno()).columns or 80
+        return _launcher_columns()
+    except (OSError, ValueError):
+        return None
+
+
+def _launcher_columns() -> int | None:
+    # A rank's own output tells nothing: MPICH always gives it a pipe, and Open MPI a pseudo-terminal.
+    process = os.getppid()
+    while process > 1:
+        folder = Path("/proc", str(process))
+        status = dict(line.partition(":")[::2] for line in (folder / "status").read_text().splitlines())
+        if status["Name"].strip().startswith(_LAUNCHER_NAMES):
+            output = (folder / "fd" / "1").readlink()
+            if not str(output).startswith(("/dev/pts/", "/dev/tty")):
+                return None
+            descriptor = os.open(output, os.O_WRONLY | os.O_NOCTTY)
+            try:
+                return os.get_terminal_size(descriptor).columns or 80
+            finally:
+                os.close(descriptor)
+        process = int(status["PPid"])
+    return None

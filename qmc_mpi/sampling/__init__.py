@@ -1,0 +1,1 @@
+"""Walkers, where they start, and how they move."""

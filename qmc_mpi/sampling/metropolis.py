@@ -1,0 +1,52 @@
+"""Random-walk Metropolis moves of all electrons at once, and the adaptation of their width."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from qmc_mpi.sampling.walkers import Walkers
+
+TARGET_ACCEPTANCE = 0.525
+# Rates for `adapted_width`: quick in a burn-in, and slow while the wavefunction changes.
+QUICK_ADAPTATION = 1.0
+SLOW_ADAPTATION = 0.1
+
+
+class Sweep(NamedTuple):
+    walkers: Walkers
+    log_abs: jax.Array  # at the new positions
+    accepted: jax.Array  # how many of the moves
+
+
+def sweep(
+    log_abs: Callable[[jax.Array], jax.Array], key: jax.Array, walker: Walkers, width: jax.Array, moves: int
+) -> Sweep:
+    """Makes `moves` moves of one walker, which then samples ψ²."""
+    dtype = walker.positions.dtype
+    proposal_key, acceptance_key = jax.random.split(key)
+    displacements = width.astype(dtype) * jax.random.normal(
+        proposal_key, (moves, *walker.positions.shape), dtype
+    )
+    thresholds = jnp.log(jax.random.uniform(acceptance_key, (moves,), dtype))
+
+    def move(now: Sweep, draws: tuple[jax.Array, jax.Array]) -> tuple[Sweep, None]:
+        displacement, threshold = draws
+        proposal = now.walkers.positions + displacement
+        proposed = log_abs(proposal)
+        # A walker on a non-finite value would fail every comparison, so it takes any finite proposal.
+        accept = jnp.isfinite(proposed) & (
+            (threshold < 2 * (proposed - now.log_abs)) | ~jnp.isfinite(now.log_abs)
+        )
+        moved = Walkers(
+            jnp.where(accept, proposal, now.walkers.positions), jnp.where(accept, 0, now.walkers.ages + 1)
+        )
+        return Sweep(moved, jnp.where(accept, proposed, now.log_abs), now.accepted + accept), None
+
+    start = Sweep(walker, log_abs(walker.positions), jnp.zeros((), jnp.int32))
+    return jax.lax.scan(move, start, (displacements, thresholds))[0]
+
+
+def adapted_width(width: jax.Array, acceptance: jax.Array, rate: float) -> jax.Array:
+    return width * jnp.exp(rate * (acceptance - TARGET_ACCEPTANCE))

@@ -1,0 +1,33 @@
+"""Random numbers, from (seed, stream, step, global walker index) and never from the rank."""
+
+from enum import IntEnum
+
+import jax
+import numpy as np
+
+
+class Stream(IntEnum):
+    """A stored run's trajectory depends on these numbers: add new ones, and change none."""
+
+    PARAMETERS = 0
+    PLACEMENT = 1
+    PRETRAIN_BURN_IN = 2
+    PRETRAIN = 3
+    BURN_IN = 4
+    TRAIN = 5
+    EVALUATE_BURN_IN = 6
+    EVALUATE = 7
+
+
+def host_generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, index])
+
+
+def stream_key(seed: int, stream: Stream, repeat: int = 0) -> np.ndarray:
+    """A Threefry key's two words. `repeat` tells a run's evaluations apart."""
+    return np.random.SeedSequence([seed, stream, repeat]).generate_state(2, np.uint32)
+
+
+def walker_keys(key: jax.Array, step: jax.Array, walker_ids: jax.Array) -> jax.Array:
+    step_key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), step)
+    return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(step_key, walker_ids)

@@ -1,0 +1,101 @@
+"""Fits the network's orbitals to Hartree-Fock's, on walkers that sample the Hartree-Fock determinant."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from qmc_mpi.ansatz.layers import Parameters
+from qmc_mpi.chunks import sum_in_chunks
+from qmc_mpi.errors import Diverged
+from qmc_mpi.estimators.trust import UNCONVERGED_START
+from qmc_mpi.molecule.gaussians import GaussianOrbitals
+from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
+from qmc_mpi.optimizers.first_order import DIRECTIONS, descend, initial_state
+from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, adapted_width
+from qmc_mpi.sampling.streams import Stream
+from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.stages.burn_in import burn_in
+from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.system import Inputs, State, System
+
+
+def hartree_fock_start(job: Job) -> HartreeFock:
+    """One SCF run, on the leader: separate runs can differ in signs and among degenerate orbitals."""
+    settings = job.settings.pretrain
+    solution = job.backend.team.on_leader(
+        lambda: solve_hartree_fock(job.molecule, settings.method, settings.basis)
+    )
+    spin = (job.molecule.multiplicity - 1) / 2
+    job.journal.say(
+        f"{settings.method.upper()}/{settings.basis}: energy {solution.energy:.6f} Ha, "
+        f"S^2 = {solution.spin_squared:.4f} (a pure spin state has {spin * (spin + 1):g})"
+    )
+    if not (solution.converged and solution.stable):
+        job.journal.warn(UNCONVERGED_START.text)
+    return solution
+
+
+def _target(orbitals: GaussianOrbitals, _: State, inputs: Inputs) -> Callable[[jax.Array], jax.Array]:
+    return partial(orbitals.log_abs, inputs.nuclei.positions)
+
+
+def pretrain_step(
+    system: System,
+    orbitals: GaussianOrbitals,
+    direction: optax.GradientTransformation,
+    collectives: Collectives,
+    state: State,
+    walkers: Walkers,
+    inputs: Inputs,
+) -> tuple[State, Walkers, dict[str, Any]]:
+    moved = system.move(collectives, _target(orbitals, state, inputs), state, walkers, inputs)
+
+    def misfit(parameters: Parameters, electrons: jax.Array) -> jax.Array:
+        # Every determinant gets the same target.
+        wanted = orbitals.matrix(inputs.nuclei.positions, electrons)[:, None]
+        return ((system.wavefunction.orbitals(parameters, inputs.nuclei, electrons) - wanted) ** 2).mean()
+
+    def chunk_loss(parameters: Parameters, positions: jax.Array, included: jax.Array) -> jax.Array:
+        return (
+            jnp.where(included, jax.vmap(partial(misfit, parameters))(positions), 0).sum() / system.n_walkers
+        )
+
+    is_real = system.walker_ids(collectives) < system.n_walkers
+    loss_and_gradient = partial(jax.value_and_grad(chunk_loss), state.parameters)
+    own = sum_in_chunks(loss_and_gradient, moved.walkers.positions, is_real, system.chunks.gradient)
+    accepted = jnp.where(is_real, moved.accepted, 0).sum().astype(own[0].dtype)
+    (loss, gradient), accepted = collectives.sum((own, accepted))
+
+    rate = system.settings.pretrain.learning_rate
+    parameters, optimizer = descend(direction, state.optimizer, state.parameters, gradient, rate)
+    acceptance = system.acceptance(accepted)
+    width = adapted_width(state.move_width, acceptance, SLOW_ADAPTATION)
+    state = state._replace(parameters=parameters, optimizer=optimizer, move_width=width, step=state.step + 1)
+    return state, moved.walkers, {"loss": loss, "acceptance": acceptance}
+
+
+def pretrain(job: Job, start: Snapshot, orbitals: GaussianOrbitals) -> Snapshot:
+    settings = job.settings.pretrain
+    start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=partial(_target, orbitals))
+    direction = DIRECTIONS[settings.optimizer]()
+    start = start.for_next_stage(initial_state(direction, start.state.parameters))
+    step = partial(pretrain_step, job.system(job.settings.sampler.walkers), orbitals, direction)
+    chain = Chain(job, step, start, Stream.PRETRAIN)
+    with job.table("pretrain") as table, Progress(job.journal, "pretrain", settings.steps) as progress:
+        for number in range(1, settings.steps + 1):
+            report = chain.advance()
+            table.append({"step": number, "loss": report["loss"], "acceptance": report["acceptance"]})
+            if not math.isfinite(report["loss"]):
+                raise Diverged(
+                    f"the pretraining loss is not finite at step {number}. "
+                    "Start a new run with a lower pretrain.learning_rate."
+                )
+            progress.update(number, f"loss {report['loss']:.3g}")
+    return chain.snapshot()

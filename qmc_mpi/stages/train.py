@@ -1,0 +1,133 @@
+"""Minimises the energy."""
+
+import math
+import time
+from collections import deque
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from qmc_mpi.config.fields import duration_seconds
+from qmc_mpi.errors import Diverged
+from qmc_mpi.estimators.local_energies import clipping
+from qmc_mpi.optimizers import build_optimizer
+from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
+from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, adapted_width
+from qmc_mpi.sampling.streams import Stream
+from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.stages import measurement
+from qmc_mpi.stages.cost import DAY, long_run_warning
+from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.saving import save
+from qmc_mpi.stages.system import Inputs, State, System
+
+COLUMNS = (*measurement.COLUMNS, "clipped_energy", "learning_rate", "skipped")
+LONGEST_SKIPPED_STREAK = 20
+_RUNNING_STEPS = 50
+_STEPS_BEFORE_FORECAST = 5
+
+
+def train_step(
+    system: System,
+    optimizer: Optimizer,
+    collectives: Collectives,
+    state: State,
+    walkers: Walkers,
+    inputs: Inputs,
+) -> tuple[State, Walkers, dict[str, Any]]:
+    settings = system.settings.optimizer
+    found = measurement.measure(system, collectives, state, walkers, inputs)
+    window = clipping(*found.everyone, settings.clip)
+    positions = found.walkers.positions
+    weighted = WeightedWalkers(
+        inputs.nuclei,
+        # A zero weight is not enough to leave a walker out, since 0 × NaN is NaN.
+        jnp.where(found.own.valid[:, None, None], positions, found.valid_position),
+        jnp.where(found.own.valid, window.weights(found.own.energies), 0).astype(positions.dtype),
+        found.own.valid,
+        found.columns["samples"],
+    )
+    learning_rate = settings.learning_rate / (1 + state.step.astype(jnp.float64) / settings.decay_steps)
+    proposed = optimizer.update(collectives, state.optimizer, state.parameters, weighted, learning_rate)
+
+    # The proposal comes from reduced values alone, so all shards decide alike.
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(proposed)]).all()
+    parameters, optimizer_state = jax.tree.map(
+        partial(jnp.where, finite), proposed, (state.parameters, state.optimizer)
+    )
+    state = State(
+        parameters,
+        optimizer_state,
+        adapted_width(state.move_width, found.columns["acceptance"], SLOW_ADAPTATION),
+        state.step + 1,
+        jnp.where(finite, 0, state.skipped_streak + 1),
+    )
+    report = found.columns | {
+        "clipped_energy": window.mean,
+        "learning_rate": learning_rate,
+        "skipped": (~finite).astype(jnp.int32),
+        "skipped_streak": state.skipped_streak,
+        "checkpoint_due": found.checkpoint_due,
+    }
+    return state, found.walkers, report
+
+
+def job_optimizer(job: Job) -> Optimizer:
+    chunk_size = job.system(job.settings.sampler.walkers).chunks.gradient
+    return build_optimizer(job.settings.optimizer, job.wavefunction, chunk_size)
+
+
+def training_chain(job: Job, start: Snapshot) -> Chain:
+    step = partial(train_step, job.system(job.settings.sampler.walkers), job_optimizer(job))
+    return Chain(job, step, start, Stream.TRAIN)
+
+
+def train(job: Job, start: Snapshot) -> Snapshot:
+    """Goes on from `start`'s step, saves as it goes, and returns what the last checkpoint holds."""
+    done, steps = int(start.state.step), job.settings.train.steps
+    chain = training_chain(job, start)
+    recent: deque[float] = deque(maxlen=_RUNNING_STEPS)
+    saved_at = time.monotonic()
+    with (
+        job.table("train", done) as table,
+        Progress(job.journal, "train", steps, done=done, lines=100) as progress,
+    ):
+        for number in range(done + 1, steps + 1):
+            began = time.monotonic()
+            report = chain.advance(
+                checkpoint_due=_is_due(job.settings.run.checkpoint_every, number, began - saved_at)
+            )
+            seconds = round(time.monotonic() - began, 6)
+            table.append({"step": number} | {name: report[name] for name in COLUMNS} | {"seconds": seconds})
+            _check_skips(job, number, report["skipped_streak"])
+            if math.isfinite(report["energy"]):
+                recent.append(report["energy"])
+            running = fmean(recent or [math.nan])
+            progress.update(number, f"energy {running:.5f} Ha  variance {report['variance']:.3g}")
+            if number == done + _STEPS_BEFORE_FORECAST and seconds * (steps - number) > DAY:
+                job.journal.warn(long_run_warning(seconds * (steps - number)))
+            if report["checkpoint_due"] and number < steps:
+                table.sync()
+                save(job, chain)
+                saved_at = time.monotonic()
+        table.sync()
+    return save(job, chain)
+
+
+def _is_due(every: int | str, step: int, seconds_since_last: float) -> bool:
+    return step % every == 0 if isinstance(every, int) else seconds_since_last >= duration_seconds(every)
+
+
+def _check_skips(job: Job, step: int, streak: int) -> None:
+    if streak == 1:
+        job.journal.warn(f"The update of step {step} was not finite and was skipped.")
+    if streak >= LONGEST_SKIPPED_STREAK:
+        raise Diverged(
+            f"{streak} updates in a row, up to step {step}, were not finite. Start a new run with a lower "
+            "optimizer.learning_rate or with run.precision=float64; run.debug=true finds the first NaN."
+        )

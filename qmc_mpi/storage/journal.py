@@ -1,0 +1,57 @@
+"""What a job tells its user, on the screen and in run.log."""
+
+from datetime import datetime
+from pathlib import Path
+
+from qmc_mpi.errors import InputError
+
+
+class Journal:
+    def __init__(self, *, speaks: bool, columns: int | None = None) -> None:
+        """Only the leader's journal speaks. `columns` is the width of its terminal, if it has one."""
+        self.speaks = speaks
+        self.columns = columns if speaks else None
+        self._path: Path | None = None
+        self._pending: list[str] = []
+        self._bar_shown = False
+
+    def keep_in(self, path: Path) -> None:
+        """Starts the log file, with all that was said before it could be opened."""
+        self._path = path
+        try:
+            self._flush()
+        except OSError as error:
+            self._path = None
+            raise InputError(
+                f"cannot write to {path}: {error.strerror}. Use a copy that you can write to."
+            ) from None
+
+    def say(self, text: str) -> None:
+        if self.speaks:
+            self.clear_bar()
+            print(text, flush=True)
+            self.record(text)
+
+    def warn(self, text: str) -> None:
+        self.say(f"WARNING: {text}")
+
+    def record(self, text: str) -> None:
+        """For the log file alone."""
+        if self.speaks:
+            self._pending.append(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
+            self._flush()
+
+    def show_bar(self, line: str) -> None:
+        print(f"\r{line}\x1b[K", end="", flush=True)
+        self._bar_shown = True
+
+    def clear_bar(self) -> None:
+        if self._bar_shown:
+            print("\r\x1b[K", end="", flush=True)
+            self._bar_shown = False
+
+    def _flush(self) -> None:
+        if self._path is not None:
+            with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                file.writelines(self._pending)
+            self._pending.clear()

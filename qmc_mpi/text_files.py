@@ -1,0 +1,27 @@
+"""Reads the text files that users hand in."""
+
+import codecs
+from pathlib import Path
+
+from qmc_mpi.errors import InputError
+
+LARGEST_FILE = 16 * 2**20  # bytes
+
+
+def read_text(path: Path) -> str:
+    """The file's text, whatever its encoding and line endings."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > LARGEST_FILE:
+        raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Give a settings file or one geometry.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Give a YAML settings file or an XYZ geometry.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
