@@ -31,7 +31,7 @@ def damped_cholesky(factors: Factors, repeats: int, damping: float) -> Factors:
         root = (damping / repeats) ** 0.5
         a = jnp.where(vanishes, damping * a_identity, repeats * (a + root * balance * a_identity))
         g = jnp.where(vanishes, g_identity, g + root / balance * g_identity)
-    return Factors(jnp.linalg.cholesky(a), jnp.linalg.cholesky(g))
+    return Factors(*(jax.lax.linalg.cholesky(matrix, symmetrize_input=False) for matrix in (a, g)))
 
 
 def solve(cholesky: Factors, gradient: jax.Array) -> jax.Array:

@@ -25,11 +25,10 @@ def sweep(
 ) -> Sweep:
     """Makes `moves` moves of one walker, which then samples ψ²."""
     dtype = walker.positions.dtype
-    proposal_key, acceptance_key = jax.random.split(key)
-    displacements = width.astype(dtype) * jax.random.normal(
-        proposal_key, (moves, *walker.positions.shape), dtype
-    )
-    thresholds = jnp.log(jax.random.uniform(acceptance_key, (moves,), dtype))
+    normals = jax.random.normal(key, (moves, walker.positions.size + 2), dtype)
+    displacements = width.astype(dtype) * normals[:, 2:].reshape(moves, *walker.positions.shape)
+    # This is distributed as the logarithm of a uniform number, and saves compiling a second generator.
+    thresholds = -(normals[:, 0] ** 2 + normals[:, 1] ** 2) / 2
 
     def move(now: Sweep, draws: tuple[jax.Array, jax.Array]) -> tuple[Sweep, None]:
         displacement, threshold = draws

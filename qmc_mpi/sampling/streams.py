@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -29,5 +30,10 @@ def stream_key(seed: int, stream: Stream, repeat: int = 0) -> np.ndarray:
 
 
 def walker_keys(key: jax.Array, step: jax.Array, walker_ids: jax.Array) -> jax.Array:
-    step_key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), step)
-    return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(step_key, walker_ids)
+    """One word counts steps and the other walkers.
+
+    Threefry is a block cipher, so distinct keys give independent streams; hashing them first, as
+    `fold_in` does, would only add to every step's compilation.
+    """
+    counters = jnp.stack(jnp.broadcast_arrays(step, walker_ids), -1).astype(jnp.uint32)
+    return jax.random.wrap_key_data(key + counters, impl="threefry2x32")

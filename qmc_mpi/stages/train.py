@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.errors import Diverged
@@ -56,7 +57,7 @@ def train_step(
     proposed = optimizer.update(collectives, state.optimizer, state.parameters, weighted, learning_rate)
 
     # The proposal comes from reduced values alone, so all shards decide alike.
-    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(proposed)]).all()
+    finite = jnp.isfinite(ravel_pytree(proposed)[0]).all()
     parameters, optimizer_state = jax.tree.map(
         partial(jnp.where, finite), proposed, (state.parameters, state.optimizer)
     )
