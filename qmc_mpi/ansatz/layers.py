@@ -9,7 +9,6 @@ from operator import add
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import DTypeLike
 
 from qmc_mpi import jets
 from qmc_mpi.jets import Jet, Value
@@ -96,8 +95,7 @@ def _times(weight: jax.Array, array: jax.Array) -> jax.Array:
 class Survey(Layers):
     """Notes the parameters and dense layers that a network asks for."""
 
-    def __init__(self, dtype: DTypeLike) -> None:
-        self._dtype = dtype
+    def __init__(self) -> None:
         self.parameters: dict[str, tuple[tuple[int, ...], Initializer]] = {}
         self.dense_layers: list[DenseShape] = []
 
@@ -105,7 +103,7 @@ class Survey(Layers):
         if name in self.parameters:
             raise ValueError(f"The network uses the name '{name}' twice. Give each layer its own name.")
         self.parameters[name] = (shape, initializer)
-        return jnp.zeros(shape, self._dtype)
+        return jnp.zeros(shape, np.float32)
 
     def dense(self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True) -> Value:
         result = super().dense(name, parts, outputs, bias=bias)

@@ -39,7 +39,7 @@ class Wavefunction:
         channels = {"up": range(molecule.n_up), "down": range(molecule.n_up, molecule.n_electrons)}
         self._spins = {spin: rows for spin, rows in channels.items() if rows}
 
-        survey = Survey(np.float32)
+        survey = Survey()
         jax.eval_shape(
             lambda electrons, nuclei: network(survey, electrons, nuclei, self._spins),
             np.zeros((self.n_electrons, 3), np.float32),

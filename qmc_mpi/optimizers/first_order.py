@@ -68,5 +68,7 @@ class FirstOrder:
         own = sum_in_chunks(
             chunk_gradient, (walkers.positions, walkers.weights), walkers.included, self.chunk_size
         )
-        gradient = jax.tree.map(lambda total: total / walkers.count.astype(total.dtype), collectives.sum(own))
+        gradient = jax.tree.map(
+            lambda summed: summed / walkers.total.astype(summed.dtype), collectives.sum(own)
+        )
         return descend(self.direction, state, parameters, gradient, learning_rate)

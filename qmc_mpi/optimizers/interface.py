@@ -10,13 +10,13 @@ from qmc_mpi.parallel.collectives import Collectives
 
 
 class WeightedWalkers(NamedTuple):
-    """One shard's part of the gradient Σ_b weights[b] ∂log|ψ(b)|/∂θ / count."""
+    """One shard's part of the gradient Σ_b weights[b] ∂log|ψ(b)|/∂θ / total."""
 
     nuclei: Nuclei
     positions: jax.Array  # (walker, N, 3); ψ is finite at every one, even those left out
     weights: jax.Array  # (walker,)
     included: jax.Array  # (walker,): False for padding and for invalid walkers
-    count: jax.Array  # of the included walkers of all shards
+    total: jax.Array  # how many walkers are included, over all shards
 
 
 class Optimizer(Protocol):

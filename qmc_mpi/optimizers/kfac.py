@@ -73,7 +73,7 @@ class Kfac:
             walkers.included,
             self.chunk_size,
         )
-        means = jax.tree.map(lambda total: total / walkers.count.astype(total.dtype), collectives.sum(own))
+        means = jax.tree.map(lambda summed: summed / walkers.total.astype(summed.dtype), collectives.sum(own))
 
         weight = self.settings.curvature_decay * state.average_weight + 1
         average = jax.tree.map(lambda old, new: old + (new - old) / weight, state.average, means.curvature)

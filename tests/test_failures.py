@@ -1,0 +1,101 @@
+"""Bad input gives one short message, and no failure leaves a rank waiting."""
+
+import pytest
+from processes import ROOT, TINY_RUN, contents, python, qmc
+
+from qmc_mpi.config.loading import load
+from qmc_mpi.storage.run_directory import RunDirectory
+
+FAULTY = ROOT / "tests/scripts/faulty.py"
+
+
+def refusal(*arguments, ranks=None, environment=None):
+    """The one message. Open MPI adds a notice of its own about the exit status."""
+    environment = {"JAX_LOG_COMPILES": "1"} | (environment or {})
+    done = python(*arguments, ranks=ranks, status=2, timeout=120, environment=environment)
+    assert "Traceback" not in done.stderr
+    assert "Compiling" not in done.stderr
+    (message,) = [line for line in done.stderr.splitlines() if line.startswith("qmc-mpi")]
+    assert ranks or done.stderr == message + "\n"
+    assert len(message) < 400
+    return message
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["sampler.walker=8"], "Did you mean 'sampler.walkers'?"),
+        (["molecule.atoms=Xx 0 0 0"], "unknown element 'Xx'"),
+        (["molecule.charge=1", "molecule.multiplicity=1"], "multiplicity 1 is impossible with charge 1"),
+        (["molecule.atoms=H 0 0 1; H 0 0 1.0"], "atoms 1 (H) and 2 (H) coincide"),
+        (["--steps", "3"], "unknown option --steps"),
+    ],
+)
+def test_bad_input_is_refused_once(tmp_path, ranks, overrides, cause):
+    assert cause in refusal("-m", "qmc_mpi", "run", "He", "-o", tmp_path / "run", *overrides, ranks=ranks)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("ranks", "overrides", "cause"),
+    [
+        (3, ["sampler.walkers=2"], "sampler.walkers is 2, fewer than the 3 ranks"),
+        (
+            None,
+            ["evaluate.walkers=1", "run.local_devices=2"],
+            "evaluate.walkers is 1, fewer than the 2 devices",
+        ),
+        (2, ["pretrain.basis=nonsense"], "no basis 'nonsense'"),
+        (2, ["run.backend=serial"], "runs in one process"),
+        (None, ["run.device=gpu"], "cannot start the device"),
+    ],
+)
+def test_a_bad_set_up_is_refused_once(tmp_path, ranks, overrides, cause):
+    assert cause in refusal("-m", "qmc_mpi", "run", "He", "-o", tmp_path / "run", *overrides, ranks=ranks)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_different_run_is_not_overwritten(tmp_path, ranks):
+    RunDirectory(tmp_path).create(load("He", ["run.seed=1"]).settings)
+    (tmp_path / "train.csv").write_text("step,energy\n1,-2.9\n")
+    before = contents(tmp_path)
+    message = refusal("-m", "qmc_mpi", "run", "He", "-o", tmp_path, ranks=ranks)
+    assert "holds a different run (run.seed is 1 there, not 0)" in message
+    assert contents(tmp_path) == before
+
+
+def test_several_ranks_without_mpi4py_do_not_run_as_copies(tmp_path):
+    assert "MPI cannot be used" in refusal(FAULTY, "no_mpi", "run", "He", "-o", tmp_path, ranks=2)
+
+
+def test_a_launcher_from_another_mpi_is_refused(tmp_path):
+    foreign = {"JSM_NAMESPACE_RANK": "0", "JSM_NAMESPACE_SIZE": "2"}
+    message = refusal("-m", "qmc_mpi", "run", "He", "-o", tmp_path, environment=foreign)
+    assert "started 2 processes, but MPI sees 1" in message
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_an_exception_on_one_rank_ends_all(tmp_path, rank):
+    arguments = ["run", "H", "-o", tmp_path, *TINY_RUN, "sampler.burn_in=5"]
+    done = python(FAULTY, f"exception_on_{rank}", *arguments, ranks=2, status=1, timeout=120)
+    assert (
+        done.stderr.count(f"rank {rank} of 2 failed") == done.stderr.count("ZeroDivisionError: planted") == 1
+    )
+
+
+def test_replicas_that_drift_apart_stop_the_run(tmp_path):
+    done = python(
+        FAULTY, "drift", "run", "H", "-o", tmp_path, *TINY_RUN, "optimizer.name=adam", ranks=2, status=1
+    )
+    assert done.stderr.count("different parameters") == 1
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_a_streak_of_non_finite_updates_stops_the_run(tmp_path):
+    runaway = ["optimizer={name: adam, learning_rate: 1e30}", "train.steps=100"]
+    done = qmc("run", "H", "-o", tmp_path, *TINY_RUN, *runaway, ranks=2, status=1)
+    assert done.stderr.count("updates in a row") == 1
+    assert "Traceback" not in done.stderr
+    assert "updates in a row" in (tmp_path / "run.log").read_text()

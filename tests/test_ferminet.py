@@ -1,0 +1,75 @@
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from systems import trial
+
+from qmc_mpi.ansatz import build_wavefunction
+from qmc_mpi.config.loading import load
+
+BENCHMARK = "ansatz={layers: 3, width: 64, pair_width: 16, determinants: 4}"
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "count"),
+    [("LiH", [], 683_744), ("LiH", [BENCHMARK], 33_440), ("N2", [BENCHMARK], 38_880)],
+)
+def test_parameter_count_equals_the_published_network(name, overrides, count):
+    calculation = load(name, overrides)
+    assert build_wavefunction(calculation.settings.ansatz, calculation.molecule).n_parameters == count
+
+
+def numpy_ferminet(parameters, nuclei, electrons, n_up):
+    """ψ itself, written straight from the formulas in docs/methods.md."""
+    n = len(electrons)
+    channels = {name: rows for name, rows in (("up", range(n_up)), ("down", range(n_up, n))) if rows}
+    h = np.array([np.concatenate([[np.linalg.norm(r - R), *(r - R)] for R in nuclei]) for r in electrons])
+    p = np.array([[[np.linalg.norm(r - s), *(r - s)] for s in electrons] for r in electrons])
+
+    def layer(name, old, inputs):
+        new = np.tanh(inputs @ parameters[f"{name}/weight"] + parameters[f"{name}/bias"])
+        return (old + new) / np.sqrt(2) if old.shape == new.shape else new
+
+    for index in range(3):
+        means = [h[rows].mean(0) for rows in channels.values()]
+        f = [
+            np.concatenate([h[i], *means, *(p[i, rows].mean(0) for rows in channels.values())])
+            for i in range(n)
+        ]
+        h = layer(f"single_{index}", h, np.array(f))
+        p = layer(f"pair_{index}", p, p) if index < 2 else None
+
+    matrices = []
+    for spin, rows in channels.items():
+        amplitude, exponent = (parameters[f"envelope_{spin}/{name}"] for name in ("amplitude", "exponent"))
+        for i in rows:
+            distances = np.linalg.norm(electrons[i] - nuclei, axis=1)[:, None]
+            envelope = (amplitude * np.exp(-np.abs(exponent) * distances)).sum(0)
+            matrices.append((h[i] @ parameters[f"orbitals_{spin}/weight"] * envelope).reshape(-1, n))
+    return np.linalg.det(np.stack(matrices, 1)).sum()
+
+
+@pytest.mark.parametrize(
+    "system", [("LiH", "molecule.charge=-1"), ("He", "molecule.multiplicity=3"), ("H2+",)]
+)
+def test_value_equals_a_numpy_transcription(system):
+    found = trial(*system)
+    found.parameters["envelope_up/exponent"][0, 0] *= -1
+    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.nuclei))
+    for electrons in found.positions:
+        sign, log_abs = amplitude(electrons)
+        expected = numpy_ferminet(found.parameters, found.nuclei.positions, electrons, found.molecule.n_up)
+        np.testing.assert_allclose(sign * np.exp(log_abs), expected, rtol=1e-9)
+
+
+def test_exchange_of_like_spins_flips_the_sign_and_of_unlike_spins_changes_the_value():
+    found = trial("LiH", "molecule.charge=-1")  # three up, two down
+    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.nuclei))
+    electrons = found.positions[0]
+    sign, log_abs = amplitude(electrons)
+    for order, parity in (([2, 1, 0, 3, 4], -1), ([0, 1, 2, 4, 3], -1), ([1, 2, 0, 3, 4], 1)):
+        swapped = amplitude(electrons[order])
+        assert swapped.sign == parity * sign
+        np.testing.assert_allclose(swapped.log_abs, log_abs, atol=1e-10)
+    assert abs(amplitude(electrons[[3, 1, 2, 0, 4]]).log_abs - log_abs) > 1e-3

@@ -1,0 +1,92 @@
+import jax
+import numpy as np
+import pytest
+from pyscf import gto, scf
+from systems import molecule
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule import pyscf_bridge
+from qmc_mpi.molecule.hartree_fock import solve_hartree_fock
+
+
+def diatomic(symbol, length):
+    return molecule("H2", f"molecule={{atoms: {symbol} 0 0 0; {symbol} 0 0 {length}, unit: bohr}}")
+
+
+@pytest.mark.parametrize(("basis", "highest"), [("6-31g*", 2), ("cc-pvtz", 3), ("cc-pvqz", 4)])
+def test_orbitals_equal_pyscf_for_every_shell(basis, highest):
+    mole = gto.M(atom="O 0.1 0.2 0.3; H 1.4 -0.9 0.2; Li -1.5 -1 2", unit="bohr", basis=basis)
+    assert max(map(mole.bas_angular, range(mole.nbas))) == highest
+    # One orbital for each basis function, so that no shell hides behind a zero coefficient.
+    orbitals = pyscf_bridge.gaussian_orbitals(mole, np.eye(mole.nao), np.zeros((mole.nao, 0)))
+    points = np.vstack([np.random.default_rng(0).standard_normal((40, 3)), mole.atom_coords()])
+    ours = jax.jit(orbitals.basis_values)(mole.atom_coords(), points) @ orbitals.up
+    np.testing.assert_allclose(ours, mole.eval_gto("GTOval_sph", points), atol=1e-11)
+
+
+def test_slater_matrix_is_block_diagonal_in_the_spins():
+    lithium = molecule("Li")
+    solver, _ = pyscf_bridge.run_scf(lithium, "uhf", "cc-pvdz")
+    orbitals = solve_hartree_fock(lithium, "uhf", "cc-pvdz").orbitals
+    electrons = np.random.default_rng(0).standard_normal((3, 3))
+    values = solver.mol.eval_gto("GTOval_sph", electrons)
+    expected = np.zeros((3, 3))
+    expected[:2, :2] = values[:2] @ solver.mo_coeff[0][:, :2]
+    expected[2:, 2:] = values[2:] @ solver.mo_coeff[1][:, :1]
+    np.testing.assert_allclose(jax.jit(orbitals.matrix)(np.zeros((1, 3)), electrons), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(("symbol", "length", "unpaired"), [("H", 8, 1), ("N", 6, 3)])
+def test_a_stretched_bond_breaks_symmetry_into_two_atoms(symbol, length, unpaired):
+    solution = solve_hartree_fock(diatomic(symbol, length), "uhf", "cc-pvdz")
+    atom = scf.UHF(gto.M(atom=symbol, basis="cc-pvdz", spin=unpaired, verbose=0)).kernel()
+    assert solution.converged
+    assert solution.stable
+    assert solution.energy == pytest.approx(2 * atom, abs=2e-3)
+    assert solution.spin_squared == pytest.approx(unpaired, abs=0.05)
+    np.testing.assert_allclose(
+        sorted(solution.populations[0] - solution.populations[1]), [-unpaired, unpaired], atol=0.05
+    )
+
+
+def test_restricted_methods_keep_a_pure_spin_state():
+    assert solve_hartree_fock(diatomic("H", 8), "rhf", "cc-pvdz").spin_squared == 0
+    nitrogen = solve_hartree_fock(molecule("N"), "rohf", "cc-pvdz")
+    assert nitrogen.spin_squared == 3.75
+    assert (nitrogen.orbitals.up.shape[1], nitrogen.orbitals.down.shape[1]) == (5, 2)
+
+
+@pytest.mark.parametrize("method", ["uhf", "rohf"])
+@pytest.mark.parametrize(
+    ("system", "basis"),
+    [
+        (("H",), "cc-pvdz"),
+        (("H2+",), "sto-3g"),
+        (("He", "molecule.multiplicity=3"), "cc-pvdz"),
+        (("He",), "sto-3g"),
+    ],
+)
+def test_one_electron_an_empty_channel_and_no_virtual_orbitals(system, basis, method):
+    found = molecule(*system)
+    solution = solve_hartree_fock(found, method, basis)
+    assert solution.converged
+    np.testing.assert_allclose(solution.populations.sum(1), [found.n_up, found.n_down], atol=1e-9)
+
+
+def test_a_run_out_of_cycles_is_marked(monkeypatch):
+    monkeypatch.setattr(pyscf_bridge, "_MOST_CYCLES", 1)
+    assert not solve_hartree_fock(diatomic("N", 4), "rhf", "sto-3g").converged
+
+
+@pytest.mark.parametrize(
+    ("system", "basis", "message"),
+    [
+        (("He",), "cc-pvdzz", "no basis"),
+        (("He",), "6-99g", "no basis"),
+        (("C",), "ccecp-cc-pvdz", "pseudopotential"),
+        (("He", "molecule.multiplicity=3"), "sto-3g", "too few"),
+    ],
+)
+def test_unusable_bases_are_refused(system, basis, message):
+    with pytest.raises(InputError, match=message):
+        solve_hartree_fock(molecule(*system), "uhf", basis)

@@ -1,0 +1,155 @@
+"""KFAC against a NumPy transcription of docs/methods.md, fed by derivatives made another way."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from systems import trial
+
+from qmc_mpi.ansatz.layers import Layers
+from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.jets import log_determinant_sum
+from qmc_mpi.optimizers import build_optimizer
+from qmc_mpi.optimizers.interface import WeightedWalkers
+from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, solve
+from qmc_mpi.parallel.collectives import Collectives
+
+DAMPING, CONSTRAINT, DECAY = 1e-3, 1e-3, 0.95
+
+
+class Spy(Layers):
+    """Gives each repeat of a dense layer a copy of the weight, whose gradient is then a δᵀ."""
+
+    def __init__(self, parameters, copies):
+        super().__init__(parameters)
+        self.copies, self.inputs = copies, {}
+
+    def dense(self, name, parts, outputs, *, bias=True):
+        rows = self.copies[name].shape[:-2]
+        columns = [jnp.broadcast_to(part, (*rows, part.shape[-1])) for part in parts]
+        self.inputs[name] = jnp.concatenate(columns + [jnp.ones((*rows, 1))] * bias, -1)
+        return jnp.einsum("...i,...io->...o", self.inputs[name], self.copies[name])
+
+
+def stacked(parameters, layer):
+    return jnp.vstack([parameters[name] for name in layer.parameter_names])
+
+
+def derivatives(found, parameters, electrons):
+    """O by parameter, and a and δ by layer, for one walker."""
+    wavefunction = found.wavefunction
+
+    def spied(copies):
+        spy = Spy(parameters, copies)
+        orbitals = wavefunction._network(spy, electrons, found.nuclei, wavefunction._spins)
+        return log_determinant_sum(orbitals)[1], spy.inputs
+
+    copies = {
+        layer.name: jnp.tile(stacked(parameters, layer), (*layer.rows, 1, 1))
+        for layer in wavefunction.dense_layers
+    }
+    outer, inputs = jax.grad(spied, has_aux=True)(copies)
+    deltas = {
+        name: jnp.einsum("...i,...io->...o", a, outer[name]) / (a**2).sum(-1, keepdims=True)
+        for name, a in inputs.items()
+    }
+    return jax.grad(wavefunction.log_abs)(parameters, found.nuclei, electrons), inputs, deltas
+
+
+class NumpyKfac:
+    def __init__(self, layers, period):
+        self.layers, self.period = layers, period
+        self.weight, self.steps, self.average = 0.0, 0, {}
+
+    def step(self, parameters, o, a, delta, d, rate):
+        count = len(d)
+        gradient = {name: np.tensordot(d, rows, 1) / count for name, rows in o.items()}
+        fresh = {name: 2 * (rows**2).mean(0) for name, rows in o.items() if name.startswith("envelope")}
+        for layer in self.layers:
+            a_rows, delta_rows = (x[layer.name].reshape(count * layer.repeats, -1) for x in (a, delta))
+            fresh[layer.name, "A"] = a_rows.T @ a_rows / len(a_rows)
+            fresh[layer.name, "G"] = 2 * delta_rows.T @ delta_rows / len(delta_rows)
+        self.weight = DECAY * self.weight + 1
+        self.average = {
+            k: (1 - 1 / self.weight) * self.average.get(k, 0) + x / self.weight for k, x in fresh.items()
+        }
+        if self.steps % self.period == 0:
+            self.used = self.average
+        self.steps += 1
+
+        u = {name: gradient[name] / (self.used[name] + DAMPING) for name in o if name.startswith("envelope")}
+        for layer in self.layers:
+            big_a, big_g, t = self.used[layer.name, "A"], self.used[layer.name, "G"], layer.repeats
+            gamma = np.sqrt(DAMPING / t)
+            pi = np.sqrt((np.trace(big_a) / len(big_a)) / (np.trace(big_g) / len(big_g)))
+            left = np.linalg.inv(big_a + pi * gamma * np.eye(len(big_a)))
+            right = np.linalg.inv(big_g + gamma / pi * np.eye(len(big_g)))
+            block = left @ np.vstack([gradient[name] for name in layer.parameter_names]) @ right / t
+            u[f"{layer.name}/weight"] = block[: layer.inputs]
+            if layer.bias:
+                u[f"{layer.name}/bias"] = block[-1]
+        q = sum((u[name] * gradient[name]).sum() for name in u)
+        scale = min(1, np.sqrt(CONSTRAINT / (rate**2 * q)))
+        return {name: parameters[name] - rate * scale * u[name] for name in parameters}, scale
+
+
+@pytest.fixture(scope="module")
+def lithium():
+    found = trial("Li", "ansatz.layers=2", walkers=11)
+    return found, jax.jit(jax.vmap(partial(derivatives, found), in_axes=(None, 0)))
+
+
+def batch(found, rng):
+    """Eleven walkers, of which two are left out."""
+    included = np.arange(11) % 5 != 3
+    positions, weights = rng.standard_normal(found.positions.shape), rng.standard_normal(11)
+    return WeightedWalkers(found.nuclei, positions, weights, included, included.sum())
+
+
+@pytest.mark.parametrize("period", [1, 2])
+def test_kfac_equals_the_formulas(lithium, period):
+    found, oracle_derivatives = lithium
+    optimizer = build_optimizer(OptimizerSettings(inverse_period=period), found.wavefunction, chunk_size=4)
+    update = jax.jit(partial(optimizer.update, Collectives()))
+    oracle = NumpyKfac(found.wavefunction.dense_layers, period)
+    ours = theirs = found.parameters
+    state, rng, scales = optimizer.init(ours), np.random.default_rng(2), []
+    for rate in (0.05, 1e-3, 0.05, 1e-3):
+        walkers = batch(found, rng)
+        ours, state = update(state, ours, walkers, rate)
+        o, a, delta = jax.device_get(oracle_derivatives(theirs, walkers.positions[walkers.included]))
+        theirs, scale = oracle.step(theirs, o, a, delta, walkers.weights[walkers.included], rate)
+        scales.append(scale)
+        for name, start in found.parameters.items():
+            np.testing.assert_allclose(
+                ours[name] - start, theirs[name] - start, rtol=1e-7, atol=1e-12, err_msg=name
+            )
+    assert min(scales) < 1 == max(scales), "the norm constraint must be both active and idle"
+
+
+@pytest.mark.parametrize("name", ["adam", "lamb"])
+def test_first_step_of_adam_and_lamb_equals_the_formulas(lithium, name):
+    found, oracle_derivatives = lithium
+    optimizer = build_optimizer(OptimizerSettings(name=name), found.wavefunction, chunk_size=4)
+    walkers = batch(found, np.random.default_rng(3))
+    update = jax.jit(partial(optimizer.update, Collectives()))
+    ours, _ = update(optimizer.init(found.parameters), found.parameters, walkers, 0.01)
+    o = jax.device_get(oracle_derivatives(found.parameters, walkers.positions[walkers.included])[0])
+    for key, start in found.parameters.items():
+        gradient = np.tensordot(walkers.weights[walkers.included], o[key], 1) / walkers.total
+        step = gradient / (np.abs(gradient) + (1e-8 if name == "adam" else 1e-6))
+        if name == "lamb":
+            step *= np.linalg.norm(start) / np.linalg.norm(step)
+        np.testing.assert_allclose(ours[key], start - 0.01 * step, atol=1e-8, err_msg=key)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "scale"), [(1, 3, 1), (3, 1, 1), (1, 1, 1), (3, 2, 0)])
+def test_scalar_and_vanishing_factors_get_the_exact_damped_inverse(inputs, outputs, scale):
+    rng = np.random.default_rng(4)
+    a, g = (x @ x.T for x in (rng.standard_normal((n, n + 1)) for n in (inputs, outputs)))
+    gradient = rng.standard_normal((inputs, outputs))
+    expected = np.linalg.solve(5 * np.kron(a, scale * g) + DAMPING * np.eye(gradient.size), gradient.ravel())
+    found = jax.jit(lambda: solve(damped_cholesky(Factors(a, scale * g), 5, DAMPING), gradient))()
+    np.testing.assert_allclose(found.ravel(), expected, rtol=1e-10)

@@ -1,0 +1,94 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from systems import molecule
+
+from qmc_mpi.molecule import Molecule
+from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, TARGET_ACCEPTANCE, adapted_width, sweep
+from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
+from qmc_mpi.sampling.walkers import Walkers, initial_walkers
+
+
+def two_exponentials(electrons):
+    return -jnp.linalg.norm(electrons, axis=1) @ jnp.array([1.0, 2.0])
+
+
+def compiled_sweep(log_abs):
+    @jax.jit
+    def advance(walkers, width, step):
+        keys = walker_keys(stream_key(0, Stream.BURN_IN), step, jnp.arange(len(walkers.ages)))
+        return jax.vmap(partial(sweep, log_abs, width=width, moves=10))(keys, walkers)
+
+    return advance
+
+
+def test_metropolis_samples_psi_squared_and_tunes_its_width():
+    advance = compiled_sweep(two_exponentials)
+    walkers, width = Walkers(np.ones((5000, 2, 3)), np.zeros(5000, np.int32)), np.float64(5.0)
+    for step in range(100):
+        walkers, _, accepted = advance(walkers, width, step)
+        acceptance = np.mean(accepted) / 10
+        width = adapted_width(width, acceptance, QUICK_ADAPTATION)
+    assert acceptance == pytest.approx(TARGET_ACCEPTANCE, abs=0.02)
+
+    # Under exp(-2ζr) the radius follows Gamma(3, 1/2ζ), and the direction is uniform.
+    radii = np.linalg.norm(walkers.positions, axis=-1)
+    for electron, exponent in enumerate((1, 2)):
+        assert stats.kstest(radii[:, electron], stats.gamma(3, scale=0.5 / exponent).cdf).pvalue > 1e-3
+        assert stats.kstest(radii[:, electron], stats.gamma(3, scale=0.55 / exponent).cdf).pvalue < 1e-6
+    assert stats.kstest(walkers.positions[:, 0, 2] / radii[:, 0], stats.uniform(-1, 2).cdf).pvalue > 1e-3
+
+
+def test_walkers_leave_and_never_enter_a_non_finite_region():
+    advance = compiled_sweep(lambda x: jnp.where(x[0, 0] < 0, jnp.nan, two_exponentials(x)))
+    positions = np.full((200, 2, 3), 0.05)
+    positions[:100, 0, 0] = -0.01
+    positions[0, 0, 0] = -1e3
+    walkers = Walkers(positions, np.zeros(200, np.int32))
+    for step in range(4):
+        walkers = advance(walkers, np.float64(0.3), step).walkers
+    assert (walkers.positions[1:, 0, 0] > 0).all()
+    assert walkers.ages[0] == 40 > walkers.ages[1:].max()
+
+
+def test_random_numbers_differ_by_seed_stream_repeat_step_and_walker():
+    keys = [stream_key(0, Stream.TRAIN), stream_key(1, Stream.TRAIN), stream_key(0, Stream.EVALUATE)]
+    keys.append(stream_key(0, Stream.EVALUATE, 1))
+    draw = jax.jit(
+        lambda key, step: jax.vmap(partial(jax.random.normal, shape=(4000,)))(
+            walker_keys(key, step, jnp.arange(4))
+        )
+    )
+    streams = np.vstack([draw(key, step) for key in keys for step in range(3)])
+    assert np.abs(np.corrcoef(streams) - np.eye(len(streams))).max() < 5 / np.sqrt(4000)
+
+
+@given(st.data())
+def test_any_charge_and_multiplicity_gets_its_walkers(data):
+    symbols = tuple(
+        data.draw(st.lists(st.sampled_from(["H", "He", "Li", "N", "Ar"]), min_size=1, max_size=4))
+    )
+    coordinates = tuple((0.0, 0.0, 2.0 * index) for index in range(len(symbols)))
+    protons = sum({"H": 1, "He": 2, "Li": 3, "N": 7, "Ar": 18}[symbol] for symbol in symbols)
+    electrons = data.draw(st.integers(1, protons + 3))
+    multiplicity = electrons + 1 - 2 * data.draw(st.integers(0, electrons // 2))
+    found = Molecule(symbols, coordinates, protons - electrons, multiplicity)
+    positions = initial_walkers(found, 3, 0, np.float32).positions
+    assert positions.shape == (3, electrons, 3)
+    assert np.isfinite(positions).all()
+    np.testing.assert_array_equal(initial_walkers(found, 2, 0, np.float32).positions, positions[:2])
+
+
+def test_a_stretched_bond_starts_with_neutral_atoms_or_as_hartree_fock_has_it():
+    stretched = molecule("N2", "molecule={atoms: N 0 0 0; N 0 0 60, unit: bohr}")
+    on_first = initial_walkers(stretched, 50, 0, np.float64).positions[..., 2] < 0
+    assert (on_first.sum(1) == 7).all()
+    on_first = initial_walkers(stretched, 50, 0, np.float64, np.array([[5, 2], [2, 5]])).positions[..., 2] < 0
+    assert (on_first[:, :7].sum(1) == 5).all()
+    assert (on_first[:, 7:].sum(1) == 2).all()

@@ -1,0 +1,44 @@
+from functools import partial
+
+import jax
+import numpy as np
+from systems import trial
+
+from qmc_mpi.config.loading import load
+from qmc_mpi.optimizers import build_optimizer
+from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.streams import Stream, stream_key
+from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.stages.cost import ChunkSizes
+from qmc_mpi.stages.system import Inputs, State, System
+from qmc_mpi.stages.train import train_step
+
+
+def test_a_non_finite_walker_counts_for_nothing_and_all_of_them_skip_the_update():
+    found, settings = trial("He", "ansatz.layers=1", walkers=9), load("He").settings
+    optimizer = build_optimizer(settings.optimizer, found.wavefunction, 16)
+    state = State(
+        found.parameters, optimizer.init(found.parameters), np.float64(0.3), np.int32(0), np.int32(0)
+    )
+    inputs = Inputs(found.nuclei, stream_key(0, Stream.TRAIN), np.False_)
+
+    def compiled(count):
+        system = System(settings, found.wavefunction, ChunkSizes(16, 16, 16), count)
+        step = jax.jit(partial(train_step, system, optimizer, Collectives()))
+        return lambda positions: jax.device_get(
+            step(state, Walkers(positions, np.zeros(count, np.int32)), inputs)
+        )
+
+    expected, _, expected_report = compiled(8)(found.positions[:8])
+    nine = compiled(9)
+    found.positions[8] = np.nan
+    masked, _, report = nine(found.positions)
+    assert (report["masked"], report["samples"], report["skipped"]) == (1, 8, 0)
+    np.testing.assert_allclose(report["energy"], expected_report["energy"], rtol=1e-12)
+    for name, value in expected.parameters.items():
+        assert (value != found.parameters[name]).any()
+        np.testing.assert_allclose(masked.parameters[name], value, atol=1e-11, equal_nan=False)
+
+    skipped, _, report = nine(found.positions * np.nan)
+    assert (report["skipped"], skipped.skipped_streak, skipped.step) == (1, 1, 1)
+    jax.tree.map(np.testing.assert_array_equal, skipped[:2], state[:2])
