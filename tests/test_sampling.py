@@ -47,7 +47,7 @@ def test_metropolis_samples_psi_squared_and_tunes_its_width():
 
 def test_walkers_leave_and_never_enter_a_non_finite_region():
     advance = compiled_sweep(lambda x: jnp.where(x[0, 0] < 0, jnp.nan, two_exponentials(x)))
-    positions = np.full((200, 2, 3), 0.05)
+    positions = np.full((200, 2, 3), 0.5)
     positions[:100, 0, 0] = -0.01
     positions[0, 0, 0] = -1e3
     walkers = Walkers(positions, np.zeros(200, np.int32))

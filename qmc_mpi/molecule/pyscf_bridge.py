@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pyscf import gto, lib, scf
 from pyscf.lib.exceptions import BasisNotFoundError
+from pyscf.scf.stability import uhf_internal
 from threadpoolctl import threadpool_limits
 
 from qmc_mpi.errors import InputError
@@ -34,7 +35,8 @@ def run_scf(molecule: Molecule, method: str, basis: str) -> tuple[Any, bool]:
         if method != "uhf" or not can_rotate:
             return solver, True
         for _ in range(_MOST_INSTABILITIES):
-            rotated, _, stable, _ = solver.stability(return_status=True)
+            # By default the search starts along the gradient, which symmetry can make exactly zero.
+            rotated, stable = uhf_internal(solver, with_symmetry=False, return_status=True)
             if stable:
                 return solver, True
             # Second order, since DIIS can climb back to the saddle point that it started beside.
