@@ -92,9 +92,9 @@ def test_a_lone_process_never_loads_mpi(runs, launch):
     assert observations(runs[launch])[0]["modules"] == ["pyscf"]
 
 
-def test_lamb_agrees_with_a_shard_of_padding_alone_and_without_mpi_installed(tmp_path):
+def test_lamb_agrees_with_the_loop_laplacian_a_shard_of_padding_and_no_mpi_installed(tmp_path):
     settings = ["H2+", *TINY_RUN, "optimizer.name=lamb", "sampler.walkers=5", "run.precision=float64"]
-    qmc("run", *settings, "-o", tmp_path / "mpi", ranks=2)
+    qmc("run", *settings, "run.laplacian=loop", "-o", tmp_path / "mpi", ranks=2)
     # Four shards of two places: the last has no real walker.
     python(
         ROOT / "tests/scripts/faulty.py",

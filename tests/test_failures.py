@@ -85,10 +85,12 @@ def test_an_exception_on_one_rank_ends_all(tmp_path, rank):
     )
 
 
-def test_replicas_that_drift_apart_stop_the_run(tmp_path):
-    done = python(
-        FAULTY, "drift", "run", "H", "-o", tmp_path, *TINY_RUN, "optimizer.name=adam", ranks=2, status=1
-    )
+@pytest.mark.parametrize(
+    ("ranks", "overrides"), [(2, []), (None, ["run.local_devices=2"])], ids=["mpi", "pmap"]
+)
+def test_replicas_that_drift_apart_stop_the_run(tmp_path, ranks, overrides):
+    arguments = ["run", "H", "-o", tmp_path, *TINY_RUN, "optimizer.name=adam", *overrides]
+    done = python(FAULTY, "drift", *arguments, ranks=ranks, status=1)
     assert done.stderr.count("different parameters") == 1
     assert not (tmp_path / "result.json").exists()
 

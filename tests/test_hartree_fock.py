@@ -83,6 +83,7 @@ def test_a_run_out_of_cycles_is_marked(monkeypatch):
     [
         (("He",), "cc-pvdzz", "no basis"),
         (("He",), "6-99g", "no basis"),
+        (("H", "molecule.atoms=Rb 0 0 0"), "def2-svp", "pseudopotential"),
         (("C",), "ccecp-cc-pvdz", "pseudopotential"),
         (("He", "molecule.multiplicity=3"), "sto-3g", "too few"),
     ],

@@ -46,6 +46,18 @@ def test_presets_agree_with_pyscf_in_any_letter_case(name):
 
 
 @pytest.mark.parametrize(
+    ("name", "bond", "angle"),
+    [("H2O", 1.8095, 104.5), ("NH3", 1.9215, 106.3), ("CH4", 2.0592, 109.5), ("H3+", 1.65, 60)],
+)
+def test_polyatomic_presets_have_equal_bonds_and_their_angle(name, bond, angle):
+    centre, *others = np.array(molecule(name).coordinates)
+    bonds = others - centre
+    np.testing.assert_allclose(np.linalg.norm(bonds, axis=1), bond, atol=1e-3)
+    cosines = (bonds @ bonds.T / bond**2)[np.triu_indices(len(bonds), 1)]
+    np.testing.assert_allclose(np.degrees(np.arccos(cosines)), angle, atol=0.1)
+
+
+@pytest.mark.parametrize(
     "data",
     [
         LIH,
@@ -105,6 +117,31 @@ def test_another_kind_of_geometry_does_not_inherit_the_unit():
     assert molecule(str(ROOT / "examples/h2.yaml"), water) == molecule(str(ROOT / "examples/water.yaml"))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_overridden_unit_holds_in_any_order(order):
+    overrides = ["molecule.unit=bohr", "molecule.atoms=H 0 0 0; H 0 0 1.4"][::order]
+    calculation = load(str(ROOT / "examples/lih.yaml"), overrides)
+    assert calculation.molecule == molecule("H2")
+    assert "in bohr; the closest atoms are 1.4 apart" in calculation.notes[-1]
+
+
+@pytest.mark.parametrize("name", ["He+", "C"])
+def test_a_preset_does_not_inherit_the_charge_or_multiplicity(name):
+    assert molecule(str(ROOT / "examples/water.yaml"), f"molecule.preset={name}") == molecule(name)
+
+
+def test_another_optimizer_does_not_inherit_the_default_learning_rate(tmp_path):
+    RunDirectory(tmp_path).create(load("He").settings)
+    assert (
+        load(str(tmp_path / "config.yaml"), ["optimizer.name=adam"]).settings.optimizer.learning_rate == 1e-3
+    )
+
+
+def test_a_geometry_in_place_of_a_path_is_refused():
+    with pytest.raises(InputError, match="neither a file nor a preset"):
+        load("H 0 0 0; " * 100)
+
+
 def test_overrides_are_yaml():
     overrides = [
         "train.steps=1e3",
@@ -134,6 +171,9 @@ def test_overrides_are_yaml():
         ("optimizer={name: adam, damping: 0.1}", "applies to kfac"),
         ("run.checkpoint_every=soon", "duration"),
         ("run.backend=[", "Correct the YAML"),
+        ("train.steps=!!bool x", "not valid YAML"),
+        ("run={debug: true, backend: pmap}", "serial or mpi"),
+        ("molecule.file=~no-such-user/a.xyz", "cannot read"),
         ("molecule.ecp=ccecp", "no pseudopotentials"),
         ("molecule.charge=2", "no electrons"),
         ("molecule.charge=-1e9", "past the limit"),

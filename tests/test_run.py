@@ -111,10 +111,17 @@ def test_evaluating_again_keeps_the_earlier_result_and_burns_in_added_walkers(he
 
 def test_evaluating_again_continues_the_walkers_with_new_random_numbers(helium):
     earlier = columns(helium / "evaluate.csv")
-    done = qmc("evaluate", helium, "evaluate.steps=5", ranks=2)
+    # An age that no walker could reach by itself marks the checkpoint's walkers.
+    with h5py.File(helium / result(helium)["checkpoint"], "r+") as file:
+        file["walkers/ages"][:] = 1000
+    done = qmc("evaluate", helium, "evaluate.steps=5", "sampler.moves=1", ranks=2)
     assert "burn-in" not in done.stdout
+    assert columns(helium / "evaluate.csv")["max_age"][0] == 1001
+    (helium / "train.csv").unlink()
+    qmc("evaluate", helium, "evaluate.steps=5", ranks=2)
     assert not np.isin(columns(helium / "evaluate.csv")["energy"], earlier["energy"]).any()
-    assert result(helium)["energy"] == pytest.approx(-2.9, abs=0.05)
+    assert "training_unchecked" in result(helium)["warning_kinds"]
+    assert sorted(path.name for path in (helium / "evaluations").iterdir()) == ["001", "002"]
 
 
 def test_a_finished_run_is_reported_and_not_redone(helium):
@@ -131,6 +138,17 @@ def test_evaluate_refuses_another_wavefunction_and_an_untrained_one(helium):
     assert contents(helium) == before
     shutil.rmtree(helium / "checkpoints")
     assert "no checkpoint" in qmc("evaluate", helium, status=2).stderr
+    assert "a result but no checkpoint" in qmc("run", *HELIUM, "-o", helium, status=2).stderr
+
+
+def test_pretraining_alone_from_an_unconverged_start_says_so(tmp_path):
+    stages = ["pretrain={steps: 3, optimizer: lamb, method: rhf}", "train.steps=0", "evaluate.steps=0"]
+    done = python(
+        ROOT / "tests/scripts/faulty.py", "one_scf_cycle", "run", "LiH", "-o", tmp_path, *TINY_RUN, *stages
+    )
+    assert "WARNING: Hartree-Fock did not converge" in done.stdout
+    assert result(tmp_path)["warning_kinds"] == ["not_evaluated", "hartree_fock_unconverged"]
+    assert result(tmp_path)["energy"] is None
 
 
 def test_a_damaged_or_newer_checkpoint_is_refused(helium):
@@ -175,7 +193,7 @@ def test_a_table_drops_the_rows_and_the_half_line_after_its_checkpoint(tmp_path)
 
 @pytest.mark.parametrize("name", ["result.json", "train.csv", "config.yaml"])
 def test_someone_elses_files_are_not_overwritten(tmp_path, name):
-    (tmp_path / name).write_text("mine")
+    (tmp_path / name).write_text("molecule: {preset: He}")
     with pytest.raises(InputError, match=name):
         RunDirectory(tmp_path).check_free_for(load("He").settings)
 

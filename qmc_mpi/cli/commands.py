@@ -1,6 +1,7 @@
 """The subcommands. Each reads its input before it imports JAX, so that a mistake is reported at once."""
 
 import json
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -25,11 +26,14 @@ def evaluate(team: Team, arguments: Namespace) -> None:
     directory = RunDirectory(Path(arguments.dir))
 
     def load_stored() -> Calculation:
-        if not directory.config.is_file():
+        if not os.path.isfile(directory.config):
             raise InputError(
                 f"{directory.path} holds no run: it has no config.yaml. Give run's output directory."
             )
-        return load(str(directory.config), [*_FRESH_START, *arguments.overrides])
+        # A stored evaluate.walkers must not hide a walker count that is asked for now.
+        recounts = any(override.startswith("sampler.walkers=") for override in arguments.overrides)
+        earlier = [*_FRESH_START, *["evaluate.walkers=null"] * recounts]
+        return load(str(directory.config), [*earlier, *arguments.overrides])
 
     calculation = team.on_leader(load_stored)
     from qmc_mpi.stages import jobs

@@ -1,11 +1,14 @@
 """From INPUT and KEY=VALUE overrides to resolved settings and their molecule."""
 
+import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.settings import MoleculeSettings, Settings
+from qmc_mpi.config.settings import DEFAULT_LEARNING_RATES, MoleculeSettings, Settings
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError, did_you_mean
@@ -29,29 +32,31 @@ class Calculation:
 def load(source: str, overrides: Sequence[str] = ()) -> Calculation:
     """`source` is a YAML settings file, an XYZ file or a preset's name."""
     sections = _read_source(source)
+    changes: Sections = {}
     for override in overrides:
-        _apply(sections, _parse_override(override))
+        _merge(changes, _parse_override(override))
+    _drop_outdated(sections, changes)
+    _merge(sections, changes)
     return _resolve(validate(sections))
 
 
 def _read_source(source: str) -> Sections:
     path = Path(source)
-    if not path.is_file():
-        if is_preset(source):
-            return {"molecule": {"preset": source}}
-        if path.is_dir():
-            raise InputError(f"{source} is a directory. Give a file, such as {path / 'config.yaml'}.")
-        if not path.exists():
-            raise InputError(
-                f"{source!r} is neither a file nor a preset.{did_you_mean(source, PRESETS)} "
-                "Give a YAML settings file, an XYZ file or a name such as He, H2 or LiH."
-            )
+    if is_preset(source) and not os.path.isfile(source):
+        return {"molecule": {"preset": source}}
+    if os.path.isdir(source):
+        raise InputError(f"{source} is a directory. Give a file, such as {path / 'config.yaml'}.")
+    if not os.path.exists(source):
+        raise InputError(
+            f"{source[:100]!r} is neither a file nor a preset.{did_you_mean(source, PRESETS)} Give a YAML "
+            "settings file, an XYZ file or a name such as He or LiH; inline atoms go in molecule.atoms."
+        )
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         return {"molecule": {"file": source}}
     sections = _sections(parse_yaml(read_text(path), source), source)
     molecule = sections.get("molecule", {})
     if isinstance(molecule.get("file"), str):
-        molecule["file"] = str(path.parent / Path(molecule["file"]).expanduser())
+        molecule["file"] = str(path.parent / os.path.expanduser(molecule["file"]))
     return sections
 
 
@@ -81,16 +86,28 @@ def _parse_override(override: str) -> Sections:
     return _sections({section: {name: value} if dot else value}, override)
 
 
-def _apply(sections: Sections, override: Sections) -> None:
-    for name, keys in override.items():
-        section = sections.setdefault(name, {})
-        for source in _SOURCES:
-            if name == "molecule" and keys.get(source) is not None and section.get(source) is None:
-                # Another kind of geometry replaces the old one, and the unit that described it.
-                replaced = [section.pop(other, None) for other in _SOURCES]
-                if any(replaced):
-                    section.pop("unit", None)
-        section.update(keys)
+def _merge(sections: Sections, changes: Sections) -> None:
+    for name, keys in changes.items():
+        sections.setdefault(name, {}).update(keys)
+
+
+def _drop_outdated(sections: Sections, changes: Sections) -> None:
+    """Removes the input's settings that described something which the overrides replace."""
+    molecule, optimizer = sections.get("molecule", {}), sections.get("optimizer", {})
+    for source in _SOURCES:
+        if changes.get("molecule", {}).get(source) is None:
+            continue
+        outdated = []
+        if source == "preset":
+            outdated = [*_SOURCES, "unit", "charge", "multiplicity"]
+        elif molecule.get(source) is None and any(map(molecule.get, _SOURCES)):
+            outdated = [*_SOURCES, "unit"]
+        for key in outdated:
+            molecule.pop(key, None)
+    # A resolved config.yaml spells out its optimizer's default rate, which is not another optimizer's.
+    default_rate = DEFAULT_LEARNING_RATES.get(str(optimizer.get("name")))
+    if "name" in changes.get("optimizer", {}) and optimizer.get("learning_rate") == default_rate:
+        optimizer.pop("learning_rate", None)
 
 
 def _resolve(settings: Settings) -> Calculation:
@@ -105,7 +122,7 @@ def _resolve(settings: Settings) -> Calculation:
         atoms, charge = find_preset(given.preset)
         geometry, unit = parse_atoms(atoms), "bohr"
     elif given.file is not None:
-        geometry = read_xyz(Path(given.file))
+        geometry = read_xyz(Path(os.path.expanduser(given.file)))
         if geometry.unread_comment:
             notes.append(
                 f"The comment line of {given.file} ({geometry.unread_comment[:80]!r}) is not read. "
@@ -120,6 +137,11 @@ def _resolve(settings: Settings) -> Calculation:
         multiplicity, rule = default_multiplicity(geometry.symbols, charge)
         notes.append(f"Multiplicity {multiplicity} was assumed ({rule}); molecule.multiplicity sets it.")
     molecule = Molecule(geometry.symbols, geometry.in_bohr(unit), charge, multiplicity)
+    if len(molecule.symbols) > 1:
+        shortest = min(math.dist(*pair) for pair in combinations(geometry.coordinates, 2))
+        notes.append(
+            f"The coordinates are taken to be in {unit}; the closest atoms are {shortest:.4g} apart."
+        )
     if settings.pretrain.steps and settings.pretrain.method == "rhf" and multiplicity > 1:
         raise InputError(
             f"pretrain.method=rhf needs a singlet, not multiplicity {multiplicity}. Use uhf or rohf."

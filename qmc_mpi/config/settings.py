@@ -125,6 +125,14 @@ class RunSettings(Section):
     def _no_walltime(cls, value: Any) -> Any:
         return _unavailable(value, "time limit (a killed run carries on from its last checkpoint)")
 
+    @model_validator(mode="after")
+    def _debug_without_pmap(self) -> Self:
+        if self.debug and (self.backend == "pmap" or (self.local_devices or 1) > 1):
+            raise ValueError(
+                "run.debug needs the serial or mpi backend, since pmap is unusably slow without jit"
+            )
+        return self
+
 
 class Settings(Section):
     molecule: MoleculeSettings = MoleculeSettings()

@@ -20,8 +20,8 @@ def parse_yaml(text: str, source: str) -> Any:
         problem = str(error.problem or error.context).split(" with value")[0]
         remedy = "Indent with spaces, not tabs." if "'\\t'" in problem else "Correct the YAML there."
         raise InputError(f"{source}{line}: {problem}. {remedy}") from None
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}. Correct it.") from None
+    except (YAMLError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML: {error!r:.100}. Correct it.") from None
 
 
 def format_yaml(data: Any) -> str:

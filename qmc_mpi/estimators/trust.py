@@ -16,6 +16,8 @@ SIGNIFICANT = 4  # error bars
 # Hartree. Any long training falls by many error bars over its second half; only this much matters.
 NOTABLE_FALL = 1e-3
 
+_TRAIN_LONGER = "Run with a larger train.steps, in a new directory."
+
 
 class Doubt(NamedTuple):
     kind: str
@@ -36,7 +38,7 @@ def doubts(evaluation: Columns, training: Columns | None, hf_energy: float | Non
     if hf_energy is not None and estimate.mean > hf_energy:
         text = (
             f"The energy is {_millihartree(estimate.mean - hf_energy, estimate.error)} above Hartree-Fock, "
-            "which a trained network beats. Raise train.steps or pretrain.steps."
+            f"which a trained network beats. {_TRAIN_LONGER}"
         )
         found.append(Doubt("above_hartree_fock", text))
     return found
@@ -48,20 +50,20 @@ def _about_sampling(evaluation: Columns, estimate: Estimate) -> Iterator[Doubt]:
         yield Doubt(
             "too_short",
             f"The evaluation is too short ({steps} steps) for a reliable error bar. "
-            f"Raise evaluate.steps to {max(4 * steps, 5 * FEWEST_STEPS)} or more.",
+            f"Run 'qmc-mpi evaluate DIR evaluate.steps={max(4 * steps, 5 * FEWEST_STEPS)}'.",
         )
     rise, error = trend(evaluation["energy"])
     if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
         yield Doubt(
             "drift",
             f"The energy drifts by {_millihartree(rise, error)} during the evaluation, so the walkers are "
-            "not in equilibrium. Raise sampler.burn_in or sampler.moves.",
+            "not in equilibrium. Run 'qmc-mpi evaluate DIR' with a larger sampler.moves.",
         )
     if masked := int(evaluation["masked"].sum()):
         yield Doubt(
             "masked_samples",
             f"{masked} of {masked + int(evaluation['samples'].sum())} samples were not finite and were "
-            "masked, which can bias the energy. Evaluate with run.precision=float64.",
+            "masked, which can bias the energy. Run 'qmc-mpi evaluate DIR run.precision=float64'.",
         )
 
 
@@ -77,7 +79,7 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
         yield Doubt(
             "still_falling",
             f"Training was too short ({len(energies)} steps) to converge: the energy is probably still "
-            "falling. Raise train.steps.",
+            f"falling. {_TRAIN_LONGER}",
         )
     else:
         # Clipping biases the level but not the trend, and takes out most of the noise.
@@ -86,7 +88,7 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
             yield Doubt(
                 "still_falling",
                 f"The training energy was still falling, by {_millihartree(-rise, error)} over the second "
-                "half of training. Raise train.steps.",
+                f"half of training. {_TRAIN_LONGER}",
             )
     if len(energies) >= 2 * FEWEST_BLOCKS:
         end = reblock(energies[-min(max(len(energies) // 10, 50), len(energies) // 2) :])
@@ -95,7 +97,7 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
             yield Doubt(
                 "disagrees_with_training",
                 f"The energy disagrees with the end of training by {_millihartree(gap, error)}: training had "
-                "not settled, or the walkers lag behind it. Raise train.steps or sampler.moves.",
+                f"not settled, or the walkers lag behind it. {_TRAIN_LONGER}",
             )
 
 

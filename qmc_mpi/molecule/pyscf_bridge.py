@@ -18,6 +18,8 @@ _MOST_INSTABILITIES = 10
 # Hartree. A direction that gains less is a rotation among degenerate orbitals, not an instability.
 _SMALLEST_GAIN = 1e-7
 
+_OTHER_BASIS = "Choose an all-electron pretrain.basis: cc-pvdz has H to Ar, def2-svp to Kr, ano-rcc all."
+
 # PySCF's Cartesian s and p functions carry their spherical harmonic's constant; higher ones do not.
 _ANGULAR_CONSTANT = {0: np.sqrt(1 / (4 * np.pi)), 1: np.sqrt(3 / (4 * np.pi))}
 
@@ -56,11 +58,7 @@ def _converge(solver: Any, density: np.ndarray | None) -> Any:
 
 
 def _build(molecule: Molecule, basis: str) -> Any:
-    if any(word in basis for word in ("ecp", "-pp", "lanl", "bfd", "gth", "sbkjc", "stuttgart", "crenb")):
-        raise InputError(
-            f"pretrain.basis={basis} is made for a pseudopotential and has no core functions. "
-            "Choose an all-electron basis, such as cc-pvdz."
-        )
+    elements = ", ".join(dict.fromkeys(molecule.symbols))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PySCF's own advice on a missing basis
@@ -72,19 +70,30 @@ def _build(molecule: Molecule, basis: str) -> Any:
                 spin=molecule.multiplicity - 1,
                 verbose=0,
             )
+            needs_ecp = any(_lacks_core(basis, symbol) for symbol in molecule.symbols)
     # A name that looks like a Pople basis or a contraction scheme fails inside PySCF's parsers.
     except (BasisNotFoundError, KeyError, ValueError, AssertionError, OSError):
-        elements = ", ".join(dict.fromkeys(molecule.symbols))
+        raise InputError(f"PySCF has no basis {basis!r} for {elements}. {_OTHER_BASIS}") from None
+    if needs_ecp:
         raise InputError(
-            f"PySCF has no basis {basis!r} for {elements}. "
-            "Set pretrain.basis to one that it has, such as cc-pvdz, def2-svp or sto-6g."
-        ) from None
+            f"pretrain.basis={basis} is made for a pseudopotential on {elements}. {_OTHER_BASIS}"
+        )
     if mole.nao < molecule.n_up:
         raise InputError(
             f"pretrain.basis={basis} has {mole.nao} orbitals, too few for {molecule.n_up} electrons "
             "of one spin. Choose a larger basis."
         )
     return mole
+
+
+def _lacks_core(basis: str, symbol: str) -> bool:
+    if any(word in basis for word in ("ecp", "-pp", "bfd", "gth")):
+        return True
+    # Some families, def2 among them, have a pseudopotential of their own name for the heavier elements.
+    try:
+        return bool(gto.basis.load_ecp(basis, symbol))
+    except (RuntimeError, OSError, TypeError):
+        return False
 
 
 def occupied(solver: Any) -> tuple[np.ndarray, np.ndarray]:

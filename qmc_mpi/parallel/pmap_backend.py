@@ -52,4 +52,4 @@ class PmapBackend(Backend):
 
     def fingerprints(self, tree: Tree) -> list[str]:
         leaves = jax.tree.leaves(tree)
-        return [fingerprint([leaf.addressable_data(i) for leaf in leaves]) for i in range(self.shards)]
+        return [fingerprint([leaf.addressable_shards[i].data for leaf in leaves]) for i in range(self.shards)]

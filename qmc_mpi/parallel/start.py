@@ -66,7 +66,7 @@ def _start(team: Team, settings: RunSettings, place: int, sharing: int) -> Backe
             "Install the extra cuda12 or cuda13, or set run.device=cpu."
         )
     if name == "auto":
-        name = "pmap" if len(devices) > 1 else "serial"
+        name = "pmap" if len(devices) > 1 and not settings.debug else "serial"
     hardware = Hardware(
         tuple(devices if name == "pmap" else devices[:1]), len(cores) / sharing, tuple(warnings)
     )

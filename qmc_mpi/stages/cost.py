@@ -36,14 +36,17 @@ def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int
 def forecast_seconds(
     wavefunction: Wavefunction, settings: Settings, steps_done: int, flop_rate: float
 ) -> float:
-    """The rest of training and the evaluation, to within a factor of about three."""
+    """The rest of the run, roughly."""
     forward = sum(2 * layer.repeats * layer.inputs * layer.outputs for layer in wavefunction.dense_layers)
     per_coordinate = 1 if settings.run.laplacian == "forward" else 4
     passes = settings.sampler.moves + 3 * wavefunction.n_electrons * per_coordinate + 10
     walker_steps = (settings.train.steps - steps_done) * settings.sampler.walkers
     walker_steps += settings.evaluate.steps * settings.evaluation_walkers
     slowdown = 2 if settings.run.precision == "float64" else 1
-    return slowdown * forward * passes * walker_steps / flop_rate
+    # A pretraining step is about three passes; the burn-in on the network is a pass a move.
+    start = 3 * settings.pretrain.steps + settings.sampler.burn_in * settings.sampler.moves
+    total = passes * walker_steps + (0 if steps_done else start * settings.sampler.walkers)
+    return slowdown * forward * total / flop_rate
 
 
 def long_run_warning(seconds: float) -> str:

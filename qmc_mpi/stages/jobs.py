@@ -25,18 +25,19 @@ from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
 
 
-def run(team: Team, calculation: Calculation, directory: RunDirectory) -> dict[str, Any]:
+def run(team: Team, calculation: Calculation, directory: RunDirectory) -> None:
     """Pretrains, trains and evaluates, or carries on with whatever of that `directory` lacks."""
     settings = calculation.settings
     team.on_leader(lambda: directory.check_free_for(settings))
     checkpoint = team.on_leader(lambda: _checkpoint_to_carry_on(calculation, directory))
     with open_job(team, calculation, directory, trains=True) as job:
-        if result := team.on_leader(directory.read_result):
+        is_trained = checkpoint is not None and checkpoint.step == settings.train.steps
+        if is_trained and (result := team.on_leader(directory.read_result)):
             job.journal.say(
                 f"{directory.path} holds this run, finished. 'qmc-mpi evaluate' measures it again."
             )
             announce(job.journal, result)
-            return result
+            return
         introduce(job, calculation.notes)
         _forecast(job, checkpoint.step if checkpoint else 0)
         if checkpoint is None:
@@ -45,13 +46,13 @@ def run(team: Team, calculation: Calculation, directory: RunDirectory) -> dict[s
             snapshot = team.everywhere(lambda: restore(checkpoint, _first_state(job, with_optimizer=True)))
             _open_directory(job)
             job.journal.say(f"Carrying on from training step {checkpoint.step}")
-        if checkpoint is None or checkpoint.step < settings.train.steps:
+        if not is_trained:
             with job.timing("train"):
                 snapshot = train(job, snapshot)
-        return _measure(job, snapshot)
+        _measure(job, snapshot)
 
 
-def evaluate_again(team: Team, calculation: Calculation, directory: RunDirectory) -> dict[str, Any]:
+def evaluate_again(team: Team, calculation: Calculation, directory: RunDirectory) -> None:
     """Measures the trained wavefunction with new random numbers, and keeps the earlier result."""
     checkpoint = team.on_leader(lambda: _checkpoint_to_measure(calculation, directory))
     with open_job(team, calculation, directory, trains=False) as job:
@@ -59,7 +60,7 @@ def evaluate_again(team: Team, calculation: Calculation, directory: RunDirectory
         _open_directory(job)
         introduce(job, calculation.notes)
         _forecast(job, checkpoint.step)
-        return _measure(job, snapshot)
+        _measure(job, snapshot)
 
 
 def untrained(job: Job, hartree_fock: HartreeFock | None) -> Snapshot:
@@ -98,17 +99,20 @@ def _prepare(job: Job) -> Snapshot:
         return burn_in(job, snapshot, Stream.BURN_IN).for_next_stage(optimizer)
 
 
-def _measure(job: Job, trained: Snapshot) -> dict[str, Any]:
+def _measure(job: Job, trained: Snapshot) -> None:
     team = job.backend.team
     repeat = team.on_leader(job.directory.set_result_aside)
+    if repeat:
+        job.journal.say(f"Earlier results are kept in {job.directory.earlier_evaluations}")
     evaluation = None
     if job.settings.evaluate.steps:
         with job.timing("evaluate"):
             evaluation = evaluate(job, trained, repeat)
-    result = team.on_leader(lambda: build_result(job, trained, evaluation))
-    team.on_leader(lambda: job.directory.write_result(result))
-    announce(job.journal, result)
-    return result
+    if team.is_leader:
+        result = build_result(job, trained, evaluation)
+        job.directory.write_result(result)
+        announce(job.journal, result)
+    team.gather(None)  # no rank leaves before the result is on disk
 
 
 def _open_directory(job: Job) -> None:
@@ -135,6 +139,11 @@ def _checkpoint_to_carry_on(calculation: Calculation, directory: RunDirectory) -
             "Its config.yaml was edited after the checkpoint was saved. Choose another directory with -o."
         )
         directory.check_same_run(checkpoint.settings, calculation.settings, EXECUTION, remedy)
+    elif directory.read_result():
+        raise InputError(
+            f"{directory.path} has a result but no checkpoint, and training again would overwrite its logs. "
+            "Restore its checkpoints folder, or choose another directory with -o."
+        )
     return checkpoint
 
 

@@ -20,16 +20,16 @@ def save(job: Job, chain: Chain) -> Snapshot:
     """Writes a training checkpoint. Every process must call this."""
     snapshot = chain.snapshot()
     step = int(snapshot.state.step)
+    if len(set(job.backend.fingerprints(chain.state.parameters))) > 1:
+        raise Diverged(
+            f"the shards hold different parameters at step {step}. Use one kind of device and one set of "
+            "library versions for all of them, and run the same command again."
+        )
     others = {"walkers": snapshot.walkers, "hartree_fock": snapshot.hartree_fock}
     arrays = _named(snapshot.state) | _named(others | {"nuclei": job.molecule.nuclei(np.float64)})
     path = job.backend.team.on_leader(
         lambda: job.directory.save_checkpoint(Checkpoint("train", step, job.settings, arrays))
     )
-    if len(set(job.backend.fingerprints(chain.state.parameters))) > 1:
-        raise Diverged(
-            f"the shards hold different parameters at step {step}. Use one kind of device and one set of "
-            f"library versions for all of them; the same command carries on from {path}."
-        )
     job.journal.record(f"Saved {path}; the parameters are bit-identical on all shards")
     return snapshot
 

@@ -1,5 +1,7 @@
 """What a job tells its user, on the screen and in run.log."""
 
+import os
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -29,7 +31,7 @@ class Journal:
     def say(self, text: str) -> None:
         if self.speaks:
             self.clear_bar()
-            print(text, flush=True)
+            _print(text + "\n")
             self.record(text)
 
     def warn(self, text: str) -> None:
@@ -42,12 +44,12 @@ class Journal:
             self._flush()
 
     def show_bar(self, line: str) -> None:
-        print(f"\r{line}\x1b[K", end="", flush=True)
+        _print(f"\r{line}\x1b[K")
         self._bar_shown = True
 
     def clear_bar(self) -> None:
         if self._bar_shown:
-            print("\r\x1b[K", end="", flush=True)
+            _print("\r\x1b[K")
             self._bar_shown = False
 
     def _flush(self) -> None:
@@ -55,3 +57,11 @@ class Journal:
             with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(self._pending)
             self._pending.clear()
+
+
+def _print(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:
+        # Whoever read the screen has gone, as `| head` does. The run and its log file go on.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,6 +1,7 @@
 """Where a run's files lie, and the rule that no run overwrites another."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,10 @@ from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_text
 from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from qmc_mpi.text_files import read_text
 
 KEPT_CHECKPOINTS = 3
+_HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,25 @@ class RunDirectory:
     def check_free_for(self, settings: Settings) -> None:
         """Refuses unless the directory is new, has none of a run's files, or holds this same run."""
         remedy = "Choose another directory with -o."
-        if self.path.exists() and not self.path.is_dir():
+        if os.path.isfile(self.path):
             raise InputError(f"{self.path} is a file. {remedy}")
-        if not self.config.exists():
-            tables = [self.table(stage) for stage in ("pretrain", "train", "evaluate")]
-            for path in (self.result, self.checkpoints, self.log, self.earlier_evaluations, *tables):
-                if path.exists():
-                    raise InputError(f"{self.path} already has a {path.name}, but no config.yaml. {remedy}")
+        if self._holds_a_run():
+            try:
+                stored = load(str(self.config)).settings
+            except InputError as error:
+                raise InputError(f"{self.config} no longer loads: {error}") from None
+            self.check_same_run(stored, settings, EXECUTION, remedy)
             return
-        try:
-            stored = load(str(self.config)).settings
-        except InputError:
-            raise InputError(f"{self.path} has a config.yaml that is not this run's. {remedy}") from None
-        self.check_same_run(stored, settings, EXECUTION, remedy)
+        tables = [self.table(stage) for stage in ("pretrain", "train", "evaluate")]
+        for path in (self.config, self.result, self.checkpoints, self.log, self.earlier_evaluations, *tables):
+            if os.path.lexists(path):
+                raise InputError(f"{self.path} has a {path.name} that belongs to no run of qmc-mpi. {remedy}")
+
+    def _holds_a_run(self) -> bool:
+        """A user's own settings file may be called config.yaml too."""
+        if not os.path.isfile(self.config):
+            return False
+        return read_text(self.config).startswith(_HEADER) or bool(self._checkpoint_paths())
 
     def check_same_run(self, stored: Settings, asked: Settings, free: frozenset[str], remedy: str) -> None:
         if found := differences(stored, asked, free):
@@ -67,13 +76,13 @@ class RunDirectory:
             raise InputError(f"{self.path} holds a different run ({listed}). {remedy}")
 
     def create(self, settings: Settings) -> None:
-        if self.config.exists():
+        if os.path.exists(self.config):
             return
         values = settings.model_dump(mode="json")
         values["molecule"] = {key: value for key, value in values["molecule"].items() if value is not None}
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            write_text(self.config, format_yaml(values))
+            write_text(self.config, _HEADER + format_yaml(values))
         except OSError as error:
             raise InputError(
                 f"cannot write to {self.path}: {error.strerror}. Choose another with -o."
@@ -95,7 +104,7 @@ class RunDirectory:
         return read_checkpoint(paths[-1]) if paths else None
 
     def read_result(self) -> dict[str, Any] | None:
-        if not self.result.exists():
+        if not os.path.exists(self.result):
             return None
         try:
             return json.loads(self.result.read_text(encoding="utf-8"))
@@ -123,6 +132,5 @@ class RunDirectory:
 
     def _checkpoint_paths(self) -> list[Path]:
         """Oldest first. A copy that a user has renamed is not among them, so it is never deleted."""
-        return sorted(
-            path for path in self.checkpoints.glob("*") if re.fullmatch(r"train-\d{10}\.h5", path.name)
-        )
+        paths = self.checkpoints.iterdir() if os.path.isdir(self.checkpoints) else []
+        return sorted(path for path in paths if re.fullmatch(r"train-\d{10}\.h5", path.name))

@@ -9,6 +9,21 @@ from qmc_mpi.cli import main
 fault = sys.argv[1]
 if fault == "no_mpi":
     sys.modules["mpi4py"] = sys.modules["mpi4jax"] = None
+elif fault == "one_scf_cycle":
+    from qmc_mpi.molecule import pyscf_bridge
+
+    pyscf_bridge._MOST_CYCLES = 1
+elif fault == "drift":
+    from qmc_mpi.stages import train
+
+    def drifting_step(system, optimizer, collectives, *arguments, original=train.train_step):
+        state, walkers, report = original(system, optimizer, collectives, *arguments)
+        parameters = {
+            name: value + collectives.index * value / 1000 for name, value in state.parameters.items()
+        }
+        return state._replace(parameters=parameters), walkers, report
+
+    train.train_step = drifting_step
 else:
     from qmc_mpi.stages.job import Chain
 
@@ -18,9 +33,6 @@ else:
             raise ZeroDivisionError("planted")
         if fault == "killed" and step == 7:
             os.kill(os.getpid(), signal.SIGKILL)
-        if fault == "drift" and rank == 1 and step == 1:
-            parameters = {name: value * 1.001 for name, value in chain.state.parameters.items()}
-            chain.state = chain.state._replace(parameters=parameters)
         return original(chain, **options)
 
     Chain.advance = advance

@@ -70,7 +70,7 @@ def observed_save(job, chain, original=train.save):
     seen["training"] = {name: seen[name] for name in ("compiled", "host_calls")}
     leaves = jax.tree.leaves(chain.state.parameters)
     for shard in range(len(leaves[0].addressable_shards)):
-        flat = np.concatenate([np.ravel(np.asarray(leaf.addressable_data(shard))) for leaf in leaves])
+        flat = np.concatenate([np.ravel(np.asarray(leaf.addressable_shards[shard].data)) for leaf in leaves])
         np.save(folder / f"parameters-{rank}-{shard}.npy", flat)
     if job.backend.name == "mpi":
         seen["mpi_calls"] = mpi_calls(chain.lower())
