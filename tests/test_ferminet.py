@@ -6,6 +6,7 @@ import pytest
 from systems import trial
 
 from qmc_mpi.ansatz import build_wavefunction
+from qmc_mpi.ansatz.orbitals import widen_envelopes
 from qmc_mpi.config.loading import load
 
 BENCHMARK = "ansatz={layers: 3, width: 64, pair_width: 16, determinants: 4}"
@@ -18,6 +19,14 @@ BENCHMARK = "ansatz={layers: 3, width: 64, pair_width: 16, determinants: 4}"
 def test_parameter_count_equals_the_published_network(name, overrides, count):
     calculation = load(name, overrides)
     assert build_wavefunction(calculation.settings.ansatz, calculation.molecule).n_parameters == count
+
+
+@pytest.mark.parametrize(("ionisation_energy", "exponent"), [(0.9, 1), (0.18, 0.6), (-0.1, 0.3)])
+def test_envelopes_widen_for_a_loosely_bound_electron(ionisation_energy, exponent):
+    start = trial("Li").wavefunction.initial_parameters(np.random.default_rng(0), np.float32)
+    for name, value in widen_envelopes(start, ionisation_energy).items():
+        assert value.dtype == np.float32
+        np.testing.assert_allclose(value, exponent if "exponent" in name else start[name], rtol=1e-6)
 
 
 def numpy_ferminet(parameters, nuclei, electrons, n_up):

@@ -9,6 +9,10 @@ from qmc_mpi.molecule import pyscf_bridge
 from qmc_mpi.molecule.hartree_fock import solve_hartree_fock
 
 
+def solve(*arguments):
+    return solve_hartree_fock(*arguments)[0]
+
+
 def diatomic(symbol, length):
     return molecule("H2", f"molecule={{atoms: {symbol} 0 0 0; {symbol} 0 0 {length}, unit: bohr}}")
 
@@ -27,7 +31,7 @@ def test_orbitals_equal_pyscf_for_every_shell(basis, highest):
 def test_slater_matrix_is_block_diagonal_in_the_spins():
     lithium = molecule("Li")
     solver, _ = pyscf_bridge.run_scf(lithium, "uhf", "cc-pvdz")
-    orbitals = solve_hartree_fock(lithium, "uhf", "cc-pvdz").orbitals
+    orbitals = solve(lithium, "uhf", "cc-pvdz").orbitals
     electrons = np.random.default_rng(0).standard_normal((3, 3))
     values = solver.mol.eval_gto("GTOval_sph", electrons)
     expected = np.zeros((3, 3))
@@ -38,7 +42,7 @@ def test_slater_matrix_is_block_diagonal_in_the_spins():
 
 @pytest.mark.parametrize(("symbol", "length", "unpaired"), [("H", 8, 1), ("N", 6, 3)])
 def test_a_stretched_bond_breaks_symmetry_into_two_atoms(symbol, length, unpaired):
-    solution = solve_hartree_fock(diatomic(symbol, length), "uhf", "cc-pvdz")
+    solution = solve(diatomic(symbol, length), "uhf", "cc-pvdz")
     atom = scf.UHF(gto.M(atom=symbol, basis="cc-pvdz", spin=unpaired, verbose=0)).kernel()
     assert solution.converged
     assert solution.stable
@@ -50,8 +54,8 @@ def test_a_stretched_bond_breaks_symmetry_into_two_atoms(symbol, length, unpaire
 
 
 def test_restricted_methods_keep_a_pure_spin_state():
-    assert solve_hartree_fock(diatomic("H", 8), "rhf", "cc-pvdz").spin_squared == 0
-    nitrogen = solve_hartree_fock(molecule("N"), "rohf", "cc-pvdz")
+    assert solve(diatomic("H", 8), "rhf", "cc-pvdz").spin_squared == 0
+    nitrogen = solve(molecule("N"), "rohf", "cc-pvdz")
     assert nitrogen.spin_squared == 3.75
     assert (nitrogen.orbitals.up.shape[1], nitrogen.orbitals.down.shape[1]) == (5, 2)
 
@@ -68,14 +72,24 @@ def test_restricted_methods_keep_a_pure_spin_state():
 )
 def test_one_electron_an_empty_channel_and_no_virtual_orbitals(system, basis, method):
     found = molecule(*system)
-    solution = solve_hartree_fock(found, method, basis)
+    solution = solve(found, method, basis)
     assert solution.converged
     np.testing.assert_allclose(solution.populations.sum(1), [found.n_up, found.n_down], atol=1e-9)
 
 
+@pytest.mark.parametrize("method", ["uhf", "rohf"])
+def test_auto_adds_diffuse_functions_only_for_an_unbound_electron(method):
+    triplet = molecule("He", "molecule.multiplicity=3")
+    solution, basis = solve_hartree_fock(triplet, method, "auto")
+    assert (basis, solution.energy < -2.1) == ("aug-cc-pvdz", True)
+    assert solve_hartree_fock(triplet, method, "cc-pvdz")[1] == "cc-pvdz"
+    for bound in ("H", "Li", "LiH"):
+        assert solve_hartree_fock(molecule(bound), method, "auto")[1] == "cc-pvdz"
+
+
 def test_a_run_out_of_cycles_is_marked(monkeypatch):
     monkeypatch.setattr(pyscf_bridge, "_MOST_CYCLES", 1)
-    assert not solve_hartree_fock(diatomic("N", 4), "rhf", "sto-3g").converged
+    assert not solve(diatomic("N", 4), "rhf", "sto-3g").converged
 
 
 @pytest.mark.parametrize(
@@ -90,4 +104,4 @@ def test_a_run_out_of_cycles_is_marked(monkeypatch):
 )
 def test_unusable_bases_are_refused(system, basis, message):
     with pytest.raises(InputError, match=message):
-        solve_hartree_fock(molecule(*system), "uhf", basis)
+        solve(molecule(*system), "uhf", basis)

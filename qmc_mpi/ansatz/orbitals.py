@@ -1,10 +1,15 @@
 """The output stage that networks share: from one vector an electron to full orbital matrices."""
 
+import math
+
 import jax.numpy as jnp
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.layers import Layers, ones
+from qmc_mpi.ansatz.layers import Layers, Parameters, ones
 from qmc_mpi.jets import Value
+
+# 1/bohr; about the decay of H-, for an electron that Hartree-Fock binds weakly or not at all.
+_SLOWEST_DECAY = 0.3
 
 
 def enveloped_orbitals(
@@ -23,3 +28,16 @@ def enveloped_orbitals(
         blocks.append(linear * jets.per_feature(lambda array: array.sum(1), terms))
     matrices = jets.concatenate(blocks, axis=0)
     return jets.per_feature(lambda array: array.reshape(n_electrons, determinants, n_electrons), matrices)
+
+
+def widen_envelopes(parameters: Parameters, ionisation_energy: float) -> Parameters:
+    """Caps the exponents at √(2I), the decay of the most loosely bound electron.
+
+    A network can narrow an envelope, but its bounded features cannot lengthen a tail, and the few walkers
+    that would teach the exponent to are the ones that clipping hides.
+    """
+    decay = max(math.sqrt(2 * max(ionisation_energy, 0)), _SLOWEST_DECAY)
+    return {
+        name: value.clip(max=decay) if name.startswith("envelope_") and name.endswith("/exponent") else value
+        for name, value in parameters.items()
+    }

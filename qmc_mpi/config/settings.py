@@ -55,7 +55,7 @@ class SamplerSettings(Section):
 class PretrainSettings(Section):
     steps: Count = 1000
     method: Annotated[Literal["uhf", "rhf", "rohf"], AnyCase] = "uhf"
-    basis: Annotated[str, AnyCase, Field(min_length=1)] = "cc-pvdz"
+    basis: Annotated[str, AnyCase, Field(min_length=1)] = "auto"
     optimizer: Annotated[Literal["adam", "lamb"], AnyCase] = "adam"
     learning_rate: Positive = 3e-3
 

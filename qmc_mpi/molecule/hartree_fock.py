@@ -11,22 +11,32 @@ from qmc_mpi.molecule.molecule import Molecule
 class HartreeFock(NamedTuple):
     energy: float  # hartree
     spin_squared: float
+    highest_orbital_energy: float  # of the occupied ones, hartree
     converged: bool
     stable: bool  # False if UHF's instabilities did not come to an end
     populations: np.ndarray  # (spin, atom): Mulliken's electron counts, up first
     orbitals: GaussianOrbitals
 
 
-def solve_hartree_fock(molecule: Molecule, method: str, basis: str) -> HartreeFock:
+def solve_hartree_fock(molecule: Molecule, method: str, basis: str) -> tuple[HartreeFock, str]:
+    """The solution, and the basis that it is in."""
     # PySCF is slow to import and absent from some GPU machines, so only the rank that needs it loads it.
     from qmc_mpi.molecule import pyscf_bridge
 
-    solver, stable = pyscf_bridge.run_scf(molecule, method, basis)
-    return HartreeFock(
+    chosen = "cc-pvdz" if basis == "auto" else basis
+    solver, stable = pyscf_bridge.run_scf(molecule, method, chosen)
+    # An unbound electron means that the basis squeezes it, as in an anion or triplet helium. Training
+    # is slow to undo that, since no walker samples the missing tail.
+    if basis == "auto" and pyscf_bridge.highest_occupied_energy(solver) > 0:
+        chosen = "aug-cc-pvdz"
+        solver, stable = pyscf_bridge.run_scf(molecule, method, chosen)
+    solution = HartreeFock(
         energy=float(solver.e_tot),
         spin_squared=max(float(solver.spin_square()[0]), 0.0),
+        highest_orbital_energy=pyscf_bridge.highest_occupied_energy(solver),
         converged=bool(solver.converged),
         stable=stable,
         populations=pyscf_bridge.spin_populations(solver),
         orbitals=pyscf_bridge.gaussian_orbitals(solver.mol, *pyscf_bridge.occupied(solver)),
     )
+    return solution, chosen

@@ -104,6 +104,12 @@ def occupied(solver: Any) -> tuple[np.ndarray, np.ndarray]:
     return coefficients[:, counts > 0], coefficients[:, counts > 1]
 
 
+def highest_occupied_energy(solver: Any) -> float:
+    # ROHF's own orbital energies mix the two spins' Fock matrices; the up spin's have the meaning.
+    energies = np.asarray(getattr(solver.mo_energy, "mo_ea", solver.mo_energy))
+    return float(energies[np.asarray(solver.mo_occ) > 0].max())
+
+
 def spin_populations(solver: Any) -> np.ndarray:
     overlap = solver.get_ovlp()
     by_function = np.array([(orbitals * (overlap @ orbitals)).sum(1) for orbitals in occupied(solver)])

@@ -94,7 +94,7 @@ def _prepare(job: Job) -> Snapshot:
     optimizer = snapshot.state.optimizer
     if hartree_fock:
         with job.timing("pretrain"):
-            snapshot = pretrain(job, snapshot, hartree_fock.orbitals)
+            snapshot = pretrain(job, snapshot, hartree_fock)
     with job.timing("burn_in"):
         return burn_in(job, snapshot, Stream.BURN_IN).for_next_stage(optimizer)
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from qmc_mpi.ansatz.layers import Parameters
+from qmc_mpi.ansatz.orbitals import widen_envelopes
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.trust import UNCONVERGED_START
@@ -29,12 +30,12 @@ from qmc_mpi.stages.system import Inputs, State, System
 def hartree_fock_start(job: Job) -> HartreeFock:
     """One SCF run, on the leader: separate runs can differ in signs and among degenerate orbitals."""
     settings = job.settings.pretrain
-    solution = job.backend.team.on_leader(
+    solution, basis = job.backend.team.on_leader(
         lambda: solve_hartree_fock(job.molecule, settings.method, settings.basis)
     )
     spin = (job.molecule.multiplicity - 1) / 2
     job.journal.say(
-        f"{settings.method.upper()}/{settings.basis}: energy {solution.energy:.6f} Ha, "
+        f"{settings.method.upper()}/{basis}: energy {solution.energy:.6f} Ha, "
         f"S^2 = {solution.spin_squared:.4f} (a pure spin state has {spin * (spin + 1):g})"
     )
     if not (solution.converged and solution.stable):
@@ -81,8 +82,10 @@ def pretrain_step(
     return state, moved.walkers, {"loss": loss, "acceptance": acceptance}
 
 
-def pretrain(job: Job, start: Snapshot, orbitals: GaussianOrbitals) -> Snapshot:
-    settings = job.settings.pretrain
+def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
+    settings, orbitals = job.settings.pretrain, solution.orbitals
+    parameters = widen_envelopes(start.state.parameters, -solution.highest_orbital_energy)
+    start = start._replace(state=start.state._replace(parameters=parameters))
     start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=partial(_target, orbitals))
     direction = DIRECTIONS[settings.optimizer]()
     start = start.for_next_stage(initial_state(direction, start.state.parameters))

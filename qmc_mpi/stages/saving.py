@@ -55,7 +55,7 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
 def _hartree_fock(arrays: Mapping[str, np.ndarray]) -> HartreeFock:
     scalars = {
         name: arrays[f"hartree_fock/{name}"].item()
-        for name in ("energy", "spin_squared", "converged", "stable")
+        for name in ("energy", "spin_squared", "highest_orbital_energy", "converged", "stable")
     }
     orbitals = GaussianOrbitals(
         *(arrays[f"hartree_fock/orbitals/{name}"] for name in GaussianOrbitals._fields)
