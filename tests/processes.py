@@ -5,19 +5,22 @@ import csv
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
-MPIRUN = Path(sys.executable).with_name("mpirun")
+PROGRAMS = Path(sys.executable).parent
 # Three ranks on two cores need Open MPI's consent; versions 4 and 5 spell it differently.
 ENVIRONMENT = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "JAX_PLATFORMS": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
 }
 
 SMALL_NETWORK = ["ansatz.layers=2", "ansatz.width=8", "ansatz.pair_width=4", "ansatz.determinants=2"]
@@ -28,20 +31,33 @@ TINY_RUN = [
     "train.steps=3",
     "evaluate.steps=4",
 ]
+# Every stage, at the least cost. Eleven walkers divide evenly among no rig's shards.
+RIG_JOB = [
+    "He",
+    "ansatz={layers: 1, width: 4, determinants: 1}",
+    "sampler={walkers: 11, moves: 2, burn_in: 2}",
+    "pretrain={steps: 3, basis: sto-3g}",
+    "train.steps=5",
+    "evaluate.steps=3",
+    "run.precision=float64",
+]
 
 
-def command_line(*arguments, ranks=None):
-    launcher = [MPIRUN, "-n", ranks] if ranks else []
-    return [str(word) for word in (*launcher, sys.executable, *arguments)]
+def command_line(*arguments, ranks=None, programs=PROGRAMS, launcher=()):
+    """`programs` is an environment's bin folder. `launcher` replaces its own `mpirun -n RANKS`."""
+    launcher = launcher or ([programs / "mpirun", "-n", ranks] if ranks else [])
+    interpreter = sys.executable if programs == PROGRAMS else programs / "python"
+    return [str(word) for word in (*launcher, interpreter, *arguments)]
 
 
 @contextlib.contextmanager
-def started(*arguments, ranks=None, environment=None, **options):
-    """A running Python process; it and its children are ended on the way out."""
+def started(*arguments, ranks=None, programs=PROGRAMS, launcher=(), environment=None, **options):
+    """A running Python process; it and its children are ended on the way out. A variable of None is unset."""
+    variables = os.environ | ENVIRONMENT | (environment or {})
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(
-        command_line(*arguments, ranks=ranks),
-        env=os.environ | ENVIRONMENT | (environment or {}),
+        command_line(*arguments, ranks=ranks, programs=programs, launcher=launcher),
+        env={name: value for name, value in variables.items() if value is not None},
         text=True,
         start_new_session=True,
         **streams | options,
@@ -81,3 +97,33 @@ def result(directory):
 
 def contents(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+def assert_same_energies(directory, reference, tables=("train.csv", "evaluate.csv")):
+    for table in tables:
+        found, expected = (columns(folder / table)["energy"] for folder in (directory, reference))
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-8, equal_nan=False, err_msg=table)
+
+
+def refusal(*arguments, environment=None, **options):
+    """The one message of a command that exits 2 before it compiles. Launchers add notices of their own."""
+    environment = {"JAX_LOG_COMPILES": "1"} | (environment or {})
+    done = python(*arguments, status=2, timeout=120, environment=environment, **options)
+    assert "Traceback" not in done.stderr
+    assert "Compiling" not in done.stderr
+    (message,) = [line for line in done.stderr.splitlines() if line.startswith("qmc-mpi")]
+    assert options.get("ranks") or options.get("launcher") or done.stderr == message + "\n"
+    assert len(message) < 400
+    return message
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds, explain):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.3)

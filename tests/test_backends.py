@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from processes import ROOT, SMALL_NETWORK, TINY_RUN, columns, python, qmc, result
+from processes import ROOT, SMALL_NETWORK, TINY_RUN, assert_same_energies, columns, python, qmc, result
 
 # Ranks, and overrides.
 LAUNCHES = {
@@ -106,6 +106,4 @@ def test_lamb_agrees_with_the_loop_laplacian_a_shard_of_padding_and_no_mpi_insta
         tmp_path / "pmap",
     )
     assert (result(tmp_path / "pmap")["backend"], result(tmp_path / "pmap")["shards"]) == ("pmap", 4)
-    for table in ("train.csv", "evaluate.csv"):
-        energies = [columns(tmp_path / backend / table)["energy"] for backend in ("mpi", "pmap")]
-        np.testing.assert_allclose(*energies, rtol=0, atol=1e-8, equal_nan=False)
+    assert_same_energies(tmp_path / "pmap", tmp_path / "mpi")

@@ -1,24 +1,12 @@
 """Bad input gives one short message, and no failure leaves a rank waiting."""
 
 import pytest
-from processes import ROOT, TINY_RUN, contents, python, qmc
+from processes import ROOT, TINY_RUN, contents, python, qmc, refusal
 
 from qmc_mpi.config.loading import load
 from qmc_mpi.storage.run_directory import RunDirectory
 
 FAULTY = ROOT / "tests/scripts/faulty.py"
-
-
-def refusal(*arguments, ranks=None, environment=None):
-    """The one message. Open MPI adds a notice of its own about the exit status."""
-    environment = {"JAX_LOG_COMPILES": "1"} | (environment or {})
-    done = python(*arguments, ranks=ranks, status=2, timeout=120, environment=environment)
-    assert "Traceback" not in done.stderr
-    assert "Compiling" not in done.stderr
-    (message,) = [line for line in done.stderr.splitlines() if line.startswith("qmc-mpi")]
-    assert ranks or done.stderr == message + "\n"
-    assert len(message) < 400
-    return message
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -47,7 +35,7 @@ def test_bad_input_is_refused_once(tmp_path, ranks, overrides, cause):
             "evaluate.walkers is 1, fewer than the 2 devices",
         ),
         (2, ["pretrain.basis=nonsense"], "no basis 'nonsense'"),
-        (2, ["run.backend=serial"], "runs in one process"),
+        (2, ["run.local_devices=2"], "applies to pmap"),
         (None, ["run.device=gpu"], "cannot start the device"),
     ],
 )
@@ -68,6 +56,11 @@ def test_a_different_run_is_not_overwritten(tmp_path, ranks):
 
 def test_several_ranks_without_mpi4py_do_not_run_as_copies(tmp_path):
     assert "MPI cannot be used" in refusal(FAULTY, "no_mpi", "run", "He", "-o", tmp_path, ranks=2)
+
+
+def test_a_misspelt_key_is_named_even_if_the_launch_cannot_be_joined(tmp_path):
+    arguments = ["run", "He", "-o", tmp_path, "run.backend=serial", "run.sede=1"]
+    assert "Did you mean 'run.seed'?" in refusal(FAULTY, "no_mpi", *arguments, ranks=2)
 
 
 def test_a_launcher_from_another_mpi_is_refused(tmp_path):

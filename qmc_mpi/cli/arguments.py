@@ -1,7 +1,9 @@
 """The command line's grammar."""
 
 import argparse
+import io
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import NoReturn
 
 from qmc_mpi.errors import InputError
@@ -15,18 +17,31 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See '{self.prog} --help'.")
 
 
-def parse_arguments(argv: Sequence[str]) -> argparse.Namespace | None:
-    """None if --help or --version has been answered."""
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace | str:
+    """The arguments, or the answer to --help or --version. Prints nothing, since every rank calls it."""
     parser = _parser()
     try:
-        # argparse leaves over any override that follows an option.
-        arguments, rest = parser.parse_known_args(argv)
+        with redirect_stdout(io.StringIO()) as answer:
+            # argparse leaves over any override that follows an option.
+            arguments, rest = parser.parse_known_args(argv)
     except SystemExit:
-        return None
+        return answer.getvalue()
     if options := [word for word in rest if word.startswith("-")]:
         parser.error(f"unknown option {options[0]}; a setting is written KEY=VALUE, as in train.steps=50")
     arguments.overrides = [*arguments.overrides, *rest]
     return arguments
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _positive_count(text: str) -> int:
+    if _count(text) == 0:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,23 +53,65 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"qmc-mpi {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, subject: str, about_subject: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, subject: str = "", about_subject: str = ""
+    ) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
-        added.add_argument(subject.lower(), metavar=subject, help=about_subject)
+        if subject:
+            added.add_argument("subject", metavar=subject, help=about_subject)
         added.add_argument(
-            "overrides",
-            nargs="*",
-            default=[],
-            metavar="KEY=VALUE",
-            help="a setting, such as evaluate.steps=50",
+            "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="a setting, such as run.device=cpu"
         )
         return added
 
     run = command("run", "pretrain, train and evaluate; carry on if DIR holds this same run", "INPUT", _INPUT)
-    run.add_argument(
-        "-o", "--output", metavar="DIR", help="the run directory (default: runs/NAME, after INPUT)"
-    )
     command("evaluate", "measure a trained run again, with its parameters frozen", "DIR", "a run directory")
     inspect = command("inspect", "show what would run; compiles nothing and writes nothing", "INPUT", _INPUT)
-    inspect.add_argument("--json", action="store_true", help="print one JSON document")
+    doctor = command("doctor", "check this launch: ranks, devices, MPI, an allreduce and a solve")
+    batch = command("batch", "print a job script for a scheduler, or hand it in")
+    for writer in (run, batch):
+        writer.add_argument(
+            "-o", "--output", metavar="DIR", help="the run directory (default: runs/NAME, after INPUT)"
+        )
+    for printer in (inspect, doctor):
+        printer.add_argument("--json", action="store_true", help="print one JSON document")
+    _add_batch_options(batch)
     return parser
+
+
+def _add_batch_options(batch: argparse.ArgumentParser) -> None:
+    batch.usage = "%(prog)s [run|evaluate|doctor] INPUT --scheduler NAME [options] [KEY=VALUE ...]"
+    batch.epilog = "The job is 'run INPUT', unless another subcommand comes first: 'batch evaluate DIR ...'."
+    add = batch.add_argument
+    add("--scheduler", required=True, type=str.lower, choices=("slurm", "pbs", "lsf"))
+    add("--nodes", type=_positive_count, default=1, metavar="N", help="default: 1")
+    add("--gpus-per-node", type=_count, default=0, metavar="N", help="default: none")
+    add(
+        "--ranks-per-node",
+        type=_positive_count,
+        metavar="N",
+        help="default: one a GPU, or one for pmap or CPUs",
+    )
+    add("--cores", type=_positive_count, default=1, metavar="N", help="of each rank (default: 1)")
+    add("--memory", metavar="SIZE", help="of each node, as in 64G")
+    add("--time", metavar="DURATION", help="as in 90m, 12h or 12:00:00")
+    add("--account")
+    add("--partition", "--queue")
+    add("--name", help="of the job and its log (default: qmc-mpi)", default="qmc-mpi")
+    add(
+        "--directive",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="one more, as in --directive=--qos=long",
+    )
+    add(
+        "--setup",
+        action="append",
+        default=[],
+        metavar="LINE",
+        help="shell code to run first, as in 'module load cuda'",
+    )
+    add("--launcher", choices=("srun", "mpirun"), help="default: srun for Slurm, else mpirun")
+    add("--bind-gpus", action="store_true", help="have srun bind one card to each task")
+    add("--submit", action="store_true", help="hand the script in, instead of printing it")

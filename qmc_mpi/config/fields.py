@@ -19,22 +19,33 @@ def _lower_case(value: Any) -> Any:
 
 
 def duration_seconds(text: str) -> float:
-    """Reads '90s', '10m', '1.5h', '2d' or 'HH:MM:SS'."""
+    """Reads '90s', '10m', '1.5h', '2d' or '[D-]HH:MM:SS'."""
     text = text.strip().lower()
     seconds = 0.0
     if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|min|m|h|d)", text):
         seconds = float(match[1]) * _SECONDS[match[2]]
-    elif match := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
-        seconds = 3600 * int(match[1]) + 60 * int(match[2]) + int(match[3])
-    if seconds <= 0:
-        raise ValueError("it must be a positive duration such as 30s, 10m, 2h or 12:00:00")
+    elif match := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}):([0-5]\d):([0-5]\d)", text):
+        seconds = 86400 * int(match[1] or 0) + 3600 * int(match[2]) + 60 * int(match[3]) + int(match[4])
+    if not 0 < seconds <= 366 * 86400:
+        raise ValueError("it must be a duration such as 30s, 10m, 2h or 12:00:00, of a year at most")
     return seconds
+
+
+def _duration(value: Any) -> Any:
+    duration_seconds(str(value))
+    return value
+
+
+def _address(value: Any) -> Any:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[\w:]+\]):(\d{1,5})", str(value), re.ASCII)
+    if not match or not 0 < int(match[1]) < 2**16:
+        raise ValueError("it must be HOST:PORT, as in node01:29500")
+    return value
 
 
 def _steps_or_duration(value: Any) -> Any:
     if isinstance(value, str):
-        duration_seconds(value)
-        return value
+        return _duration(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 1 or value % 1:
         raise ValueError("it must be a step count or a duration such as 10m")
     return int(value)
@@ -47,3 +58,5 @@ Count = Annotated[Integer, Field(ge=0)]
 PositiveCount = Annotated[Integer, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)]
 StepsOrDuration = Annotated[int | str, BeforeValidator(_steps_or_duration)]
+Duration = Annotated[str, BeforeValidator(_duration)]
+Address = Annotated[str, BeforeValidator(_address)]

@@ -2,11 +2,24 @@
 
 from qmc_mpi.config.settings import Settings
 
-# How a run is carried out. None of them changes its answer beyond rounding.
-EXECUTION = frozenset(
+# Where one command's processes run. A later command on the same directory starts from their defaults.
+LAUNCH = frozenset(
     f"run.{name}"
-    for name in ("backend", "device", "local_devices", "laplacian", "chunk_size", "checkpoint_every", "debug")
+    for name in (
+        "backend",
+        "device",
+        "local_devices",
+        "share_gpus",
+        "cuda_aware_mpi",
+        "debug",
+        "coordinator",
+        "processes",
+        "process_id",
+        "connect_timeout",
+    )
 )
+# How a run is carried out. None of them changes its answer beyond rounding.
+EXECUTION = LAUNCH | {"run.laplacian", "run.chunk_size", "run.checkpoint_every"}
 # What a new measurement of a trained wavefunction may choose for itself.
 MEASUREMENT = EXECUTION | {
     "evaluate.steps",
@@ -16,6 +29,7 @@ MEASUREMENT = EXECUTION | {
     "sampler.burn_in",
     "run.seed",
     "run.precision",
+    "run.matmul_precision",
 }
 
 

@@ -3,12 +3,13 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.settings import DEFAULT_LEARNING_RATES, MoleculeSettings, Settings
+from qmc_mpi.config.settings import DEFAULT_LEARNING_RATES, MoleculeSettings, RunSettings, Settings
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError, did_you_mean
@@ -31,13 +32,26 @@ class Calculation:
 
 def load(source: str, overrides: Sequence[str] = ()) -> Calculation:
     """`source` is a YAML settings file, an XYZ file or a preset's name."""
-    sections = _read_source(source)
+    return _resolve(validate(_overridden(_read_source(source), overrides)))
+
+
+def load_run_settings(source: str | None, overrides: Sequence[str]) -> RunSettings:
+    """The run section alone, whatever is wrong elsewhere. It decides how the processes find one another."""
+    sections: Sections = {}
+    if source is not None:
+        with suppress(InputError):
+            sections = _read_source(source)
+    own = [override for override in overrides if override.startswith(("run.", "run="))]
+    return validate({"run": _overridden(sections, own).get("run", {})}).run
+
+
+def _overridden(sections: Sections, overrides: Sequence[str]) -> Sections:
     changes: Sections = {}
     for override in overrides:
         _merge(changes, _parse_override(override))
     _drop_outdated(sections, changes)
     _merge(sections, changes)
-    return _resolve(validate(sections))
+    return sections
 
 
 def _read_source(source: str) -> Sections:

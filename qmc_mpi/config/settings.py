@@ -4,7 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from qmc_mpi.config.fields import AnyCase, Count, Integer, Positive, PositiveCount, StepsOrDuration
+from qmc_mpi.config.fields import (
+    Address,
+    AnyCase,
+    Count,
+    Duration,
+    Integer,
+    Positive,
+    PositiveCount,
+    StepsOrDuration,
+)
 
 DEFAULT_LEARNING_RATES = {"kfac": 0.05, "adam": 1e-3, "lamb": 3e-3}
 
@@ -112,8 +121,15 @@ class RunSettings(Section):
     backend: Annotated[Literal["auto", "serial", "mpi", "pmap"], AnyCase] = "auto"
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
     local_devices: PositiveCount | None = None
+    share_gpus: bool = False
+    cuda_aware_mpi: bool | None = None
+    coordinator: Address | None = None
+    processes: PositiveCount | None = None
+    process_id: Count | None = None
+    connect_timeout: Duration = "5m"
     seed: Count = 0
     precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
+    matmul_precision: Annotated[Literal["highest", "high", "default"], AnyCase] = "highest"
     laplacian: Annotated[Literal["forward", "loop"], AnyCase] = "forward"
     chunk_size: PositiveCount | None = None
     checkpoint_every: StepsOrDuration = "10m"
@@ -127,9 +143,21 @@ class RunSettings(Section):
 
     @model_validator(mode="after")
     def _debug_without_pmap(self) -> Self:
-        if self.debug and (self.backend == "pmap" or (self.local_devices or 1) > 1):
+        if self.debug and (self.backend == "pmap" or self.coordinator or (self.local_devices or 1) > 1):
             raise ValueError(
                 "run.debug needs the serial or mpi backend, since pmap is unusably slow without jit"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _whole_launch_by_hand(self) -> Self:
+        if self.coordinator and self.backend not in ("auto", "pmap"):
+            raise ValueError(f"run.coordinator applies to pmap, not to {self.backend}; leave it out")
+        if not self.coordinator and (self.processes, self.process_id) != (None, None):
+            raise ValueError("run.processes and run.process_id need run.coordinator=HOST:PORT")
+        if self.processes and (self.process_id or 0) >= self.processes:
+            raise ValueError(
+                f"run.process_id counts from 0, so it must be below run.processes ({self.processes})"
             )
         return self
 

@@ -23,6 +23,7 @@ class Backend:
     """One shard a process. With the identity for collectives, that is the serial backend."""
 
     name = "serial"
+    gpu_transport: str | None = None  # how sums travel between cards, where there is a choice
 
     def __init__(self, team: Team, hardware: Hardware) -> None:
         self.team = team

@@ -1,75 +1,100 @@
-"""Recognises the launcher that started this process, and joins the others that it started."""
+"""Joins the other processes of this job."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import time
+from functools import cache
+from typing import TYPE_CHECKING
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.parallel.team import Team
+from qmc_mpi.parallel.launchers import Launch, detect_launch
+from qmc_mpi.parallel.team import IndependentTask, Team
 
-# Name, then the variables for the rank and the world size. Slurm comes late, because ranks that
-# mpirun starts inside a batch job inherit its variables. SLURM_NTASKS is not among them: it
-# describes the allocation, and a lone process there must not wait for others.
-_LAUNCHERS = (
-    ("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MVAPICH", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("a PMI launcher", "PMI_RANK", "PMI_SIZE"),
-    ("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
-    ("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
-    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("Cray PALS", "PALS_RANKID", None),
-    ("PMIx", "PMIX_RANK", None),
-)
+if TYPE_CHECKING:
+    from qmc_mpi.config.settings import RunSettings
+
+_SECONDS_FOR_THE_SPEAKER = 5
 
 
-@dataclass(frozen=True)
-class Launch:
-    launcher: str
-    rank: int
-    size: int | None  # None where the launcher does not tell
+@cache
+def this_launch() -> Launch | None:
+    """None for a process that no launcher started."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+        # A program that `srun --pty` started itself is a task of its step, not a command in its shell.
+        has_terminal = os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+    except OSError:
+        has_terminal = False
+    return detect_launch(os.environ, has_terminal=has_terminal)
 
 
-def detect_launch(environment: Mapping[str, str]) -> Launch | None:
-    for name, rank_variable, size_variable in _LAUNCHERS:
-        rank = environment.get(rank_variable, "")
-        size = environment.get(size_variable, "") if size_variable else None
-        if rank.isdecimal() and (size is None or size.isdecimal()):
-            return Launch(name, int(rank), None if size is None else int(size))
-    return None
-
-
-def is_first_process() -> bool:
-    """Whether this process speaks for the job, even if the team could not be joined."""
-    launch = detect_launch(os.environ)
-    return launch is None or launch.rank == 0
-
-
-def join_team() -> Team:
-    """Starts MPI if a launcher started several processes."""
-    launch = detect_launch(os.environ)
-    if launch is None or launch.size == 1:
-        return Team()
-    team = start_mpi()
-    if launch.size not in (None, team.size):
+def backend_name(settings: "RunSettings", processes: int) -> str:
+    """`auto` stays undecided for a lone process until its devices are known."""
+    name = settings.backend
+    if name == "auto" and (settings.coordinator or processes > 1):
+        name = "pmap" if settings.coordinator else "mpi"
+    if name in ("serial", "mpi") and (settings.local_devices or 1) > 1:
         raise InputError(
-            f"{launch.launcher} started {launch.size} processes, but MPI sees {team.size}: they would run as "
-            "separate jobs. Use the launcher of the MPI that mpi4py was built with (ci/setup leaves it "
-            "in .venv/bin/mpirun); with srun, add --mpi=pmi2 or --mpi=pmix."
+            f"run.local_devices applies to pmap, not to {name}. Set run.backend=pmap or leave it out."
         )
-    return team
+    return name
 
 
-def start_mpi() -> Team:
+def join_team(settings: "RunSettings | None" = None) -> Team:
+    """Starts MPI only if a launcher started several processes that are to work together."""
+    launch = this_launch()
+    if launch is None or launch.size == 1:
+        if settings and settings.coordinator:
+            from qmc_mpi.parallel.distributed import CoordinatedTeam
+
+            return CoordinatedTeam(settings)
+        return Team()
+    if settings and settings.backend == "serial":
+        return IndependentTask(launch)
+    if settings:
+        from qmc_mpi.parallel.pinning import pin_before_mpi
+
+        pin_before_mpi(launch, settings)
     try:
         from qmc_mpi.parallel.mpi_team import MpiTeam
     # mpi4py raises RuntimeError when it finds no MPI library.
     except (ImportError, RuntimeError) as error:
         raise missing_mpi(error) from None
-    return MpiTeam()
+    team = MpiTeam()
+    if launch.size not in (None, team.size) or max(launch.rank + 1, launch.local_size or 0) > team.size:
+        raise foreign_launcher(launch, team.size)
+    return team
+
+
+@cache
+def speaks_without_team() -> bool:
+    """Whether this process reports a failure to join. The others wait here, to give it time.
+
+    A launcher may kill the whole job as soon as one process has failed.
+    """
+    launch = this_launch()
+    # Where the launcher gives no size, rank 0 cannot know that anything is wrong.
+    if launch is None or launch.rank == 0 or (launch.size is None and launch.rank == 1):
+        return True
+    time.sleep(_SECONDS_FOR_THE_SPEAKER)
+    return False
+
+
+def foreign_launcher(launch: Launch, seen: int) -> InputError:
+    from qmc_mpi.parallel.mpi_library import installed_mpi
+
+    library = installed_mpi()
+    assert library is not None
+    remedy = f"Start it with {library.family}'s own mpirun, which ci/setup leaves in .venv/bin"
+    if launch.launcher == "srun":
+        remedy = f"Add {library.srun_option} to srun ('srun --mpi=list' shows the choices), or use mpirun"
+    return InputError(
+        f"{launch.launcher} started {launch.size or 'several'} processes, but MPI sees {seen}: they "
+        f"would run as separate jobs. This installation uses {library.version}. {remedy}."
+    )
 
 
 def missing_mpi(error: Exception) -> InputError:
     return InputError(
-        f"MPI cannot be used ({str(error).splitlines()[0]}). Run ci/setup, which builds mpi4py and mpi4jax, "
-        "or start one process with run.backend=serial or pmap."
+        f"MPI cannot be used ({str(error).splitlines()[0]}). Run ci/setup, which builds mpi4py and mpi4jax "
+        "for this machine's MPI, or start one process. For independent tasks, set run.backend=serial."
     )

@@ -1,30 +1,36 @@
-"""One shard a rank, with mpi4jax's collectives inside jit. Importing this module starts MPI."""
+"""One shard a rank, with mpi4jax's collectives inside jit."""
 
 from functools import partial
 
 import mpi4jax
-from mpi4py import MPI
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.backend import Backend
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.parallel.hardware import Hardware
-from qmc_mpi.parallel.mpi_team import MpiTeam
+from qmc_mpi.parallel.mpi_library import choose_gpu_transport
+from qmc_mpi.parallel.mpi_team import MPI, MpiTeam
 from qmc_mpi.parallel.team import Team
 
 
 class MpiBackend(Backend):
     name = "mpi"
 
-    def __init__(self, team: Team, hardware: Hardware) -> None:
-        if hardware.platform == "gpu" and not mpi4jax.has_cuda_support():
+    def __init__(self, team: Team, hardware: Hardware, cuda_aware: bool | None) -> None:
+        if hardware.maker not in ("CPU", "CUDA"):
+            raise InputError(f"mpi4jax does not support {hardware.maker} devices. Try run.backend=pmap.")
+        if hardware.maker == "CUDA" and not mpi4jax.has_cuda_support():
             raise InputError(
-                "mpi4jax was built without CUDA. Load a CUDA toolkit, delete .venv and run ci/setup again, "
-                "or set run.device=cpu."
+                "mpi4jax was built without CUDA. Load a CUDA toolkit and run ci/setup again, "
+                "or set run.backend=pmap."
             )
         super().__init__(team, hardware)
-        # A lone process has started no MPI of its own yet.
+        # A lone process has no communicator yet.
         self._communicator = (team if isinstance(team, MpiTeam) else MpiTeam()).compiled
+        if hardware.maker == "CUDA":
+            self.gpu_transport = (
+                "CUDA-aware MPI" if choose_gpu_transport(cuda_aware) else "MPI through the host"
+            )
 
     def collectives(self) -> Collectives:
         return Collectives(

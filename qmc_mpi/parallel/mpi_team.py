@@ -1,23 +1,26 @@
-"""The team of an MPI job. Importing this module starts MPI."""
+"""The team of an MPI job."""
 
 import time
 from typing import Any, TypeVar
 
-from mpi4py import MPI
-
+from qmc_mpi.parallel.mpi_library import load_mpi
 from qmc_mpi.parallel.team import Team
 
+MPI = load_mpi()
 T = TypeVar("T")
 
 
 class MpiTeam(Team):
     def __init__(self) -> None:
+        if not MPI.Is_initialized():
+            # XLA makes its MPI calls from threads of its own.
+            MPI.Init_thread(MPI.THREAD_MULTIPLE)
         # Two communicators, so that a message from Python can never match one from compiled code.
         self._host = MPI.COMM_WORLD.Dup()
         self.compiled = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self._host.Get_rank(), self._host.Get_size()
         node = self._host.Split_type(MPI.COMM_TYPE_SHARED)
-        self.local_rank, self.local_size = node.Get_rank(), node.Get_size()
+        self.local_rank, self.node = node.Get_rank(), node.bcast(self.rank, root=0)
         node.Free()
 
     def broadcast(self, value: Any) -> Any:

@@ -1,51 +1,72 @@
-"""Gives each rank its own cores and its own GPU. This must happen before JAX first touches a device."""
+"""Divides each node's cores and GPUs among its processes, as a pure function of what they can see."""
 
-import os
-import subprocess
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from qmc_mpi.errors import InputError
 
 
-def allowed_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+class Card(NamedTuple):
+    entry: str  # as CUDA_VISIBLE_DEVICES takes it: an index, or a GPU or MIG UUID
+    identity: str  # the same for two processes of a node only if the card is the same
 
 
-def share_of_cores(cores: Sequence[int], place: int, ranks: int) -> list[int]:
-    """The cores for one of `ranks` processes that may all use `cores`."""
-    if ranks > len(cores):
-        return [cores[place % len(cores)]]
-    return list(cores[place * len(cores) // ranks : (place + 1) * len(cores) // ranks])
+@dataclass(frozen=True)
+class Seat:
+    """What one process may use, or has been given."""
+
+    node: Hashable
+    cores: tuple[int, ...]
+    cards: tuple[Card, ...] = ()
+    core_sharers: int = 1  # processes on these cores, this one included
+    card_sharers: int = 1
 
 
-def keep_to_cores(cores: Sequence[int]) -> None:
-    """XLA sizes its thread pools by the cores that it may run on."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
+def share_cores(seats: Sequence[Seat]) -> list[Seat]:
+    """Processes that may use the same cores divide them. A launcher's binding thus stays as it is."""
+    given = []
+    for seat, (place, rivals) in zip(
+        seats, _places([(seat.node, seat.cores) for seat in seats]), strict=True
+    ):
+        count = len(seat.cores)
+        own = seat.cores[place * count // rivals : (place + 1) * count // rivals]
+        given.append(replace(seat, cores=own if rivals <= count else (seat.cores[place % count],)))
+    users = Counter((seat.node, seat.cores) for seat in given)
+    return [replace(seat, core_sharers=users[seat.node, seat.cores]) for seat in given]
 
 
-def visible_cards() -> list[str]:
-    """The entries of CUDA_VISIBLE_DEVICES or, where that is unset, of all the node's NVIDIA cards."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None:
-        try:
-            query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-            listed = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
-        except (OSError, subprocess.SubprocessError):
-            return []
-    return [entry for entry in listed.replace(",", " ").split() if entry not in ("-1", "NoDevFiles")]
+def share_cards(seats: Sequence[Seat], *, most: int | None, may_share: bool) -> list[Seat]:
+    """Processes that see the same cards divide them in node-local order, `most` to each at the most."""
+    views = [(seat.node, tuple(card.identity for card in seat.cards)) for seat in seats]
+    given = []
+    for seat, (place, rivals) in zip(seats, _places(views), strict=True):
+        each = max(1, min(len(seat.cards) // rivals, most or len(seat.cards)))
+        start = place * each % max(1, len(seat.cards))
+        given.append(replace(seat, cards=seat.cards[start : start + each]))
+
+    users = Counter((seat.node, card.identity) for seat in given for card in seat.cards)
+    for (node, _), count in users.items():
+        if count > 1 and not may_share:
+            ranks = sum(seat.node == node for seat in seats)
+            cards = len({card.identity for seat in seats if seat.node == node for card in seat.cards})
+            raise InputError(
+                f"{ranks} ranks on one node were given {cards} GPU{'s' * (cards > 1)}, and {count} of them "
+                "would use the same one. Start one rank a GPU, or set run.share_gpus=true to split a "
+                "card's memory, or run.device=cpu."
+            )
+    return [
+        replace(seat, card_sharers=max((users[seat.node, card.identity] for card in seat.cards), default=1))
+        for seat in given
+    ]
 
 
-def choose_card(cards: Sequence[str], local_rank: int, local_size: int, *, given: bool) -> str:
-    """One of the node's cards. `given` says that they came from CUDA_VISIBLE_DEVICES."""
-    # A scheduler that binds one card to each task may call every one of them 0.
-    if given and len(cards) == 1:
-        return cards[0]
-    if local_size > len(cards):
-        raise InputError(
-            f"{local_size} ranks were started on a node with {len(cards)} GPU(s). "
-            "Start one rank a GPU, or set run.device=cpu."
-        )
-    return cards[local_rank]
+def _places(views: Sequence[Hashable]) -> list[tuple[int, int]]:
+    """For each process, its place among those with the same view, and their number."""
+    totals, seen = Counter(views), Counter[Hashable]()
+    places = []
+    for view in views:
+        places.append((seen[view], totals[view]))
+        seen[view] += 1
+    return places

@@ -1,7 +1,5 @@
 """Chooses the backend and claims its devices."""
 
-import os
-import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -11,18 +9,44 @@ from threadpoolctl import threadpool_limits
 
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
-from qmc_mpi.parallel import placement
 from qmc_mpi.parallel.backend import Backend
-from qmc_mpi.parallel.hardware import Hardware
-from qmc_mpi.parallel.launch import missing_mpi
+from qmc_mpi.parallel.distributed import CoordinatedTeam, connect_ranks
+from qmc_mpi.parallel.hardware import Hardware, claim_devices
+from qmc_mpi.parallel.launch import backend_name, missing_mpi, this_launch
+from qmc_mpi.parallel.pinning import pin
+from qmc_mpi.parallel.placement import Seat
 from qmc_mpi.parallel.pmap_backend import PmapBackend
 from qmc_mpi.parallel.team import Team
 
 
 def start_backend(team: Team, settings: RunSettings) -> Backend:
-    """Every process must call this, before anything else uses JAX's devices."""
-    place, sharing = _share_cores(team)
-    return team.everywhere(lambda: _start(team, settings, place, sharing))
+    """Every process must call this, or its three parts, before anything else uses JAX's devices."""
+    return build_backend(team, settings, start_devices(team, settings, take_seat(team, settings)))
+
+
+def take_seat(team: Team, settings: RunSettings) -> Seat:
+    name = team.everywhere(lambda: _backend_name(team, settings))
+    return pin(
+        team, settings, this_launch(), most_cards=1 if name in ("serial", "mpi") else settings.local_devices
+    )
+
+
+def start_devices(team: Team, settings: RunSettings, seat: Seat) -> Hardware:
+    name = _backend_name(team, settings)
+    if name == "pmap" and team.size > 1 and not isinstance(team, CoordinatedTeam):
+        connect_ranks(team, settings)
+    devices = team.everywhere(lambda: claim_devices(settings, seat))
+    hardware = Hardware(devices[:1] if name in ("serial", "mpi") or settings.debug else devices, seat)
+    kinds = team.gather(f"{len(hardware.devices)} x {hardware.maker}")
+    team.everywhere(lambda: _check_alike(kinds))
+    return hardware
+
+
+def build_backend(team: Team, settings: RunSettings, hardware: Hardware) -> Backend:
+    name = _backend_name(team, settings)
+    if name == "mpi":
+        return team.everywhere(lambda: _mpi_backend(team, settings, hardware))
+    return (PmapBackend if name == "pmap" or len(hardware.devices) > 1 else Backend)(team, hardware)
 
 
 @contextmanager
@@ -32,7 +56,7 @@ def numerics(settings: RunSettings) -> Iterator[None]:
         # Every array states its dtype; this lets float64 statistics sit beside a float32 network.
         stack.enter_context(jax.enable_x64(True))
         # TF32, a GPU's default, has put energies 20 mHa too low.
-        stack.enter_context(jax.default_matmul_precision("highest"))
+        stack.enter_context(jax.default_matmul_precision(settings.matmul_precision))
         # LAPACK sees small matrices only; its threads would just fight XLA's.
         stack.enter_context(threadpool_limits(1, user_api="blas"))
         if settings.debug:
@@ -41,73 +65,25 @@ def numerics(settings: RunSettings) -> Iterator[None]:
         yield
 
 
-def _share_cores(team: Team) -> tuple[int, int]:
-    """This process's place among those that may use the same cores, and their number."""
-    own = (socket.gethostname(), placement.allowed_cores())
-    ranks = [rank for rank, other in enumerate(team.gather(own)) if other == own]
-    return ranks.index(team.rank), len(ranks)
+def _backend_name(team: Team, settings: RunSettings) -> str:
+    if settings.backend == "serial" and team.size > 1:
+        raise InputError("run.backend is serial on some ranks only. Give every rank the same settings.")
+    return backend_name(settings, team.size)
 
 
-def _start(team: Team, settings: RunSettings, place: int, sharing: int) -> Backend:
-    name = _backend_name(team, settings)
-    cores = placement.allowed_cores()
-    placement.keep_to_cores(placement.share_of_cores(cores, place, sharing))
-    cards = placement.visible_cards() if settings.device != "cpu" else []
-    if name == "mpi" and cards:
-        given = "CUDA_VISIBLE_DEVICES" in os.environ
-        card = placement.choose_card(cards, team.local_rank, team.local_size, given=given)
-        os.environ["CUDA_VISIBLE_DEVICES"] = card
+def _check_alike(kinds: list[str]) -> None:
+    for rank, kind in enumerate(kinds):
+        if kind != kinds[0]:
+            raise InputError(
+                f"rank 0 has {kinds[0]} and rank {rank} has {kind}, but all ranks need the same devices. "
+                "Ask for the same GPUs on every node; 'qmc-mpi doctor' shows what each rank sees."
+            )
 
-    devices = _devices(settings)
-    warnings = []
-    if cards and devices[0].platform == "cpu":
-        warnings.append(
-            "This machine lists GPUs, but JAX cannot use them, so the run is on the CPU. "
-            "Install the extra cuda12 or cuda13, or set run.device=cpu."
-        )
-    if name == "auto":
-        name = "pmap" if len(devices) > 1 and not settings.debug else "serial"
-    hardware = Hardware(
-        tuple(devices if name == "pmap" else devices[:1]), len(cores) / sharing, tuple(warnings)
-    )
-    if name != "mpi":
-        return (PmapBackend if name == "pmap" else Backend)(team, hardware)
-    # Stages through the host unless the user vouches for CUDA-aware MPI; any other MPI would crash.
-    os.environ.setdefault("MPI4JAX_USE_CUDA_MPI", "0")
+
+def _mpi_backend(team: Team, settings: RunSettings, hardware: Hardware) -> Backend:
     try:
         from qmc_mpi.parallel.mpi_backend import MpiBackend
+    # mpi4jax raises RuntimeError if it was built against another MPI than the one that is loaded.
     except (ImportError, RuntimeError) as error:
         raise missing_mpi(error) from None
-    return MpiBackend(team, hardware)
-
-
-def _backend_name(team: Team, settings: RunSettings) -> str:
-    """`auto` stays undecided for a lone process until its devices are known."""
-    name = "mpi" if settings.backend == "auto" and team.size > 1 else settings.backend
-    if name != "mpi" and team.size > 1:
-        raise InputError(
-            f"run.backend={name} runs in one process, but {team.size} were started. "
-            "Start it without the launcher, or set run.backend=mpi."
-        )
-    if name in ("serial", "mpi") and (settings.local_devices or 1) > 1:
-        raise InputError(f"run.local_devices applies to pmap, not to the {name} backend. Leave it out.")
-    return name
-
-
-def _devices(settings: RunSettings) -> list[jax.Device]:
-    if settings.device == "cpu":
-        jax.config.update("jax_platforms", "cpu")
-    if settings.local_devices:
-        jax.config.update("jax_num_cpu_devices", settings.local_devices)
-    try:
-        devices = jax.local_devices(backend="gpu" if settings.device == "gpu" else None)
-    except RuntimeError as error:
-        raise InputError(
-            f"JAX cannot start the device ({str(error).splitlines()[0]}). For a GPU, install the extra "
-            "cuda12 or cuda13 and check nvidia-smi; otherwise set run.device=cpu."
-        ) from None
-    if (settings.local_devices or 0) > len(devices):
-        raise InputError(
-            f"run.local_devices is {settings.local_devices}, but JAX sees {len(devices)}. Lower it."
-        )
-    return devices[: settings.local_devices]
+    return MpiBackend(team, hardware, settings.cuda_aware_mpi)

@@ -1,23 +1,25 @@
 """The processes of one job, and how they agree on results and failures outside compiled code."""
 
+import socket
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from qmc_mpi.errors import InputError, QmcError
+from qmc_mpi.parallel.launchers import Launch
 
 T = TypeVar("T")
 
 
 class Team:
-    """A process on its own. `MpiTeam` overrides the first three methods."""
+    """A process on its own. A team of several overrides the first three methods."""
 
     rank = 0
     size = 1
     local_rank = 0  # among the processes on this node
-    local_size = 1
+    node: Hashable = socket.gethostname()  # equal for the processes of one node
 
     def broadcast(self, value: Any) -> Any:
         """The leader's value."""
@@ -70,6 +72,14 @@ class Team:
             text += "".join(traceback.format_exception(error))
         sys.stderr.write(text)
         sys.stderr.flush()
+
+
+class IndependentTask(Team):
+    """One of several processes that a launcher started, each with a job of its own."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.local_rank = launch.local_rank or 0
 
 
 def _attempt(action: Callable[[], Any]) -> tuple[Any, InputError | None]:

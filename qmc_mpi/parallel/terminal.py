@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from qmc_mpi.parallel.launch import detect_launch
+from qmc_mpi.parallel.launch import this_launch
 
 _LAUNCHER_NAMES = ("mpirun", "mpiexec", "prterun", "orterun")
 
@@ -14,7 +14,7 @@ def terminal_columns() -> int | None:
     if os.environ.get("TERM") == "dumb":
         return None
     try:
-        if detect_launch(os.environ) is None:
+        if this_launch() is None:
             return os.get_terminal_size(sys.stdout.fileno()).columns or 80
         return _launcher_columns()
     except (OSError, ValueError):

@@ -42,6 +42,7 @@ class Job:
     backend: Backend
     directory: RunDirectory
     journal: Journal
+    placement: list[dict[str, Any]]  # where each rank runs
     started: float  # time.monotonic()
     timings: dict[str, float] = field(default_factory=dict)  # seconds, by stage
 
@@ -82,9 +83,9 @@ class Chain:
         jax.block_until_ready(self.state)
         return {name: value.item() for name, value in jax.device_get(report).items()}
 
-    def lower(self) -> Any:
-        """The step as JAX hands it to the compiler, for counting its collective calls."""
-        return self._step.lower(self.state, self._walkers, self._inputs[False])  # type: ignore[attr-defined]
+    def trace(self) -> Any:
+        """The step as JAX has traced it, ready to be lowered for any platform and examined."""
+        return self._step.trace(self.state, self._walkers, self._inputs[False])  # type: ignore[attr-defined]
 
     def snapshot(self) -> Snapshot:
         """Every process must call this."""

@@ -30,6 +30,7 @@ from qmc_mpi.stages.system import Inputs, State, System
 def hartree_fock_start(job: Job) -> HartreeFock:
     """One SCF run, on the leader: separate runs can differ in signs and among degenerate orbitals."""
     settings = job.settings.pretrain
+    job.journal.activity = "Hartree-Fock is running"
     solution, basis = job.backend.team.on_leader(
         lambda: solve_hartree_fock(job.molecule, settings.method, settings.basis)
     )

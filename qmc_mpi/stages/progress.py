@@ -8,7 +8,6 @@ from tqdm import tqdm
 from qmc_mpi.storage.journal import Journal
 
 _REDRAW_SECONDS = 0.2
-_LONGEST_SILENCE_SECONDS = 300
 
 
 class Progress:
@@ -17,12 +16,15 @@ class Progress:
         self._journal, self._label, self._total = journal, label, total
         self._line_every = max(1, total // lines)
         self._first_step = done + 1
-        self._first_step_end = self._last_line = self._last_draw = time.monotonic()
+        self._first_step_end = self._last_draw = time.monotonic()
         self.seconds_per_step: float | None = None
 
     def __enter__(self) -> Self:
-        if self._journal.columns and self._first_step <= self._total:
-            self._journal.show_bar(f"{self._label}: compiling")
+        if self._first_step <= self._total:
+            self._journal.activity = f"{self._label}: compiling"
+            self._journal.report_activity()
+            if self._journal.columns:
+                self._journal.show_bar(self._journal.activity)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -37,10 +39,11 @@ class Progress:
             self.seconds_per_step = (now - self._first_step_end) / (step - self._first_step)
 
         is_last = step == self._total
-        if is_last or step % self._line_every == 0 or now - self._last_line > _LONGEST_SILENCE_SECONDS:
-            self._last_line = now
-            show = self._journal.record if self._journal.columns and not is_last else self._journal.say
-            show(f"{self._label} {step}/{self._total}  {status}{self._pace(step)}")
+        self._journal.activity = f"{self._label} {step}/{self._total}  {status}{self._pace(step)}"
+        if is_last:
+            self._journal.say(self._journal.activity)
+        elif step % self._line_every == 0:
+            self._journal.report_activity()
         if self._journal.columns and not is_last and now - self._last_draw > _REDRAW_SECONDS:
             self._last_draw = now
             layout = "{desc} {n}/{total} |{bar}| " + status + self._pace(step, with_rate=False)

@@ -1,9 +1,6 @@
 """What goes into result.json, and how it is told on the screen."""
 
-import platform
 import time
-from contextlib import suppress
-from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -13,7 +10,7 @@ from qmc_mpi.estimators.trust import UNCONVERGED_START, Columns, Doubt, doubts
 from qmc_mpi.stages.job import Job, Snapshot
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.tables import read_columns
-from qmc_mpi.version import __version__
+from qmc_mpi.version import installed_versions
 
 _STATISTICS = (
     "energy",
@@ -25,7 +22,6 @@ _STATISTICS = (
     "samples",
     "masked",
 )
-_PACKAGES = ("jax", "jaxlib", "numpy", "optax", "pyscf", "mpi4py", "mpi4jax")
 
 
 def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dict[str, Any]:
@@ -55,11 +51,13 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         "moves": job.settings.sampler.moves,
         "seed": job.settings.run.seed,
         "precision": job.settings.run.precision,
+        "matmul_precision": job.settings.run.matmul_precision,
         "backend": job.backend.name,
         "ranks": job.backend.team.size,
         "shards": job.backend.shards,
         "device": job.backend.hardware.platform,
-        "versions": _versions(),
+        "placement": job.placement,
+        "versions": installed_versions(),
         "timings": job.timings | {"total": round(time.monotonic() - job.started, 3)},
     }
 
@@ -101,11 +99,3 @@ def _training_columns(job: Job, steps: int) -> Columns | None:
         return {name: columns[name][columns["step"] <= steps] for name in ("energy", "clipped_energy")}
     except (OSError, ValueError, KeyError):
         return None
-
-
-def _versions() -> dict[str, str]:
-    versions = {"qmc_mpi": __version__, "python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions

@@ -2,20 +2,52 @@
 
 import os
 import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 from qmc_mpi.errors import InputError
 
+LONGEST_SILENCE = 300.0  # seconds
+
 
 class Journal:
-    def __init__(self, *, speaks: bool, columns: int | None = None) -> None:
+    def __init__(self, *, speaks: bool, columns: int | None = None, label: str = "") -> None:
         """Only the leader's journal speaks. `columns` is the width of its terminal, if it has one."""
         self.speaks = speaks
         self.columns = columns if speaks else None
+        self._label = label
         self._path: Path | None = None
         self._pending: list[str] = []
         self._bar_shown = False
+        self._last_line = time.monotonic()
+        self._lock = threading.Lock()
+        self.activity = "starting"  # what to say if nothing else has been said for long
+
+    @contextmanager
+    def never_silent(self) -> Iterator[None]:
+        """A thread of its own speaks up, since one step, compilation or SCF run can outlast the limit."""
+        finished = threading.Event()
+
+        def watch() -> None:
+            while not finished.wait(LONGEST_SILENCE / 100):
+                if time.monotonic() - self._last_line > 0.98 * LONGEST_SILENCE:
+                    self.report_activity()
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+
+    def report_activity(self) -> None:
+        """A terminal has its bar, so there the line goes to the log file alone."""
+        (self.record if self.columns else self.say)(self.activity)
 
     def keep_in(self, path: Path) -> None:
         """Starts the log file, with all that was said before it could be opened."""
@@ -31,7 +63,7 @@ class Journal:
     def say(self, text: str) -> None:
         if self.speaks:
             self.clear_bar()
-            _print(text + "\n")
+            _print(f"{self._label}{text}\n")
             self.record(text)
 
     def warn(self, text: str) -> None:
@@ -40,8 +72,10 @@ class Journal:
     def record(self, text: str) -> None:
         """For the log file alone."""
         if self.speaks:
-            self._pending.append(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
-            self._flush()
+            with self._lock:
+                self._last_line = time.monotonic()
+                self._pending.append(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
+                self._flush()
 
     def show_bar(self, line: str) -> None:
         _print(f"\r{line}\x1b[K")

@@ -80,6 +80,8 @@ class RunDirectory:
             return
         values = settings.model_dump(mode="json")
         values["molecule"] = {key: value for key, value in values["molecule"].items() if value is not None}
+        # With these, repeating the run from this file would wait for processes that are long gone.
+        values["run"] |= dict.fromkeys(("coordinator", "processes", "process_id"))
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             write_text(self.config, _HEADER + format_yaml(values))

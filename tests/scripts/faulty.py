@@ -13,6 +13,22 @@ elif fault == "one_scf_cycle":
     from qmc_mpi.molecule import pyscf_bridge
 
     pyscf_bridge._MOST_CYCLES = 1
+elif fault in ("segfault_on_0", "segfault_on_1", "corrupt_sum"):
+    import ctypes
+
+    import jax
+
+    from qmc_mpi.parallel.collectives import Collectives
+
+    def crash(buffer):
+        ctypes.memset(0, 0, 1)
+
+    def broken_sum(collectives, buffer, original=Collectives.sum):
+        if fault == f"segfault_on_{collectives.index}":
+            buffer = jax.pure_callback(crash, buffer, buffer)
+        return original(collectives, buffer).at[-5].add(fault == "corrupt_sum" and collectives.index)
+
+    Collectives.sum = broken_sum
 elif fault == "drift":
     from qmc_mpi.stages import train
 

@@ -7,38 +7,16 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from lowered import mpi_calls
 
 from qmc_mpi.cli import main
-from qmc_mpi.parallel.launch import detect_launch
+from qmc_mpi.parallel.launchers import detect_launch
 from qmc_mpi.stages import train
 
 folder = Path(sys.argv[1])
 launch = detect_launch(os.environ)
 rank = launch.rank if launch else 0
 seen = {"written": [], "compiled": 0, "host_calls": 0}
-
-
-def mpi_calls(lowered):
-    """(name, whether inside a loop or a branch) for each MPI call that the program reaches."""
-    module = lowered.compiler_ir()
-    functions = {
-        function.name.value: function for function in module.body.operations if hasattr(function, "body")
-    }
-
-    def walk(operation, nested):
-        if operation.name == "func.call":
-            yield from walk(functions[operation.attributes["callee"].value].operation, nested)
-        elif operation.name == "stablehlo.custom_call":
-            target = operation.attributes["call_target_name"].value
-            if target.startswith("mpi_") or "callback" in target:
-                yield target, nested
-        nested = nested or operation.name in ("stablehlo.while", "stablehlo.case", "stablehlo.if")
-        for region in operation.regions:
-            for block in region:
-                for child in block:
-                    yield from walk(child.operation, nested)
-
-    return list(walk(functions["main"].operation, False))
 
 
 def note_writes(event, arguments):
@@ -73,7 +51,7 @@ def observed_save(job, chain, original=train.save):
         flat = np.concatenate([np.ravel(np.asarray(leaf.addressable_shards[shard].data)) for leaf in leaves])
         np.save(folder / f"parameters-{rank}-{shard}.npy", flat)
     if job.backend.name == "mpi":
-        seen["mpi_calls"] = mpi_calls(chain.lower())
+        seen["mpi_calls"] = mpi_calls(chain.trace().lower())
         collectives = job.backend.collectives()
         loop = jax.jit(lambda rows: jax.lax.map(jax.jit(collectives.sum), rows))
         seen["mpi_calls_in_a_loop"] = mpi_calls(loop.lower(np.zeros((2, 2))))

@@ -1,0 +1,108 @@
+"""The `batch` command: checks the job now, so that it does not fail after hours in a queue."""
+
+import os
+from argparse import Namespace
+
+from qmc_mpi.cli.requests import evaluate_request, launch_settings, run_request
+from qmc_mpi.config.loading import load
+from qmc_mpi.config.settings import Settings
+from qmc_mpi.errors import InputError
+from qmc_mpi.parallel.batch.resources import Resources
+from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
+from qmc_mpi.parallel.launch import backend_name
+from qmc_mpi.parallel.team import Team
+
+
+def batch(team: Team, arguments: Namespace) -> None:
+    team.on_leader(lambda: print(_script_or_receipt(arguments), end=""))
+
+
+def _script_or_receipt(arguments: Namespace) -> str:
+    wrapped = _wrapped(arguments)
+    settings = _checked_settings(wrapped, arguments)
+    launcher = arguments.launcher or ("srun" if arguments.scheduler == "slurm" else "mpirun")
+    if launcher == "srun" and arguments.scheduler != "slurm":
+        raise InputError("--launcher srun needs --scheduler slurm. Leave it out.")
+    job = _resources(arguments, settings)
+    if job.bind_gpus and (launcher != "srun" or job.gpus_per_node != job.ranks_per_node):
+        raise InputError("--bind-gpus needs srun and a GPU for each rank. Leave it out.")
+    _check_fit(job, settings)
+
+    words = [word for word in (wrapped.command, wrapped.subject, *wrapped.overrides) if word is not None]
+    if wrapped.output:
+        words.append(f"--output={wrapped.output}")
+    start = launcher_command(launcher, job, needs_mpi=settings.run.backend != "serial")
+    script = job_script(arguments.scheduler, job, start, words, arguments.setup)
+    return submit(arguments.scheduler, script) + "\n" if arguments.submit else script
+
+
+def _check_fit(job: Resources, settings: Settings) -> None:
+    run, gpus, ranks = settings.run, job.gpus_per_node, job.ranks_per_node
+    backend = backend_name(run, job.ranks)
+    # A site may have a directive of its own for GPUs.
+    if run.device == "gpu" and not gpus and not job.directives:
+        raise InputError("run.device is gpu, but the job asks for no GPU. Add --gpus-per-node.")
+    if 0 < gpus < ranks and not run.share_gpus and run.device != "cpu":
+        raise InputError(
+            f"{ranks} ranks a node would share {gpus} GPU(s). Ask for fewer, or set run.share_gpus=true."
+        )
+    one_card_each = backend in ("serial", "mpi")
+    if one_card_each and gpus > ranks:
+        raise InputError(
+            f"{ranks} rank(s) a node would leave {gpus - ranks} GPU(s) idle. Leave out --ranks-per-node."
+        )
+    devices = 1 if one_card_each else run.local_devices or max(1, gpus // ranks)
+    shards = 1 if backend == "serial" else job.ranks * devices
+    if (walkers := min(settings.sampler.walkers, settings.evaluation_walkers)) < shards:
+        raise InputError(
+            f"{walkers} walkers are fewer than the {shards} ranks or devices. Ask for more walkers."
+        )
+
+
+def _wrapped(arguments: Namespace) -> Namespace:
+    """The arguments of the subcommand that the job runs."""
+    words = list(arguments.overrides)
+    command = words.pop(0) if words and words[0] in ("run", "evaluate", "doctor") else "run"
+    if command != "doctor" and not words:
+        raise InputError("batch needs an INPUT, as in 'qmc-mpi batch LiH --scheduler slurm'.")
+    if command != "run" and arguments.output:
+        raise InputError(f"{command} takes no -o. Leave it out.")
+    subject = None if command == "doctor" else words.pop(0)
+    return Namespace(command=command, subject=subject, overrides=words, output=arguments.output)
+
+
+def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:
+    if wrapped.command == "doctor":
+        return load("H", wrapped.overrides).settings
+    request = run_request if wrapped.command == "run" else evaluate_request
+    is_several = arguments.nodes * (arguments.ranks_per_node or arguments.gpus_per_node or 1) > 1
+    calculation, directory = request(wrapped, 0 if is_several and _is_serial(wrapped) else None)
+    if wrapped.command == "run":
+        directory.check_free_for(calculation.settings)
+        folder = next(filter(os.path.exists, (directory.path.absolute(), *directory.path.absolute().parents)))
+        if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            raise InputError(f"cannot write to {directory.path}. Choose another directory with -o.")
+    return calculation.settings
+
+
+def _is_serial(wrapped: Namespace) -> bool:
+    settings = launch_settings(wrapped)
+    return settings is not None and settings.backend == "serial"
+
+
+def _resources(arguments: Namespace, settings: Settings) -> Resources:
+    gpus, run = arguments.gpus_per_node, settings.run
+    ranks = arguments.ranks_per_node or (1 if run.backend == "pmap" else gpus or 1)
+    return Resources(
+        name=arguments.name,
+        nodes=arguments.nodes,
+        ranks_per_node=ranks,
+        gpus_per_node=gpus,
+        cores_per_rank=arguments.cores,
+        bind_gpus=arguments.bind_gpus,
+        memory=arguments.memory,
+        time=arguments.time,
+        account=arguments.account,
+        partition=arguments.partition,
+        directives=tuple(arguments.directive),
+    )

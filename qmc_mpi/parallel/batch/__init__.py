@@ -1,0 +1,1 @@
+"""Job scripts for Slurm, PBS and LSF."""

@@ -1,0 +1,129 @@
+"""jax.distributed, which joins the devices of several processes for pmap."""
+
+import os
+import pickle
+import socket
+import sys
+import threading
+from typing import Any, TypeVar
+
+import jax
+
+from qmc_mpi.config.fields import duration_seconds
+from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.errors import InputError
+from qmc_mpi.parallel.team import Team
+
+T = TypeVar("T")
+
+_HEARTBEAT_SECONDS = 60
+# Milliseconds. A wait may last as long as a Hartree-Fock run; the heartbeat is what notices a dead peer.
+_LONGEST_WAIT = 7 * 86400 * 1000
+# gRPC refuses larger messages.
+_PIECE_BYTES = 2**21
+
+
+def connect_ranks(team: Team, settings: RunSettings) -> None:
+    """Rank 0 coordinates, and tells the others where. Every process must call this."""
+    one_node = len(set(team.gather(team.node))) == 1
+
+    def choose_address() -> str:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return f"{'127.0.0.1' if one_node else socket.gethostname()}:{probe.getsockname()[1]}"
+
+    _connect(settings.coordinator or team.on_leader(choose_address), team.size, team.rank, settings)
+
+
+class CoordinatedTeam(Team):
+    """Processes started by hand, which talk through the coordinator's key-value store and need no MPI."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        if settings.coordinator is None or settings.processes is None or settings.process_id is None:
+            raise InputError(
+                "with no launcher, run.coordinator needs run.processes and run.process_id. Add them."
+            )
+        self.rank, self.size = settings.process_id, settings.processes
+        _connect(settings.coordinator, self.size, self.rank, settings)
+        # JAX has no public way to exchange data before its devices start, and pinning needs one.
+        from jax._src.distributed import global_state
+
+        self._store: Any = global_state.client
+        self._exchanges = 0
+        self.local_rank = self.gather(self.node)[: self.rank].count(self.node)
+
+    def broadcast(self, value: Any) -> Any:
+        return self.gather(value if self.is_leader else None)[0]
+
+    def gather(self, value: T) -> list[T]:
+        self._exchanges += 1
+        folder = f"qmc_mpi/{self._exchanges}"
+        data = pickle.dumps(value)
+        starts = range(0, len(data), _PIECE_BYTES)
+        for index, start in enumerate(starts):
+            self._store.key_value_set_bytes(
+                f"{folder}/{self.rank}/{index}", data[start : start + _PIECE_BYTES]
+            )
+        self._store.key_value_set(f"{folder}/{self.rank}/pieces", str(len(starts)))
+        values = [self._read(f"{folder}/{rank}") for rank in range(self.size)]
+        self._store.wait_at_barrier(folder, _LONGEST_WAIT)
+        self._store.key_value_delete(f"{folder}/{self.rank}")
+        return values
+
+    def abort(self, status: int) -> None:
+        # An orderly exit would wait for the others. They fail on the lost connection or the heartbeat.
+        os._exit(status)
+
+    def _read(self, folder: str) -> Any:
+        count = int(self._store.blocking_key_value_get(f"{folder}/pieces", _LONGEST_WAIT))
+        pieces = [
+            self._store.blocking_key_value_get_bytes(f"{folder}/{i}", _LONGEST_WAIT) for i in range(count)
+        ]
+        return pickle.loads(b"".join(pieces))
+
+
+def _connect(address: str, processes: int, process_id: int, settings: RunSettings) -> None:
+    # gRPC would send its traffic to the proxy, and stall.
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+    # That service would take SIGTERM for itself.
+    jax.config.update("jax_enable_preemption_service", False)
+    is_local = address.startswith(("127.", "localhost:", "[::1]"))
+    if process_id == 0:
+        _check_port(address)
+
+    seconds = duration_seconds(settings.connect_timeout)
+    # JAX's own time limit ends in a crash that names no cause, so this one comes first.
+    timer = threading.Timer(seconds, _give_up, (address, processes, process_id, settings.connect_timeout))
+    timer.daemon = True
+    timer.start()
+    jax.distributed.initialize(
+        address,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        initialization_timeout=int(seconds) + 60,
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        coordinator_bind_address=address if is_local else None,
+    )
+    timer.cancel()
+
+
+def _check_port(address: str) -> None:
+    """JAX crashes on a port that is taken."""
+    try:
+        socket.create_server(("127.0.0.1", int(address.rpartition(":")[2]))).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot listen at {address}: {error.strerror}. Give run.coordinator another port."
+        ) from None
+
+
+def _give_up(address: str, processes: int, process_id: int, limit: str) -> None:
+    sys.stderr.write(
+        f"qmc-mpi: error: process {process_id} timed out after {limit}: not all {processes} processes "
+        f"reached the coordinator at {address}. Check that each was started, with its own run.process_id, "
+        "and can reach that address; or raise run.connect_timeout.\n"
+    )
+    sys.stderr.flush()
+    os._exit(InputError.exit_status)
