@@ -1,0 +1,149 @@
+"""Generated scripts on a real one-node Slurm with two fake GPUs, on loopback."""
+
+import contextlib
+import os
+import re
+import socket
+import stat
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from processes import RIG_JOB, assert_same_energies, free_port, qmc, result, wait_until
+
+pytestmark = pytest.mark.rig
+
+CONFIGURATION = """
+ClusterName=rig
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={controller_port}
+SlurmdPort={node_port}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket={folder}/munge.socket
+SlurmUser=root
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0
+MailProg=/bin/true
+GresTypes=gpu
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4096 Gres=gpu:2
+PartitionName=gpu Nodes=ALL Default=YES State=UP
+"""
+
+
+def ask(environment, *command):
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=60
+    ).stdout
+
+
+@pytest.fixture(scope="module")
+def slurm(rig_program):
+    """The environment in which Slurm's commands reach this cluster."""
+    munged, slurmctld, slurmd = (
+        rig_program(name, as_root=True) for name in ("munged", "slurmctld", "slurmd")
+    )
+    with contextlib.ExitStack() as stack:
+        # Not under pytest's folder, whose path can be too long for a socket.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        environment = {"SLURM_CONF": str(folder / "slurm.conf")}
+        log = stack.enter_context((folder / "daemons.log").open("w"))
+
+        def start(*command):
+            daemon = subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
+            stack.callback(daemon.wait, 60)
+            stack.callback(daemon.terminate)
+
+        host = socket.gethostname().partition(".")[0]
+        ports = {"controller_port": free_port(), "node_port": free_port()}
+        (folder / "slurm.conf").write_text(CONFIGURATION.format(host=host, folder=folder, **ports))
+        for card in range(2):
+            os.mknod(folder / f"gpu{card}", 0o666 | stat.S_IFCHR, os.stat("/dev/null").st_rdev)
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
+        (folder / "munge.key-file").write_bytes(os.urandom(128))
+        (folder / "munge.key-file").chmod(0o400)
+        files = [
+            f"--{name}={folder}/munge.{name}" for name in ("socket", "key-file", "pid-file", "seed-file")
+        ]
+        start(munged, "--foreground", "--force", *files)
+        explain = (folder / "daemons.log").read_text
+        wait_until((folder / "munge.socket").exists, 30, explain)
+        start(slurmctld, "-D")
+        start(slurmd, "-D")
+        wait_until(lambda: ask(environment, "sinfo", "-h", "-o", "%T").strip() == "idle", 60, explain)
+        stack.callback(ask, environment, "scancel", "--partition=gpu")
+        yield environment
+
+
+def finish(slurm, folder, receipt):
+    """The job's exit status and its log."""
+    job = re.search(r"Submitted batch job (\d+)", receipt)[1]
+
+    def log():
+        return "".join(path.read_text() for path in folder.glob(f"*-{job}.log"))
+
+    wait_until(lambda: not ask(slurm, "squeue", "-h", "-j", job).strip(), 300, log)
+    return int(re.search(r"ExitCode=(\d+)", ask(slurm, "scontrol", "show", "job", job))[1]), log()
+
+
+@pytest.mark.parametrize(
+    ("mpi", "options"),
+    [
+        ("mpich", []),
+        ("openmpi", []),
+        ("mpich", ["--launcher=mpirun"]),
+        ("openmpi", ["--launcher=mpirun"]),
+        ("mpich", ["--bind-gpus"]),
+    ],
+    ids=["srun, MPICH", "srun, Open MPI", "mpirun, MPICH", "mpirun, Open MPI", "a card a task"],
+)
+def test_a_submitted_script_gives_the_serial_energies_with_a_card_a_rank(
+    slurm, rig_environment, serial_rig_job, tmp_path, mpi, options
+):
+    resources = ["--gpus-per-node=2", "--memory=1G", "--time=10m", "--partition=gpu", *options]
+    # Every Python process notes the cards that it starts with, before qmc-mpi narrows them.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nif 'SLURM_JOB_ID' in os.environ:\n"
+        "    print(os.environ['CUDA_VISIBLE_DEVICES'], file=open('given', 'a'))"
+    )
+    resources.append('--setup=export PYTHONPATH="$PWD"')
+    arguments = ["batch", *RIG_JOB, "-o", "my $(run)", "--scheduler=slurm", *resources, "--submit"]
+    receipt = qmc(*arguments, programs=rig_environment(mpi), environment=slurm, cwd=tmp_path).stdout
+    status, log = finish(slurm, tmp_path, receipt)
+    assert status == 0, log
+    assert "rank 1 on" in "".join(log.splitlines()[:6])
+    assert set((tmp_path / "given").read_text().split()) == (
+        {"0", "1"} if "--bind-gpus" in options else {"0,1"}
+    )
+    placement = result(tmp_path / "my $(run)")["placement"]
+    assert [(rank["local_rank"], rank["cuda_visible_devices"]) for rank in placement] == [(0, "0"), (1, "1")]
+    assert_same_energies(tmp_path / "my $(run)", serial_rig_job)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "expected", "text"),
+    [("", 0, "1 process(es) found"), ("srun --mpi=none", 2, "Add --mpi=pmi2 to srun")],
+    ids=["a lone process", "srun without MPI"],
+)
+def test_scripts_written_by_hand(slurm, rig_environment, tmp_path, launcher, expected, text):
+    command = f"{launcher} {rig_environment('mpich') / 'qmc-mpi'} doctor"
+    receipt = ask(
+        slurm,
+        "sbatch",
+        "--ntasks=2",
+        f"--output={tmp_path}/own-%j.log",
+        f"--chdir={tmp_path}",
+        "--wrap",
+        command,
+    )
+    status, log = finish(slurm, tmp_path, receipt)
+    assert status == expected, log
+    assert text in log
