@@ -43,7 +43,7 @@ def open_job(team: Team, calculation: Calculation, directory: RunDirectory, *, t
             with suppress(OSError):
                 is_expected = isinstance(error, QmcError | KeyboardInterrupt)
                 journal.record(
-                    f"Stopped: {error or 'interrupted'}" if is_expected else traceback.format_exc()
+                    f"Stopped: {str(error) or 'interrupted'}" if is_expected else traceback.format_exc()
                 )
             raise
 
