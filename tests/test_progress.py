@@ -26,7 +26,7 @@ def test_plain_lines_give_the_true_step_the_rate_and_the_time_left(capsys, total
 def test_a_step_that_does_not_end_still_leaves_lines(monkeypatch):
     monkeypatch.setattr("qmc_mpi.storage.journal.LONGEST_SILENCE", 0.05)
     spoken, lines = threading.Semaphore(0), []
-    monkeypatch.setattr("qmc_mpi.storage.journal._print", lambda text: (lines.append(text), spoken.release()))
+    monkeypatch.setattr("qmc_mpi.storage.journal.show", lambda text: (lines.append(text), spoken.release()))
     journal = Journal(speaks=True)
     with Progress(journal, "train", 1000) as progress:
         progress.update(1, "energy -1.0 Ha")

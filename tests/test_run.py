@@ -224,6 +224,12 @@ def test_inspect_prints_one_json_document_and_neither_compiles_nor_writes(tmp_pa
     assert not any(tmp_path.iterdir())
 
 
+def test_a_reader_that_has_gone_causes_no_traceback():
+    with started("-m", "qmc_mpi", "inspect", "He") as process:
+        process.stdout.close()
+        assert (process.wait(60), process.stderr.read()) == (0, "")
+
+
 def test_import_and_help_load_neither_jax_nor_mpi():
     script = "import sys, qmc_mpi.cli; qmc_mpi.cli.main(['--help'])\n"
     script += "assert not {'jax', 'mpi4py'} & set(sys.modules)"

@@ -7,6 +7,7 @@ from qmc_mpi.cli.batch import batch
 from qmc_mpi.cli.requests import evaluate_request, run_request
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import IndependentTask, Team
+from qmc_mpi.storage.journal import show
 
 
 def run(team: Team, arguments: Namespace) -> None:
@@ -28,7 +29,8 @@ def inspect(team: Team, arguments: Namespace) -> None:
     if team.is_leader:
         from qmc_mpi.cli.inspection import describe, facts
 
-        print(json.dumps(facts(calculation), indent=2) if arguments.json else describe(calculation))
+        text = json.dumps(facts(calculation), indent=2) if arguments.json else describe(calculation)
+        show(text + "\n")
 
 
 def doctor(team: Team, arguments: Namespace) -> None:

@@ -63,7 +63,7 @@ class Journal:
     def say(self, text: str) -> None:
         if self.speaks:
             self.clear_bar()
-            _print(f"{self._label}{text}\n")
+            show(f"{self._label}{text}\n")
             self.record(text)
 
     def warn(self, text: str) -> None:
@@ -78,12 +78,12 @@ class Journal:
                 self._flush()
 
     def show_bar(self, line: str) -> None:
-        _print(f"\r{line}\x1b[K")
+        show(f"\r{line}\x1b[K")
         self._bar_shown = True
 
     def clear_bar(self) -> None:
         if self._bar_shown:
-            _print("\r\x1b[K")
+            show("\r\x1b[K")
             self._bar_shown = False
 
     def _flush(self) -> None:
@@ -93,7 +93,8 @@ class Journal:
             self._pending.clear()
 
 
-def _print(text: str) -> None:
+def show(text: str) -> None:
+    """Writes to standard output at once, adding no newline."""
     try:
         print(text, end="", flush=True)
     except BrokenPipeError:
