@@ -11,10 +11,11 @@ from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.storage.journal import show
 
 
 def batch(team: Team, arguments: Namespace) -> None:
-    team.on_leader(lambda: print(_script_or_receipt(arguments), end=""))
+    team.on_leader(lambda: show(_script_or_receipt(arguments)))
 
 
 def _script_or_receipt(arguments: Namespace) -> str:

@@ -10,15 +10,16 @@ from qmc_mpi.parallel.doctor import Examination, Findings
 from qmc_mpi.parallel.hardware import describe_rank
 from qmc_mpi.parallel.launch import speaks_without_team
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.storage.journal import show
 
 
 def examine(team: Team, settings: RunSettings, arguments: Namespace) -> None:
     examination = Examination(team)
-    examination.run(settings, partial(_show, arguments))
+    examination.run(settings, partial(_present, arguments))
 
     def conclude() -> None:
         findings = examination.findings()
-        _show(arguments, findings)
+        _present(arguments, findings)
         for check in findings["checks"]:
             if not check["ok"]:
                 raise InputError(f"the {check['name']} check failed: {check['detail']}")
@@ -30,10 +31,10 @@ def show_failed_launch(arguments: Namespace, error: InputError) -> None:
     if speaks_without_team():
         examination = Examination(Team())
         examination.note("launch", error, ok=False)
-        _show(arguments, examination.findings())
+        _present(arguments, examination.findings())
 
 
-def _show(arguments: Namespace, findings: Findings) -> None:
+def _present(arguments: Namespace, findings: Findings) -> None:
     lines = [
         ", ".join(f"{name} {version}" for name, version in findings["versions"].items()),
         f"MPI library: {findings['mpi_library'] or 'none'}; launcher: {findings['launcher'] or 'none'}",
@@ -44,4 +45,5 @@ def _show(arguments: Namespace, findings: Findings) -> None:
             for check in findings["checks"]
         ),
     ]
-    print(json.dumps(findings, indent=2) if arguments.json else "\n".join(lines), flush=True)
+    text = json.dumps(findings, indent=2) if arguments.json else "\n".join(lines)
+    show(text + "\n")

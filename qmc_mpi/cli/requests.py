@@ -20,8 +20,8 @@ def launch_settings(arguments: Namespace) -> RunSettings | None:
     """None for the commands that compute nothing."""
     if arguments.command not in ("run", "evaluate", "doctor"):
         return None
-    source = arguments.subject.replace(TASK, "0") if arguments.command == "run" else None
-    return load_run_settings(source, [word.replace(TASK, "0") for word in arguments.overrides])
+    source = _filled(arguments.subject, 0) if arguments.command == "run" else None
+    return load_run_settings(source, [_filled(word, 0) for word in arguments.overrides])
 
 
 def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
