@@ -18,9 +18,20 @@ class InputError(QmcError):
     exit_status = 2
 
 
-class Diverged(QmcError):
-    """The calculation stopped giving finite numbers. Raised from reduced values only."""
+class WriteFailed(InputError):
+    """The disk is full or read-only, or has gone."""
 
+
+class Diverged(QmcError):
+    """The calculation stopped giving sensible numbers. Raised from reduced values only."""
+
+    on_every_rank = True
+
+
+class Stopped(QmcError):
+    """All ranks stopped early, as asked, and the newest checkpoint holds their work."""
+
+    exit_status = 75  # EX_TEMPFAIL: try again
     on_every_rank = True
 
 

@@ -1,51 +1,71 @@
 """The `qmc-mpi` command: arguments in, exit status out."""
 
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 
 from qmc_mpi.cli.arguments import parse_arguments
-from qmc_mpi.errors import InputError, QmcError
+from qmc_mpi.errors import InputError, QmcError, Stopped
+from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.launch import join_team, speaks_without_team
 from qmc_mpi.parallel.team import Team
 
+_COMMANDS_THAT_SAVE = ("run", "resume", "evaluate")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    began, words = time.monotonic(), list(sys.argv[1:] if argv is None else argv)
     team = None
-    try:
-        team = _join(words)
-        with team.ending_together():
-            _dispatch(team, words)
-    except QmcError as error:
-        if team.is_leader if team else speaks_without_team():
-            print(f"qmc-mpi: error: {error}", file=sys.stderr, flush=True)
-        if team:
-            # A launcher may kill the leader, before it has spoken, as soon as another rank exits.
-            team.gather(None)
-        return error.exit_status
-    except KeyboardInterrupt:
-        print(
-            "\nqmc-mpi: interrupted. The same command carries on from the last checkpoint.", file=sys.stderr
-        )
-        return 1
+    with ExitStack() as stack:
+        # Before the slow imports, during which a scheduler's warning would kill the job.
+        if words and words[0] in _COMMANDS_THAT_SAVE:
+            stack.enter_context(stop_signals.listening(for_good=argv is None))
+        try:
+            team, own_arguments, watchdog_limit = _join(words)
+            stop_signals.reclaim()
+            stack.enter_context(team.watched(watchdog_limit))
+            with team.ending_together():
+                _dispatch(team, words, own_arguments, began)
+        except QmcError as error:
+            if team.is_leader if team else speaks_without_team():
+                _tell(f"qmc-mpi: {'' if isinstance(error, Stopped) else 'error: '}{error}")
+            if team:
+                # A launcher may kill the leader, before it has spoken, as soon as another rank exits.
+                team.gather(None)
+            return error.exit_status
+        except KeyboardInterrupt:
+            _tell("\nqmc-mpi: interrupted.")
+            return 1
     return 0
 
 
-def _join(words: list[str]) -> Team:
-    """Each process reads for itself how it is to be launched. Mistakes are left for the leader to report."""
-    arguments = settings = mistake = None
+def _tell(text: str) -> None:
+    # The disk that holds the output may be the full one.
+    with suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+def _join(words: list[str]) -> tuple[Team, Namespace | None, float | None]:
+    """The team, this process's own arguments, and its watchdog's limit in seconds.
+
+    Each process reads for itself how it is to be launched. Mistakes are left for the leader to report.
+    """
+    arguments = settings = mistake = limit = None
     try:
         if isinstance(parsed := parse_arguments(words), Namespace):
             # Not at the top, so that --help needs no NumPy.
             from qmc_mpi.cli.requests import launch_settings
+            from qmc_mpi.config.fields import duration_seconds
 
             arguments = parsed
             settings = launch_settings(arguments)
+            limit = duration_seconds(settings.watchdog) if settings and settings.watchdog else None
     except InputError as error:
         mistake = error
     try:
-        return join_team(settings)
+        return join_team(settings), arguments, limit
     except InputError as error:
         # The unread settings may have asked for no MPI at all.
         cause = mistake or error
@@ -56,11 +76,15 @@ def _join(words: list[str]) -> Team:
         raise cause from None
 
 
-def _dispatch(team: Team, words: list[str]) -> None:
+def _dispatch(team: Team, words: list[str], own_arguments: Namespace | None, began: float) -> None:
     arguments = team.on_leader(lambda: parse_arguments(words))
     if isinstance(arguments, Namespace):
+        from qmc_mpi.cli.agreement import check_ranks_agree
         from qmc_mpi.cli.commands import COMMANDS
 
+        if arguments.command in _COMMANDS_THAT_SAVE:
+            check_ranks_agree(team, own_arguments)
+        arguments.began = began
         COMMANDS[arguments.command](team, arguments)
     elif team.is_leader:
         print(arguments, end="")

@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     run = command("run", "pretrain, train and evaluate; carry on if DIR holds this same run", "INPUT", _INPUT)
+    command("resume", "carry on, or extend, from what DIR holds", "DIR", "a run directory")
     command("evaluate", "measure a trained run again, with its parameters frozen", "DIR", "a run directory")
     inspect = command("inspect", "show what would run; compiles nothing and writes nothing", "INPUT", _INPUT)
     doctor = command("doctor", "check this launch: ranks, devices, MPI, an allreduce and a solve")
@@ -80,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_batch_options(batch: argparse.ArgumentParser) -> None:
-    batch.usage = "%(prog)s [run|evaluate|doctor] INPUT --scheduler NAME [options] [KEY=VALUE ...]"
+    batch.usage = "%(prog)s [run|resume|evaluate|doctor] INPUT --scheduler NAME [options] [KEY=VALUE ...]"
     batch.epilog = "The job is 'run INPUT', unless another subcommand comes first: 'batch evaluate DIR ...'."
     add = batch.add_argument
     add("--scheduler", required=True, type=str.lower, choices=("slurm", "pbs", "lsf"))
@@ -114,4 +115,10 @@ def _add_batch_options(batch: argparse.ArgumentParser) -> None:
     )
     add("--launcher", choices=("srun", "mpirun"), help="default: srun for Slurm, else mpirun")
     add("--bind-gpus", action="store_true", help="have srun bind one card to each task")
+    add(
+        "--max-restarts",
+        type=_count,
+        metavar="N",
+        help="how often a Slurm job may requeue itself (default: 20)",
+    )
     add("--submit", action="store_true", help="hand the script in, instead of printing it")

@@ -3,11 +3,12 @@
 import os
 from argparse import Namespace
 
-from qmc_mpi.cli.requests import evaluate_request, launch_settings, run_request
+from qmc_mpi.cli.requests import REQUESTS, TASK, launch_settings, run_path
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
+from qmc_mpi.parallel.batch.restarts import MOST_RESTARTS, Restarts
 from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
@@ -32,8 +33,20 @@ def _script_or_receipt(arguments: Namespace) -> str:
     words = [word for word in (wrapped.command, wrapped.subject, *wrapped.overrides) if word is not None]
     if wrapped.output:
         words.append(f"--output={wrapped.output}")
+    if arguments.max_restarts is not None and arguments.scheduler != "slurm":
+        raise InputError("--max-restarts needs --scheduler slurm: only its jobs requeue. Leave it out.")
+    restarts = None
+    if wrapped.command != "doctor" and arguments.scheduler == "slurm":
+        most = MOST_RESTARTS if arguments.max_restarts is None else arguments.max_restarts
+        path = run_path(wrapped) if wrapped.command == "run" else wrapped.subject
+        restarts = Restarts(
+            most, tuple(path.split(TASK)) if _is_serial(wrapped) and job.ranks > 1 else (path,)
+        )
+    elif wrapped.command != "doctor" and job.seconds and not settings.run.walltime:
+        # These schedulers give no warning, so the job watches the clock itself.
+        words.append(f"run.walltime={job.seconds - job.warning_seconds}s")
     start = launcher_command(launcher, job, needs_mpi=settings.run.backend != "serial")
-    script = job_script(arguments.scheduler, job, start, words, arguments.setup)
+    script = job_script(arguments.scheduler, job, start, words, arguments.setup, restarts)
     return submit(arguments.scheduler, script) + "\n" if arguments.submit else script
 
 
@@ -63,7 +76,7 @@ def _check_fit(job: Resources, settings: Settings) -> None:
 def _wrapped(arguments: Namespace) -> Namespace:
     """The arguments of the subcommand that the job runs."""
     words = list(arguments.overrides)
-    command = words.pop(0) if words and words[0] in ("run", "evaluate", "doctor") else "run"
+    command = words.pop(0) if words and words[0] in (*REQUESTS, "doctor") else "run"
     if command != "doctor" and not words:
         raise InputError("batch needs an INPUT, as in 'qmc-mpi batch LiH --scheduler slurm'.")
     if command != "run" and arguments.output:
@@ -75,9 +88,10 @@ def _wrapped(arguments: Namespace) -> Namespace:
 def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:
     if wrapped.command == "doctor":
         return load("H", wrapped.overrides).settings
-    request = run_request if wrapped.command == "run" else evaluate_request
     is_several = arguments.nodes * (arguments.ranks_per_node or arguments.gpus_per_node or 1) > 1
-    calculation, directory = request(wrapped, 0 if is_several and _is_serial(wrapped) else None)
+    calculation, directory = REQUESTS[wrapped.command](
+        wrapped, 0 if is_several and _is_serial(wrapped) else None
+    )
     if wrapped.command == "run":
         directory.check_free_for(calculation.settings)
         folder = next(filter(os.path.exists, (directory.path.absolute(), *directory.path.absolute().parents)))

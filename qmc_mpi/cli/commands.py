@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from qmc_mpi.cli.batch import batch
-from qmc_mpi.cli.requests import evaluate_request, run_request
+from qmc_mpi.cli.requests import evaluate_request, resume_request, run_request
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import IndependentTask, Team
 from qmc_mpi.storage.journal import show
@@ -14,14 +14,21 @@ def run(team: Team, arguments: Namespace) -> None:
     request = team.on_leader(lambda: run_request(arguments, _task(team)))
     from qmc_mpi.stages import jobs
 
-    jobs.run(team, *request)
+    jobs.run(team, *request, began=getattr(arguments, "began", None))
+
+
+def resume(team: Team, arguments: Namespace) -> None:
+    request = team.on_leader(lambda: resume_request(arguments, _task(team)))
+    from qmc_mpi.stages import jobs
+
+    jobs.run(team, *request, resuming=True, began=getattr(arguments, "began", None))
 
 
 def evaluate(team: Team, arguments: Namespace) -> None:
     request = team.on_leader(lambda: evaluate_request(arguments, _task(team)))
     from qmc_mpi.stages import jobs
 
-    jobs.evaluate_again(team, *request)
+    jobs.evaluate_again(team, *request, began=getattr(arguments, "began", None))
 
 
 def inspect(team: Team, arguments: Namespace) -> None:
@@ -44,4 +51,11 @@ def _task(team: Team) -> int | None:
     return team.launch.rank if isinstance(team, IndependentTask) else None
 
 
-COMMANDS = {"run": run, "evaluate": evaluate, "inspect": inspect, "doctor": doctor, "batch": batch}
+COMMANDS = {
+    "run": run,
+    "resume": resume,
+    "evaluate": evaluate,
+    "inspect": inspect,
+    "doctor": doctor,
+    "batch": batch,
+}

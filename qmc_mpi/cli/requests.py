@@ -6,7 +6,7 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from qmc_mpi.config.identity import LAUNCH
+from qmc_mpi.config.identity import ADJUSTABLE, LAUNCH
 from qmc_mpi.config.loading import Calculation, load, load_run_settings
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
@@ -18,7 +18,7 @@ TASK = "{task}"
 
 def launch_settings(arguments: Namespace) -> RunSettings | None:
     """None for the commands that compute nothing."""
-    if arguments.command not in ("run", "evaluate", "doctor"):
+    if arguments.command not in (*REQUESTS, "doctor"):
         return None
     source = _filled(arguments.subject, 0) if arguments.command == "run" else None
     return load_run_settings(source, [_filled(word, 0) for word in arguments.overrides])
@@ -28,7 +28,6 @@ def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculat
     calculation = load(
         _filled(arguments.subject, task), [_filled(word, task) for word in arguments.overrides]
     )
-    output = arguments.output or str(Path("runs", Path(arguments.subject).stem))
     if task is not None and not any(TASK in word for word in (arguments.subject, *arguments.overrides)):
         # The tasks would otherwise be copies of one another.
         run = calculation.settings.run
@@ -38,24 +37,47 @@ def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculat
             settings=calculation.settings.model_copy(update={"run": run}),
             notes=(*calculation.notes, f"Task {task} takes the seed {run.seed}."),
         )
-    return calculation, _directory(output, task)
+    return calculation, _directory(run_path(arguments), task)
+
+
+def run_path(arguments: Namespace) -> str:
+    return arguments.output or str(Path("runs", Path(arguments.subject).stem))
+
+
+def resume_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    calculation, directory = _stored_request(arguments, task, [])
+    stored = directory.stored_settings() or calculation.settings
+    remedy = (
+        "A resumed run cannot change that. Start a new one; run.start_from=DIR gives it these parameters."
+    )
+    directory.check_same_run(stored, calculation.settings, ADJUSTABLE | {"evaluate.checkpoint"}, remedy)
+    return calculation, directory
 
 
 def evaluate_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    # A stored evaluate.walkers must not hide a walker count that is asked for now.
+    asks_count = any(override.startswith("sampler.walkers=") for override in arguments.overrides)
+    return _stored_request(arguments, task, ["evaluate.walkers=null"] * asks_count)
+
+
+# The commands that work in a run directory.
+REQUESTS = {"run": run_request, "resume": resume_request, "evaluate": evaluate_request}
+
+
+def _stored_request(
+    arguments: Namespace, task: int | None, implied: list[str]
+) -> tuple[Calculation, RunDirectory]:
     directory = _directory(arguments.subject, task)
     if not os.path.isfile(directory.config):
         raise InputError(
-            f"{directory.path} holds no run: it has no config.yaml. Give run's output directory."
+            f"{directory.path} holds no run: it has no config.yaml, and so no checkpoint to go on from. "
+            "Give run's output directory, or start the run with 'qmc-mpi run'."
         )
-    # How a run was launched says nothing of how its evaluation is.
+    # How a run was launched says nothing of how this command is.
     defaults = Settings().flat()
     earlier = [f"{key}={json.dumps(defaults[key])}" for key in sorted(LAUNCH)]
-    # A stored evaluate.walkers must not hide a walker count that is asked for now.
-    if any(override.startswith("sampler.walkers=") for override in arguments.overrides):
-        earlier.append("evaluate.walkers=null")
-    return load(
-        str(directory.config), [*earlier, *(_filled(word, task) for word in arguments.overrides)]
-    ), directory
+    given = [_filled(word, task) for word in arguments.overrides]
+    return load(str(directory.config), [*earlier, *implied, *given]), directory
 
 
 def _filled(word: str, task: int | None) -> str:

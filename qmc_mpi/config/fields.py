@@ -51,6 +51,27 @@ def _steps_or_duration(value: Any) -> Any:
     return int(value)
 
 
+def _path(value: Any) -> Any:
+    # YAML reads a directory called 2 as a number.
+    text = str(value) if type(value) is int else value
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise ValueError("it must be a path; put quotes around one that looks like another kind of value")
+    return text
+
+
+def _step_or_path(value: Any) -> Any:
+    if type(value) in (int, float) and value >= 0 and value % 1 == 0:
+        return int(value)
+    if not isinstance(value, str):
+        raise ValueError("it must be a training step or a checkpoint's path")
+    return _path(value)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+OneOrSeveral = BeforeValidator(_listed)
 AnyCase = BeforeValidator(_lower_case)
 # Counts index int32 arrays and random streams.
 Integer = Annotated[int, BeforeValidator(_not_boolean), Field(gt=-(2**31), lt=2**31)]
@@ -59,4 +80,6 @@ PositiveCount = Annotated[Integer, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)]
 StepsOrDuration = Annotated[int | str, BeforeValidator(_steps_or_duration)]
 Duration = Annotated[str, BeforeValidator(_duration)]
+PathText = Annotated[str, BeforeValidator(_path)]
+StepOrPath = Annotated[int | str, BeforeValidator(_step_or_path)]
 Address = Annotated[str, BeforeValidator(_address)]

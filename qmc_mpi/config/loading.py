@@ -68,9 +68,9 @@ def _read_source(source: str) -> Sections:
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         return {"molecule": {"file": source}}
     sections = _sections(parse_yaml(read_text(path), source), source)
-    molecule = sections.get("molecule", {})
-    if isinstance(molecule.get("file"), str):
-        molecule["file"] = str(path.parent / os.path.expanduser(molecule["file"]))
+    for name, key in (("molecule", "file"), ("run", "start_from")):
+        if type(given := sections.get(name, {}).get(key)) in (str, int) and given != "":
+            sections[name][key] = str(path.parent / os.path.expanduser(str(given)))
     return sections
 
 
@@ -167,5 +167,7 @@ def _resolve(settings: Settings) -> Calculation:
         charge=charge,
         multiplicity=multiplicity,
     )
-    settings = settings.model_copy(update={"molecule": resolved})
+    origin = settings.run.start_from and os.path.realpath(os.path.expanduser(settings.run.start_from))
+    run = settings.run.model_copy(update={"start_from": origin})
+    settings = settings.model_copy(update={"molecule": resolved, "run": run})
     return Calculation(settings, molecule, given.multiplicity is None, tuple(notes))

@@ -1,5 +1,6 @@
 """Every setting, with its type and default. The defaults suit production on a GPU."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -10,9 +11,13 @@ from qmc_mpi.config.fields import (
     Count,
     Duration,
     Integer,
+    OneOrSeveral,
+    PathText,
     Positive,
     PositiveCount,
+    StepOrPath,
     StepsOrDuration,
+    duration_seconds,
 )
 
 DEFAULT_LEARNING_RATES = {"kfac": 0.05, "adam": 1e-3, "lamb": 3e-3}
@@ -59,6 +64,7 @@ class SamplerSettings(Section):
     moves: PositiveCount = 10
     burn_in: Count = 100
     initial_width: Positive = 0.3
+    max_age: PositiveCount | None = 200
 
 
 class PretrainSettings(Section):
@@ -97,12 +103,14 @@ class OptimizerSettings(Section):
 
 class TrainSettings(Section):
     steps: Count = 200_000
+    runaway: Positive | None = 0.2
 
 
 class EvaluateSettings(Section):
     steps: Count = 2000
     walkers: PositiveCount | None = None
     observables: tuple[str, ...] = ()
+    checkpoint: StepOrPath | None = None
 
     @field_validator("steps")
     @classmethod
@@ -133,13 +141,25 @@ class RunSettings(Section):
     laplacian: Annotated[Literal["forward", "loop"], AnyCase] = "forward"
     chunk_size: PositiveCount | None = None
     checkpoint_every: StepsOrDuration = "10m"
-    walltime: str | None = None
+    keep_last: Annotated[Integer, Field(ge=2)] = 3
+    keep_every: PositiveCount | None = None
+    keep_steps: Annotated[tuple[PositiveCount, ...], OneOrSeveral] = ()
+    start_from: PathText | None = None
+    walltime: Duration | None = None
+    watchdog: Duration | None = "5m"
     debug: bool = False
+
+    @field_validator("watchdog")
+    @classmethod
+    def _longer_than_a_hiccup(cls, value: str | None) -> str | None:
+        if value and duration_seconds(value) < 5:
+            raise ValueError("it must be 5s or more, or null for no watchdog")
+        return value
 
     @field_validator("walltime", mode="before")
     @classmethod
-    def _no_walltime(cls, value: Any) -> Any:
-        return _unavailable(value, "time limit (a killed run carries on from its last checkpoint)")
+    def _empty_is_no_limit(cls, value: Any) -> Any:
+        return value or None
 
     @model_validator(mode="after")
     def _debug_without_pmap(self) -> Self:
@@ -180,3 +200,10 @@ class Settings(Section):
         """Values by dotted key."""
         sections = self.model_dump(mode="json")
         return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
+
+    def taking(self, other: "Settings", keys: Iterable[str]) -> "Settings":
+        """These settings, with another's values for some dotted keys."""
+        sections, theirs = self.model_dump(), other.model_dump()
+        for name, _, key in (dotted.partition(".") for dotted in keys):
+            sections[name][key] = theirs[name][key]
+        return Settings.model_validate(sections)

@@ -18,7 +18,7 @@ def validate(raw: Mapping[str, Any]) -> Settings:
     except ValidationError as error:
         # A misspelt key goes first, since other complaints may follow from it.
         first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-    key = ".".join(map(str, first["loc"]))
+    key = ".".join(map(str, first["loc"][:2]))
     if first["type"] == "extra_forbidden":
         raise unknown_key(key)
     message = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")

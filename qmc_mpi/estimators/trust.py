@@ -16,7 +16,10 @@ SIGNIFICANT = 4  # error bars
 # Hartree. Any long training falls by many error bars over its second half; only this much matters.
 NOTABLE_FALL = 1e-3
 
-_TRAIN_LONGER = "Run with a larger train.steps, in a new directory."
+# The kinds that concern one evaluation's samples, not the wavefunction.
+SAMPLING_DOUBTS = frozenset({"too_short", "drift", "masked_samples", "stuck_walkers"})
+
+_TRAIN_LONGER = "Run 'qmc-mpi resume DIR' with a larger train.steps."
 
 
 class Doubt(NamedTuple):
@@ -42,6 +45,17 @@ def doubts(evaluation: Columns, training: Columns | None, hf_energy: float | Non
         )
         found.append(Doubt("above_hartree_fock", text))
     return found
+
+
+def stuck_walkers(evaluation: Columns, max_age: int | None) -> list[Doubt]:
+    """An evaluation replaces no walker, since that would bias it."""
+    if max_age is None or (oldest := int(evaluation["max_age"].max())) <= max_age:
+        return []
+    text = (
+        f"A walker was stuck for {oldest} moves, so the error bar may be too small. "
+        "Run 'qmc-mpi evaluate DIR' again, and compare."
+    )
+    return [Doubt("stuck_walkers", text)]
 
 
 def _about_sampling(evaluation: Columns, estimate: Estimate) -> Iterator[Doubt]:

@@ -31,4 +31,7 @@ class Optimizer(Protocol):
         walkers: WeightedWalkers,
         learning_rate: jax.Array,
     ) -> tuple[Parameters, Any]:
-        """New parameters and state, the same on all shards. The caller discards them if not finite."""
+        """New parameters and state, the same on all shards. The caller discards them if not finite.
+
+        If the state has a count `damping_raises`, it is logged.
+        """

@@ -18,6 +18,8 @@ from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, solve
 from qmc_mpi.parallel.collectives import Collectives
 
+_MOST_DAMPING_RAISES = 12
+
 
 class Curvature(NamedTuple):
     dense: dict[str, Factors]  # by layer
@@ -34,6 +36,7 @@ class KfacState(NamedTuple):
     average_weight: jax.Array  # the sum of the moving average's weights, which corrects its bias
     inverted: Curvature  # Cholesky factors and damped diagonals, from the last refresh
     updates: jax.Array
+    damping_raises: Any = np.int32(0)  # how often the last update multiplied the damping by ten
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,12 @@ class Kfac:
         weight = self.settings.curvature_decay * state.average_weight + 1
         average = jax.tree.map(lambda old, new: old + (new - old) / weight, state.average, means.curvature)
         if self.settings.inverse_period == 1:
-            inverted = self._invert(average)
+            inverted, raises = self._invert_surely(average, state.inverted)
         else:
             is_due = state.updates % self.settings.inverse_period == 0
-            inverted = jax.lax.cond(is_due, self._invert, lambda _: state.inverted, average)
+            inverted, raises = jax.lax.cond(
+                is_due, self._invert_surely, lambda _, old: (old, jnp.int32(0)), average, state.inverted
+            )
 
         natural = {name: solve(factors, means.gradient[name]) for name, factors in inverted.dense.items()}
         natural |= {name: means.gradient[name] / diagonal for name, diagonal in inverted.diagonal.items()}
@@ -90,7 +95,7 @@ class Kfac:
         rate = jnp.minimum(learning_rate, jnp.sqrt(self.settings.norm_constraint / jnp.abs(square_length)))
         steps = self._by_parameter(natural)
         parameters = {name: old - (rate * steps[name]).astype(old.dtype) for name, old in parameters.items()}
-        return parameters, KfacState(average, weight, inverted, state.updates + 1)
+        return parameters, KfacState(average, weight, inverted, state.updates + 1, raises)
 
     def _chunk_sums(
         self, parameters: Parameters, nuclei: Nuclei, chunk: tuple[jax.Array, jax.Array], included: jax.Array
@@ -112,8 +117,29 @@ class Kfac:
         diagonal = {name: 2 * (rows**2).sum(0) for name, rows in found.free.items()}
         return Statistics(gradient, Curvature(dense, diagonal))
 
-    def _invert(self, average: Curvature) -> Curvature:
-        damping = self.settings.damping
+    def _invert_surely(self, average: Curvature, old: Curvature) -> tuple[Curvature, jax.Array]:
+        """Raises the damping until every factorisation succeeds, and says how often.
+
+        Rounding can leave a float32 average with an eigenvalue below minus the damping. The averages are
+        reduced values, so all shards go round the loop alike.
+        """
+
+        def attempt(last: tuple[Curvature, jax.Array]) -> tuple[Curvature, jax.Array]:
+            raises = last[1] + 1
+            return self._invert(average, self.settings.damping * 10.0 ** raises.astype(jnp.float64)), raises
+
+        # No damping mends a NaN; that update is skipped.
+        can_succeed = _has_finite_diagonals(average)
+
+        def is_needed(last: tuple[Curvature, jax.Array]) -> jax.Array:
+            inverted, raises = last
+            failed = can_succeed & ~_has_finite_diagonals(inverted)
+            return (raises < 0) | (failed & (raises < _MOST_DAMPING_RAISES))
+
+        # The first attempt is inside the loop too, so that the factorisations are compiled once.
+        return jax.lax.while_loop(is_needed, attempt, (old, jnp.int32(-1)))
+
+    def _invert(self, average: Curvature, damping: jax.Array) -> Curvature:
         return Curvature(
             {
                 layer.name: damped_cholesky(average.dense[layer.name], layer.repeats, damping)
@@ -128,6 +154,12 @@ class Kfac:
             block = by_block[layer.name]
             steps |= zip(layer.parameter_names, (block[: layer.inputs], block[-1]), strict=False)
         return steps
+
+
+def _has_finite_diagonals(curvature: Curvature) -> jax.Array:
+    """A failed Cholesky factor is all NaN, and a NaN in a sum of outer products reaches its diagonal."""
+    diagonals = [jnp.diagonal(factor) for factor in jax.tree.leaves(curvature.dense)]
+    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *diagonals])).all()
 
 
 def _along_walkers(values: jax.Array, like: jax.Array) -> jax.Array:

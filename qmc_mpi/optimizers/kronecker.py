@@ -12,7 +12,7 @@ class Factors(NamedTuple):
     outputs: jax.Array  # G, (outputs, outputs)
 
 
-def damped_cholesky(factors: Factors, repeats: int, damping: float) -> Factors:
+def damped_cholesky(factors: Factors, repeats: int, damping: jax.Array | float) -> Factors:
     """Lower Cholesky factors of two matrices whose Kronecker product stands for F + damping.
 
     In float64: one walker near a node gives G a condition number beyond float32's reach.

@@ -1,5 +1,7 @@
 """jax.distributed, which joins the devices of several processes for pmap."""
 
+import itertools
+import json
 import os
 import pickle
 import socket
@@ -13,6 +15,7 @@ from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.parallel.watchdog import Mailbox
 
 T = TypeVar("T")
 
@@ -71,8 +74,11 @@ class CoordinatedTeam(Team):
         return values
 
     def abort(self, status: int) -> None:
-        # An orderly exit would wait for the others. They fail on the lost connection or the heartbeat.
+        # An orderly exit would wait for the others. The watchdog tells them, or they miss the heartbeat.
         os._exit(status)
+
+    def mailbox(self) -> Mailbox:
+        return _StoreMailbox(self._store, self.rank)
 
     def _read(self, folder: str) -> Any:
         count = int(self._store.blocking_key_value_get(f"{folder}/pieces", _LONGEST_WAIT))
@@ -80,6 +86,27 @@ class CoordinatedTeam(Team):
             self._store.blocking_key_value_get_bytes(f"{folder}/{i}", _LONGEST_WAIT) for i in range(count)
         ]
         return pickle.loads(b"".join(pieces))
+
+
+class _StoreMailbox:
+    aborts_all = False
+
+    def __init__(self, store: Any, rank: int) -> None:
+        self._store, self._rank = store, rank
+        self._numbers = itertools.count()
+
+    def post(self, rank: int, message: Any) -> None:
+        key = f"qmc_mpi/mail/{rank}/{self._rank}-{next(self._numbers):012d}"
+        self._store.key_value_set(key, json.dumps([self._rank, message]))
+
+    def collect(self) -> list[tuple[int, Any]]:
+        found = sorted(self._store.key_value_dir_get(f"qmc_mpi/mail/{self._rank}"))
+        for key, _ in found:
+            self._store.key_value_delete(key)
+        return [tuple(json.loads(text)) for _, text in found]
+
+    def flush(self) -> None:
+        """Posting has already waited for the store."""
 
 
 def _connect(address: str, processes: int, process_id: int, settings: RunSettings) -> None:
@@ -103,7 +130,8 @@ def _connect(address: str, processes: int, process_id: int, settings: RunSetting
         process_id,
         cluster_detection_method="deactivate",
         initialization_timeout=int(seconds) + 60,
-        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        # Likewise, the watchdog comes before JAX's heartbeat.
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS + int(duration_seconds(settings.watchdog or "1s")),
         coordinator_bind_address=address if is_local else None,
     )
     timer.cancel()

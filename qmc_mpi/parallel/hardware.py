@@ -104,6 +104,7 @@ def rank_map(team: Team, hardware: Hardware | None, seat: Seat | None) -> list[d
         {
             "rank": team.rank,
             "host": socket.gethostname(),
+            "pid": os.getpid(),
             "local_rank": team.local_rank,
             "cuda_visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
             "device": hardware.description if hardware else "none",
@@ -120,4 +121,6 @@ def describe_rank(rank: dict[str, Any]) -> str:
         parts.append(f"CUDA_VISIBLE_DEVICES={rank['cuda_visible_devices']}")
     if rank["ranks_on_card"] > 1:
         parts.append(f"shared by {rank['ranks_on_card']} ranks")
+    if "pid" in rank:
+        parts.append(f"process {rank['pid']}")
     return f"rank {rank['rank']} on {rank['host']} (local rank {rank['local_rank']}): {', '.join(parts)}"

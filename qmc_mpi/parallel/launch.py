@@ -1,7 +1,11 @@
 """Joins the other processes of this job."""
 
 import os
+import subprocess
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -13,6 +17,15 @@ if TYPE_CHECKING:
     from qmc_mpi.config.settings import RunSettings
 
 _SECONDS_FOR_THE_SPEAKER = 5
+# Kills its parent, unless that closes the pipe in time.
+_TIMER = """
+import os, select, signal, sys
+for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
+    signal.signal(number, signal.SIG_IGN)
+if not select.select([0], [], [], float(sys.argv[1]))[0]:
+    print(sys.argv[2], file=sys.stderr, flush=True)
+    os.kill(int(sys.argv[3]), signal.SIGKILL)
+"""
 
 
 @cache
@@ -59,10 +72,30 @@ def join_team(settings: "RunSettings | None" = None) -> Team:
     # mpi4py raises RuntimeError when it finds no MPI library.
     except (ImportError, RuntimeError) as error:
         raise missing_mpi(error) from None
-    team = MpiTeam()
+    with _giving_up_after(settings.connect_timeout if settings else None, launch):
+        team = MpiTeam()
     if launch.size not in (None, team.size) or max(launch.rank + 1, launch.local_size or 0) > team.size:
         raise foreign_launcher(launch, team.size)
     return team
+
+
+@contextmanager
+def _giving_up_after(limit: str | None, launch: Launch) -> Iterator[None]:
+    """MPI_Init waits for ever for a rank that froze before it. No thread of Python's runs meanwhile."""
+    if limit is None:
+        yield
+        return
+    from qmc_mpi.config.fields import duration_seconds
+
+    text = (
+        f"qmc-mpi: error: rank {launch.rank} timed out after {limit}: not all ranks reached the start of "
+        "MPI. Check the nodes, or raise run.connect_timeout."
+    )
+    # The other ranks wait longer, so that one message is enough.
+    seconds = duration_seconds(limit) + _SECONDS_FOR_THE_SPEAKER * min(launch.rank, 2)
+    timer = [sys.executable, "-I", "-S", "-c", _TIMER, str(seconds), text, str(os.getpid())]
+    with subprocess.Popen(timer, stdin=subprocess.PIPE):
+        yield
 
 
 @cache

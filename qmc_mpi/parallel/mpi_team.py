@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from qmc_mpi.parallel.mpi_library import load_mpi
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.parallel.watchdog import Mailbox
 
 MPI = load_mpi()
 T = TypeVar("T")
@@ -15,9 +16,10 @@ class MpiTeam(Team):
         if not MPI.Is_initialized():
             # XLA makes its MPI calls from threads of its own.
             MPI.Init_thread(MPI.THREAD_MULTIPLE)
-        # Two communicators, so that a message from Python can never match one from compiled code.
+        # Separate communicators, so that a message can never match one from compiled code or another thread.
         self._host = MPI.COMM_WORLD.Dup()
         self.compiled = MPI.COMM_WORLD.Dup()
+        self._mail = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self._host.Get_rank(), self._host.Get_size()
         node = self._host.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank, self.node = node.Get_rank(), node.bcast(self.rank, root=0)
@@ -36,8 +38,36 @@ class MpiTeam(Team):
         time.sleep(0.3)
         MPI.COMM_WORLD.Abort(status)
 
+    def mailbox(self) -> Mailbox | None:
+        return _MpiMailbox(self._mail) if MPI.Query_thread() == MPI.THREAD_MULTIPLE else None
+
     def _wait_idly(self) -> None:
         # A blocking call spins, and would take a core from the leader's Hartree-Fock run.
         request = self._host.Ibarrier()
         while not request.Test():
             time.sleep(0.001)
+
+
+class _MpiMailbox:
+    aborts_all = True
+
+    def __init__(self, communicator: Any) -> None:
+        self._communicator = communicator
+        self._sending: list[Any] = []
+
+    def post(self, rank: int, message: Any) -> None:
+        self._sending.append(self._communicator.isend(message, rank))
+
+    def collect(self) -> list[tuple[int, Any]]:
+        self._sending = [request for request in self._sending if not request.Test()]
+        found, status = [], MPI.Status()
+        # A probe that finds nothing may only have moved a message to where the next one finds it.
+        while message := self._probe(status) or self._probe(status):
+            found.append((status.Get_source(), message.recv()))
+        return found
+
+    def flush(self) -> None:
+        MPI.Request.Waitall(self._sending)
+
+    def _probe(self, status: Any) -> Any:
+        return self._communicator.improbe(status=status)

@@ -9,17 +9,19 @@ from typing import Any, TypeVar
 
 from qmc_mpi.errors import InputError, QmcError
 from qmc_mpi.parallel.launchers import Launch
+from qmc_mpi.parallel.watchdog import Mailbox, Watchdog
 
 T = TypeVar("T")
 
 
 class Team:
-    """A process on its own. A team of several overrides the first three methods."""
+    """A process on its own. A team of several overrides the first four methods."""
 
     rank = 0
     size = 1
     local_rank = 0  # among the processes on this node
     node: Hashable = socket.gethostname()  # equal for the processes of one node
+    watchdog: Watchdog | None = None  # inside `watched`
 
     def broadcast(self, value: Any) -> Any:
         """The leader's value."""
@@ -31,6 +33,10 @@ class Team:
 
     def abort(self, status: int) -> None:
         """Ends the other processes."""
+
+    def mailbox(self) -> Mailbox | None:
+        """None if other threads cannot reach the other processes. The same answer on every process."""
+        return None
 
     @property
     def is_leader(self) -> bool:
@@ -49,6 +55,16 @@ class Team:
         return result
 
     @contextmanager
+    def watched(self, limit: float | None) -> Iterator[None]:
+        """Ends the job within `limit` seconds of a freeze. Every process must enter and leave this."""
+        self.watchdog = Watchdog(self.rank, self.size, limit, self.mailbox(), self.abort)
+        try:
+            yield
+        finally:
+            self.watchdog.leave()
+            self.watchdog = None
+
+    @contextmanager
     def ending_together(self) -> Iterator[None]:
         """Aborts the job on a failure that the others do not share, since they would wait for ever."""
         try:
@@ -56,22 +72,22 @@ class Team:
         except BaseException as error:
             if self.size == 1 or (isinstance(error, QmcError) and error.on_every_rank):
                 raise
+            status = error.exit_status if isinstance(error, QmcError) else 1
             try:
-                self._report(error)
+                if self.watchdog:
+                    self.watchdog.fail(self._report(error), status)
+                print(self._report(error), end="", file=sys.stderr, flush=True)
             finally:
-                self.abort(error.exit_status if isinstance(error, QmcError) else 1)
+                self.abort(status)
             raise
 
-    def _report(self, error: BaseException) -> None:
+    def _report(self, error: BaseException) -> str:
         if isinstance(error, KeyboardInterrupt):
-            text = f"\nqmc-mpi: interrupted on rank {self.rank}.\n"
-        elif isinstance(error, QmcError):
-            text = f"\nqmc-mpi: error on rank {self.rank}: {error}\n"
-        else:
-            text = f"\nqmc-mpi: rank {self.rank} of {self.size} failed, so the whole job ends.\n"
-            text += "".join(traceback.format_exception(error))
-        sys.stderr.write(text)
-        sys.stderr.flush()
+            return f"\nqmc-mpi: interrupted on rank {self.rank}.\n"
+        if isinstance(error, QmcError):
+            return f"\nqmc-mpi: error on rank {self.rank}: {error}\n"
+        text = f"\nqmc-mpi: rank {self.rank} of {self.size} failed, so the whole job ends.\n"
+        return text + "".join(traceback.format_exception(error))
 
 
 class IndependentTask(Team):

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     TRAIN = 5
     EVALUATE_BURN_IN = 6
     EVALUATE = 7
+    ADDED_WALKERS = 8
 
 
 def host_generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

@@ -44,6 +44,13 @@ def resized(walkers: Walkers, count: int) -> Walkers:
     return Walkers(walkers.positions[chosen], walkers.ages[chosen])
 
 
+def moved_with_nuclei(walkers: Walkers, old: np.ndarray, new: np.ndarray) -> Walkers:
+    """Each electron follows its nearest nucleus from the `old` positions (M, 3) to the `new`."""
+    distances = np.stack([np.linalg.norm(walkers.positions - nucleus, axis=-1) for nucleus in old])
+    positions = walkers.positions + (new - old)[distances.argmin(0)]
+    return Walkers(positions.astype(walkers.positions.dtype), np.zeros_like(walkers.ages))
+
+
 def _round(shares: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
     """Whole numbers that add up to `total`, each its share rounded up or down, and right on average."""
     if total == 0:

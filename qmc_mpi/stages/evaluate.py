@@ -13,30 +13,51 @@ from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.job import Chain, Job, Snapshot
 from qmc_mpi.stages.measurement import COLUMNS, measure
 from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.saving import save
+from qmc_mpi.stages.stepping import take_steps
 from qmc_mpi.stages.system import Inputs, State, System
+from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
 
 
 def evaluate_step(
     system: System, collectives: Collectives, state: State, walkers: Walkers, inputs: Inputs
 ) -> tuple[State, Walkers, dict[str, Any]]:
     found = measure(system, collectives, state, walkers, inputs)
-    return state._replace(step=state.step + 1), found.walkers, found.columns
+    return (
+        state._replace(step=state.step + 1),
+        found.walkers,
+        found.columns | {"checkpoint_due": found.checkpoint_due},
+    )
 
 
 def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
-    """Returns evaluate.csv's columns. Each `repeat` has random numbers of its own."""
-    steps, count = job.settings.evaluate.steps, job.settings.evaluation_walkers
-    start = trained._replace(walkers=resized(trained.walkers, count))
-    if count > len(trained.walkers.ages):
+    """Returns evaluate.csv's columns. Each `repeat` has random numbers of its own.
+
+    Goes on from `trained`, if that lies in an evaluation or its burn-in.
+    """
+    start, count = trained, job.settings.evaluation_walkers
+    if start.stage not in EVALUATION_STAGES:
+        # Walkers that were added to a training which then took no step are copies too.
+        has_copies = count > len(start.walkers.ages) or start.settling is not None
+        start = start._replace(walkers=resized(start.walkers, count), settling=None)
+        start = start.entering("evaluate_burn_in" if has_copies else "evaluate")
+    if start.stage == "evaluate_burn_in":
         start = burn_in(job, start, Stream.EVALUATE_BURN_IN, adaptation=0.0, repeat=repeat)
-    chain = Chain(
-        job, partial(evaluate_step, job.system(count)), start.for_next_stage(), Stream.EVALUATE, repeat
-    )
+    start = start.entering("evaluate")
+    done = int(start.state.step)
+    steps = max(done, job.settings.evaluate.steps)
     columns = {name: np.zeros(steps) for name in COLUMNS}
-    total = 0.0
-    with job.table("evaluate") as table, Progress(job.journal, "evaluate", steps, lines=10) as progress:
-        for number in range(1, steps + 1):
-            report = chain.advance()
+    for name, values in (start.columns or {}).items():
+        columns[name][:done] = values[:done]
+
+    step = partial(evaluate_step, job.system(count))
+    chain = Chain(job, step, start._replace(columns=columns), Stream.EVALUATE, repeat)
+    total = columns["energy"].sum()
+    with (
+        job.table("evaluate", done) as table,
+        Progress(job.journal, "evaluate", steps, done=done, lines=10) as progress,
+    ):
+        for number, report in take_steps(job, chain, steps, save, table):
             table.append({"step": number} | {name: report[name] for name in COLUMNS})
             if report["samples"] == 0:
                 raise Diverged(

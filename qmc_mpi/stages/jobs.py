@@ -1,66 +1,90 @@
 """The whole jobs: a run from a molecule to an energy, and a new evaluation of a trained run."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from qmc_mpi.config.identity import EXECUTION, MEASUREMENT
 from qmc_mpi.config.loading import Calculation
-from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.sampling.streams import Stream, host_generator
-from qmc_mpi.sampling.walkers import initial_walkers
-from qmc_mpi.stages.burn_in import burn_in
+from qmc_mpi.sampling.walkers import initial_walkers, resized
+from qmc_mpi.stages.burn_in import burn_in, settle_added_walkers
 from qmc_mpi.stages.cost import DAY, forecast_seconds, long_run_warning
+from qmc_mpi.stages.directory_access import open_directory, planned_under_lock
 from qmc_mpi.stages.evaluate import evaluate
-from qmc_mpi.stages.job import Job, Snapshot
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.launching import introduce, open_job
-from qmc_mpi.stages.pretrain import hartree_fock_start, pretrain
+from qmc_mpi.stages.planning import Plan, plan_evaluation, plan_run
+from qmc_mpi.stages.pretrain import hartree_fock_start, pretrain, pretraining_optimizer, pretraining_start
 from qmc_mpi.stages.result import announce, build_result
-from qmc_mpi.stages.saving import restore
+from qmc_mpi.stages.saving import hash_parameters, restore, save_snapshot
+from qmc_mpi.stages.snapshot import Evaluation, Snapshot
+from qmc_mpi.stages.stepping import stop_if_asked
 from qmc_mpi.stages.system import State
 from qmc_mpi.stages.train import job_optimizer, train
+from qmc_mpi.stages.transfer import transferred
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
 
 
-def run(team: Team, calculation: Calculation, directory: RunDirectory) -> None:
-    """Pretrains, trains and evaluates, or carries on with whatever of that `directory` lacks."""
-    settings = calculation.settings
-    team.on_leader(lambda: directory.check_free_for(settings))
-    checkpoint = team.on_leader(lambda: _checkpoint_to_carry_on(calculation, directory))
-    with open_job(team, calculation, directory, trains=True) as job:
-        is_trained = checkpoint is not None and checkpoint.step == settings.train.steps
-        if is_trained and (result := team.on_leader(directory.read_result)):
-            job.journal.say(
-                f"{directory.path} holds this run, finished. 'qmc-mpi evaluate' measures it again."
-            )
-            announce(job.journal, result)
+def run(
+    team: Team,
+    calculation: Calculation,
+    directory: RunDirectory,
+    *,
+    resuming: bool = False,
+    began: float | None = None,
+) -> None:
+    """Pretrains, trains and evaluates, or carries on with whatever of that `directory` lacks.
+
+    `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic().
+    """
+    # Before the lock too, which must not be put into someone else's directory.
+    team.on_leader(lambda: directory.check_free_for(calculation.settings))
+    with (
+        planned_under_lock(team, directory, lambda: plan_run(calculation, directory, resuming=resuming)) as (
+            plan,
+            lock,
+        ),
+        open_job(team, plan.calculation, directory, trains=plan.trains, lock=lock, began=began) as job,
+    ):
+        if plan.finished:
+            _report(job, *plan.finished)
             return
-        introduce(job, calculation.notes)
-        _forecast(job, checkpoint.step if checkpoint else 0)
-        if checkpoint is None:
-            snapshot = _prepare(job)
+        _begin(job, plan)
+        snapshot = _restored(job, plan.unfinished or plan.start) if plan.start else _first_snapshot(job, plan)
+        # Not before now: a refused basis must leave no directory that the corrected run would find taken.
+        open_directory(job, plan, calculation.settings)
+        if plan.start:
+            job.journal.say(f"Carrying on from {snapshot.place}")
         else:
-            snapshot = team.everywhere(lambda: restore(checkpoint, _first_state(job, with_optimizer=True)))
-            _open_directory(job)
-            job.journal.say(f"Carrying on from training step {checkpoint.step}")
-        if not is_trained:
-            with job.timing("train"):
-                snapshot = train(job, snapshot)
-        _measure(job, snapshot)
+            save_snapshot(job, snapshot)
+        if not plan.trains:
+            assert plan.start is not None
+            _measure(job, snapshot, plan.start.path, is_extra=False)
+            return
+        snapshot = _trained(job, snapshot)
+        _measure(job, snapshot, directory.checkpoint_path(int(snapshot.state.step)), is_extra=False)
 
 
-def evaluate_again(team: Team, calculation: Calculation, directory: RunDirectory) -> None:
+def evaluate_again(
+    team: Team, calculation: Calculation, directory: RunDirectory, *, began: float | None = None
+) -> None:
     """Measures the trained wavefunction with new random numbers, and keeps the earlier result."""
-    checkpoint = team.on_leader(lambda: _checkpoint_to_measure(calculation, directory))
-    with open_job(team, calculation, directory, trains=False) as job:
-        snapshot = team.everywhere(lambda: restore(checkpoint, _first_state(job, with_optimizer=False)))
-        _open_directory(job)
-        introduce(job, calculation.notes)
-        _forecast(job, checkpoint.step)
-        _measure(job, snapshot)
+    with (
+        planned_under_lock(team, directory, lambda: plan_evaluation(calculation, directory)) as (plan, lock),
+        open_job(team, plan.calculation, directory, trains=False, lock=lock, began=began) as job,
+    ):
+        assert plan.start is not None
+        snapshot = _restored(job, plan.unfinished or plan.start, with_optimizer=False)
+        _begin(job, plan)
+        open_directory(job, plan, None)
+        if plan.unfinished:
+            job.journal.say(f"Carrying on from {snapshot.place}")
+        _measure(job, snapshot, plan.start.path, is_extra=True)
 
 
 def untrained(job: Job, hartree_fock: HartreeFock | None) -> Snapshot:
@@ -82,45 +106,104 @@ def _first_state(job: Job, *, with_optimizer: bool) -> State:
     )
 
 
-def _prepare(job: Job) -> Snapshot:
-    """Everything before the first training step."""
-    hartree_fock = None
-    if job.settings.pretrain.steps:
-        with job.timing("hartree_fock"):
-            hartree_fock = hartree_fock_start(job)
-    # Not before now: a refused basis must leave no directory that the corrected run would find taken.
-    _open_directory(job)
-    snapshot = untrained(job, hartree_fock)
-    optimizer = snapshot.state.optimizer
-    if hartree_fock:
+def _first_snapshot(job: Job, plan: Plan) -> Snapshot:
+    if plan.origin:
+        origin, blank = plan.origin, _first_state(job, with_optimizer=False)
+        return job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
+    if not job.settings.pretrain.steps:
+        return untrained(job, None).for_next_stage(stage="burn_in")
+    with job.timing("hartree_fock"):
+        hartree_fock = hartree_fock_start(job)
+    job.pacer.has_progressed = True
+    return pretraining_start(untrained(job, hartree_fock), hartree_fock)
+
+
+def _restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:
+    blank = _first_state(job, with_optimizer=with_optimizer and checkpoint.stage == "train")
+    if checkpoint.stage == "pretrain":
+        blank = blank._replace(optimizer=pretraining_optimizer(job, blank.parameters))
+    return job.backend.team.everywhere(lambda: restore(checkpoint, blank))
+
+
+def _trained(job: Job, snapshot: Snapshot) -> Snapshot:
+    """Takes the stages from the snapshot's own to the end of training."""
+    stop_if_asked(job, snapshot)
+    count = job.settings.sampler.walkers
+    # Before these stages, a whole burn-in is still to come.
+    if count > len(snapshot.walkers.ages) and snapshot.stage in ("burn_in", "train"):
+        snapshot = snapshot._replace(settling=0)
+    snapshot = snapshot._replace(walkers=resized(snapshot.walkers, count))
+
+    if snapshot.stage in ("pretrain_burn_in", "pretrain"):
+        assert snapshot.hartree_fock is not None
         with job.timing("pretrain"):
-            snapshot = pretrain(job, snapshot, hartree_fock)
-    with job.timing("burn_in"):
-        return burn_in(job, snapshot, Stream.BURN_IN).for_next_stage(optimizer)
+            snapshot = pretrain(job, snapshot, snapshot.hartree_fock)
+    if snapshot.stage != "train":
+        with job.timing("burn_in"):
+            snapshot = burn_in(job, snapshot, Stream.BURN_IN)
+        snapshot = snapshot.entering("train", job_optimizer(job).init(snapshot.state.parameters))
+    with job.timing("train"):
+        return train(job, snapshot if snapshot.settling is None else settle_added_walkers(job, snapshot))
 
 
-def _measure(job: Job, trained: Snapshot) -> None:
-    team = job.backend.team
-    repeat = team.on_leader(job.directory.set_result_aside)
-    if repeat:
-        job.journal.say(f"Earlier results are kept in {job.directory.earlier_evaluations}")
-    evaluation = None
+def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: bool) -> None:
+    """`snapshot` is what the checkpoint at `measured` holds, or lies in an evaluation of it."""
     if job.settings.evaluate.steps:
+        stop_if_asked(job, snapshot, before_compiling=True)
+    evaluation = snapshot.evaluation or job.backend.team.on_leader(
+        lambda: _next_evaluation(job.directory, snapshot, Path(measured or ""), is_extra=is_extra)
+    )
+    snapshot, columns = snapshot._replace(evaluation=evaluation), None
+    if job.settings.evaluate.steps or snapshot.columns:
         with job.timing("evaluate"):
-            evaluation = evaluate(job, trained, repeat)
-    if team.is_leader:
-        result = build_result(job, trained, evaluation)
+            columns = evaluate(job, snapshot, evaluation.number - 1)
+
+    def conclude() -> None:
+        result = build_result(job, snapshot, columns)
         job.directory.write_result(result)
+        job.directory.saved.forget_evaluation()
         announce(job.journal, result)
-    team.gather(None)  # no rank leaves before the result is on disk
+
+    job.write(conclude)
 
 
-def _open_directory(job: Job) -> None:
-    def open_on_leader() -> None:
-        job.directory.create(job.settings)
-        job.journal.keep_in(job.directory.log)
+def _next_evaluation(directory: RunDirectory, trained: Snapshot, path: Path, *, is_extra: bool) -> Evaluation:
+    step = int(trained.state.step)
+    earlier = [
+        found["evaluation"]
+        for found in directory.results().values()
+        if found["train_steps"] == step and found["energy"] is not None
+    ]
+    name = path.relative_to(directory.path) if path.is_relative_to(directory.path) else os.path.abspath(path)
+    sha256 = hash_parameters(trained.state.parameters)
+    return Evaluation(str(name), step, sha256, max(earlier, default=0) + 1, is_extra)
 
-    job.backend.team.on_leader(open_on_leader)
+
+def _report(job: Job, path: Path, result: dict[str, Any]) -> None:
+    job.journal.say(
+        f"{job.directory.path} holds this run, finished at training step {result['train_steps']}. "
+        "'qmc-mpi evaluate' measures it again, and a larger train.steps extends it."
+    )
+    if path != job.directory.result:
+        job.journal.say(f"Its result is {path}, since result.json is of another checkpoint.")
+    announce(job.journal, result)
+
+
+def _begin(job: Job, plan: Plan) -> None:
+    introduce(job, plan.calculation.notes)
+    start = plan.start or plan.origin
+    for path in plan.damaged:
+        used = (plan.unfinished or start) if path.name.startswith("evaluate") else start
+        job.journal.warn(f"{path} is damaged. Falling back to {used and used.path}.")
+    for change in plan.changes:
+        job.journal.say(change)
+    job.history.extend([*plan.history, *plan.changes])
+    done = plan.start.step if plan.start and plan.start.stage == "train" else 0
+    if done > job.settings.train.steps and job.settings.evaluate.checkpoint is None:
+        job.journal.warn(
+            f"train.steps is {job.settings.train.steps}, but training is at step {done}, and ends there."
+        )
+    _forecast(job, min(done, job.settings.train.steps) if plan.trains else job.settings.train.steps)
 
 
 def _forecast(job: Job, steps_done: int) -> None:
@@ -130,32 +213,3 @@ def _forecast(job: Job, steps_done: int) -> None:
         rate = len(rates) * min(filter(None, rates))
         if (seconds := forecast_seconds(job.wavefunction, job.settings, steps_done, rate)) > DAY:
             job.journal.warn(long_run_warning(seconds))
-
-
-def _checkpoint_to_carry_on(calculation: Calculation, directory: RunDirectory) -> Checkpoint | None:
-    checkpoint = directory.newest_checkpoint()
-    if checkpoint:
-        remedy = (
-            "Its config.yaml was edited after the checkpoint was saved. Choose another directory with -o."
-        )
-        directory.check_same_run(checkpoint.settings, calculation.settings, EXECUTION, remedy)
-    elif directory.read_result():
-        raise InputError(
-            f"{directory.path} has a result but no checkpoint, and training again would overwrite its logs. "
-            "Restore its checkpoints folder, or choose another directory with -o."
-        )
-    return checkpoint
-
-
-def _checkpoint_to_measure(calculation: Calculation, directory: RunDirectory) -> Checkpoint:
-    checkpoint = directory.newest_checkpoint()
-    if checkpoint is None or checkpoint.step < checkpoint.settings.train.steps:
-        raise InputError(
-            f"{directory.path} has no checkpoint from the end of training. "
-            f"Finish it first: qmc-mpi run {directory.config} -o {directory.path}"
-        )
-    remedy = f"An evaluation can change only {', '.join(sorted(MEASUREMENT - EXECUTION))} and how it is run."
-    directory.check_same_run(checkpoint.settings, calculation.settings, MEASUREMENT, remedy)
-    if calculation.settings.evaluate.steps == 0:
-        raise InputError("evaluate.steps is 0. Add evaluate.steps=500, or another count.")
-    return checkpoint

@@ -1,5 +1,7 @@
 """Sets a job up: devices, the last checks, and the opening lines of its log."""
 
+import math
+import re
 import time
 import traceback
 from collections.abc import Iterator
@@ -8,23 +10,37 @@ from itertools import chain
 
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.loading import Calculation
-from qmc_mpi.errors import InputError, QmcError
+from qmc_mpi.errors import InputError, QmcError, WriteFailed
+from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.hardware import describe_rank, rank_map
 from qmc_mpi.parallel.start import numerics, start_backend
 from qmc_mpi.parallel.team import IndependentTask, Team
 from qmc_mpi.parallel.terminal import terminal_columns
 from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.pacing import Pacer
 from qmc_mpi.storage.journal import Journal
+from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.version import __version__
 
 
 @contextmanager
-def open_job(team: Team, calculation: Calculation, directory: RunDirectory, *, trains: bool) -> Iterator[Job]:
-    """Compiles nothing and writes nothing."""
+def open_job(
+    team: Team,
+    calculation: Calculation,
+    directory: RunDirectory,
+    *,
+    trains: bool,
+    lock: DirectoryLock | None = None,
+    began: float | None = None,
+) -> Iterator[Job]:
+    """Compiles nothing and writes nothing. run.walltime counts from `began`, by time.monotonic()."""
     started = time.monotonic()
     settings, molecule = calculation.settings, calculation.molecule
     backend = start_backend(team, settings.run)
+    stop_signals.reclaim()
+    pacer = Pacer()
+    pacer.set_deadline(settings.run, began or started, asks_scheduler=team.is_leader)
     counts = {"sampler.walkers": settings.sampler.walkers} if trains or not settings.evaluate.walkers else {}
     counts |= {"evaluate.walkers": settings.evaluate.walkers} if settings.evaluate.walkers else {}
     team.everywhere(
@@ -36,16 +52,63 @@ def open_job(team: Team, calculation: Calculation, directory: RunDirectory, *, t
     journal = Journal(speaks=team.is_leader, columns=None if label else terminal_columns(), label=label)
     with numerics(settings.run), journal.never_silent():
         wavefunction = build_wavefunction(settings.ansatz, molecule)
-        try:
-            yield Job(settings, molecule, wavefunction, backend, directory, journal, placement, started)
-        except BaseException as error:
-            # The failure may be the disk's own.
-            with suppress(OSError):
-                is_expected = isinstance(error, QmcError | KeyboardInterrupt)
-                journal.record(
+        job = Job(
+            settings,
+            molecule,
+            wavefunction,
+            backend,
+            directory,
+            journal,
+            placement,
+            started,
+            pacer=pacer,
+            lock=lock,
+        )
+        with _failures_recorded(job), _memory_explained(job):
+            yield job
+
+
+@contextmanager
+def _failures_recorded(job: Job) -> Iterator[None]:
+    """In run.log, also those of other ranks."""
+    team = job.backend.team
+    if team.watchdog:
+        team.watchdog.record = job.journal.record
+    try:
+        yield
+    except BaseException as error:
+        is_expected = isinstance(error, QmcError | KeyboardInterrupt)
+        is_shared = team.size == 1 or (isinstance(error, QmcError) and error.on_every_rank)
+        # The failure may be the disk's own.
+        with suppress(WriteFailed):
+            if is_shared or not team.watchdog:
+                job.journal.record(
                     f"Stopped: {str(error) or 'interrupted'}" if is_expected else traceback.format_exc()
                 )
+        raise
+
+
+@contextmanager
+def _memory_explained(job: Job) -> Iterator[None]:
+    try:
+        yield
+    # JAX raises either of the last two, depending on how the step was dispatched.
+    except (MemoryError, RuntimeError, ValueError) as error:
+        pattern = "RESOURCE_EXHAUSTED|out of memory|bad_alloc"
+        if not isinstance(error, MemoryError) and not re.search(pattern, str(error), re.IGNORECASE):
             raise
+        walkers = max(job.settings.sampler.walkers, job.settings.evaluation_walkers)
+        chunk = min(job.system(walkers).chunks.energy, -(-walkers // job.backend.shards))
+        remedy = (
+            f"Lower run.chunk_size, as to {chunk // 4}; if that does not help, lower"
+            if chunk >= 4
+            else "Lower"
+        )
+        detail = str(error).partition("\n")[0][:120]
+        raise QmcError(
+            f"out of memory at '{job.journal.activity}' ({detail or 'MemoryError'}). {remedy} "
+            "sampler.walkers or use more ranks. A new run can also lower ansatz.width or ansatz.determinants."
+        ) from None
 
 
 def introduce(job: Job, notes: tuple[str, ...]) -> None:
@@ -58,6 +121,10 @@ def introduce(job: Job, notes: tuple[str, ...]) -> None:
         say(f"  {describe_rank(rank)}")
     for warning in dict.fromkeys(chain(*backend.team.gather(backend.hardware.warnings))):
         job.journal.warn(warning)
+    if backend.team.size > 1 and backend.team.mailbox() is None:
+        job.journal.warn("This MPI lacks MPI_THREAD_MULTIPLE, so the watchdog sees only a step that hangs.")
+    if (left := job.pacer.deadline - time.monotonic()) < math.inf:
+        say(f"The job will save and stop within {max(left, 0):.0f} s, for {job.pacer.deadline_name}.")
     say(job.molecule.description)
     for note in notes:
         say(note)

@@ -1,6 +1,6 @@
 """The half of a step that training and evaluation share: move, take local energies, gather them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from qmc_mpi.estimators.local_energies import valid_mean
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.stages.census import take_census
 from qmc_mpi.stages.system import Inputs, State, System
 
 # The order in the CSV logs; a compiled step returns its report sorted by name.
@@ -23,9 +24,11 @@ class Measurement(NamedTuple):
     walkers: Walkers  # this shard's
     own: Samples  # this shard's
     everyone: Samples
-    valid_position: jax.Array  # (N, 3), of the first valid walker of all
+    valid_position: jax.Array  # (N, 3), of one valid walker, the same on all shards
     checkpoint_due: jax.Array
     columns: dict[str, jax.Array]  # for the CSV log
+    healed: Any = None  # `walkers`, with the non-finite and the stuck replaced
+    replaced: Any = 0  # how many those are, over all shards
 
 
 def measure(
@@ -33,27 +36,27 @@ def measure(
 ) -> Measurement:
     """Makes one collective call."""
     moved = system.move(collectives, system.network_log_abs(state, inputs), state, walkers, inputs)
-    positions = moved.walkers.positions
-    energies = system.local_energies(state, inputs, positions).astype(jnp.float64)
-    is_real = system.walker_ids(collectives) < system.n_walkers
-    own = Samples(energies, is_real & jnp.isfinite(energies) & jnp.isfinite(moved.log_abs))
-
-    by_walker = (own, moved.accepted, moved.walkers.ages)
-    by_shard = (own.valid.any(), positions[own.valid.argmax()], inputs.checkpoint_due)
-    by_walker, by_shard = collectives.gather((by_walker, jax.tree.map(lambda value: value[None], by_shard)))
-    everyone, accepted, ages = jax.tree.map(lambda values: values[: system.n_walkers], by_walker)
-    has_valid, valid_positions, checkpoint_wishes = by_shard
+    energies = system.local_energies(state, inputs, moved.walkers.positions).astype(jnp.float64)
+    valid, census = take_census(system, collectives, moved, inputs, jnp.isfinite(energies), energies)
+    everyone = Samples(census.values, census.valid)
 
     energy = valid_mean(*everyone)
     columns = {
         "energy": energy,
         "variance": valid_mean((everyone.energies - energy) ** 2, everyone.valid),
-        "acceptance": system.acceptance(accepted.sum()),
+        "acceptance": census.acceptance,
         "move_width": state.move_width,
         "samples": everyone.valid.sum(),
         "masked": system.n_walkers - everyone.valid.sum(),
-        "max_age": ages.max(),
+        "max_age": census.max_age,
     }
     return Measurement(
-        moved.walkers, own, everyone, valid_positions[has_valid.argmax()], checkpoint_wishes.any(), columns
+        walkers=moved.walkers,
+        own=Samples(energies, valid),
+        everyone=everyone,
+        valid_position=census.valid_position,
+        checkpoint_due=census.checkpoint_due,
+        columns=columns,
+        healed=census.healed,
+        replaced=census.replaced,
     )

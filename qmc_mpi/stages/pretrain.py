@@ -22,9 +22,14 @@ from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, adapted_width
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.burn_in import burn_in
+from qmc_mpi.stages.census import take_census
 from qmc_mpi.stages.job import Chain, Job, Snapshot
 from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.saving import save
+from qmc_mpi.stages.stepping import stop_if_asked, take_steps
 from qmc_mpi.stages.system import Inputs, State, System
+
+COLUMNS = ("loss", "acceptance", "replaced")
 
 
 def hartree_fock_start(job: Job) -> HartreeFock:
@@ -69,37 +74,61 @@ def pretrain_step(
             jnp.where(included, jax.vmap(partial(misfit, parameters))(positions), 0).sum() / system.n_walkers
         )
 
+    _, census = take_census(system, collectives, moved, inputs)
     is_real = system.walker_ids(collectives) < system.n_walkers
+    # Padding is not healed, and a zero weight would not hide a NaN in it.
+    positions = jnp.where(is_real[:, None, None], census.healed.positions, census.valid_position)
     loss_and_gradient = partial(jax.value_and_grad(chunk_loss), state.parameters)
-    own = sum_in_chunks(loss_and_gradient, moved.walkers.positions, is_real, system.chunks.gradient)
-    accepted = jnp.where(is_real, moved.accepted, 0).sum().astype(own[0].dtype)
-    (loss, gradient), accepted = collectives.sum((own, accepted))
+    loss, gradient = collectives.sum(
+        sum_in_chunks(loss_and_gradient, positions, is_real, system.chunks.gradient)
+    )
 
     rate = system.settings.pretrain.learning_rate
     parameters, optimizer = descend(direction, state.optimizer, state.parameters, gradient, rate)
-    acceptance = system.acceptance(accepted)
-    width = adapted_width(state.move_width, acceptance, SLOW_ADAPTATION)
+    width = adapted_width(state.move_width, census.acceptance, SLOW_ADAPTATION)
     state = state._replace(parameters=parameters, optimizer=optimizer, move_width=width, step=state.step + 1)
-    return state, moved.walkers, {"loss": loss, "acceptance": acceptance}
+    report = {"loss": loss, "acceptance": census.acceptance, "replaced": census.replaced}
+    return state, census.healed, report | {"checkpoint_due": census.checkpoint_due}
+
+
+def pretraining_start(start: Snapshot, solution: HartreeFock) -> Snapshot:
+    parameters = widen_envelopes(start.state.parameters, -solution.highest_orbital_energy)
+    start = start._replace(state=start.state._replace(parameters=parameters))
+    return start.for_next_stage(stage="pretrain_burn_in")
+
+
+def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
+    """Its state before the first step."""
+    return initial_state(DIRECTIONS[job.settings.pretrain.optimizer](), parameters)
 
 
 def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
+    """Goes on from `start`, if that lies in pretraining or its burn-in."""
     settings, orbitals = job.settings.pretrain, solution.orbitals
-    parameters = widen_envelopes(start.state.parameters, -solution.highest_orbital_energy)
-    start = start._replace(state=start.state._replace(parameters=parameters))
-    start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=partial(_target, orbitals))
-    direction = DIRECTIONS[settings.optimizer]()
-    start = start.for_next_stage(initial_state(direction, start.state.parameters))
-    step = partial(pretrain_step, job.system(job.settings.sampler.walkers), orbitals, direction)
+    if start.stage not in ("pretrain_burn_in", "pretrain"):
+        start = pretraining_start(start, solution)
+    if start.stage == "pretrain_burn_in":
+        start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=partial(_target, orbitals))
+    start = start.entering("pretrain", pretraining_optimizer(job, start.state.parameters))
+    done = int(start.state.step)
+    if done >= settings.steps:
+        return start
+    system = job.system(job.settings.sampler.walkers)
+    step = partial(pretrain_step, system, orbitals, DIRECTIONS[settings.optimizer]())
     chain = Chain(job, step, start, Stream.PRETRAIN)
-    with job.table("pretrain") as table, Progress(job.journal, "pretrain", settings.steps) as progress:
-        for number in range(1, settings.steps + 1):
-            report = chain.advance()
-            table.append({"step": number, "loss": report["loss"], "acceptance": report["acceptance"]})
+    with (
+        job.table("pretrain", done) as table,
+        Progress(job.journal, "pretrain", settings.steps, done=done) as progress,
+    ):
+        for number, report in take_steps(job, chain, settings.steps, save, table):
+            table.append({"step": number} | {name: report[name] for name in COLUMNS})
             if not math.isfinite(report["loss"]):
                 raise Diverged(
                     f"the pretraining loss is not finite at step {number}. "
                     "Start a new run with a lower pretrain.learning_rate."
                 )
+            progress.count_faults(number, report)
             progress.update(number, f"loss {report['loss']:.3g}")
-    return chain.snapshot()
+    end = save(job, chain)
+    stop_if_asked(job, end, before_compiling=True)
+    return end

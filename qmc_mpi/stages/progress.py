@@ -1,13 +1,24 @@
 """A stage's progress: a bar on a terminal, and plain lines for logs."""
 
 import time
-from typing import Self
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
 
 from tqdm import tqdm
 
+from qmc_mpi.errors import WriteFailed
 from qmc_mpi.storage.journal import Journal
 
 _REDRAW_SECONDS = 0.2
+# By the name in a step's report.
+_FAULTS = {
+    "masked": "non-finite sample(s) masked",
+    "replaced": "non-finite or stuck walker(s) replaced",
+    "damping_raises": "failed Cholesky factorisation(s) repeated with more damping",
+    "skipped": "non-finite update(s) skipped",
+}
 
 
 class Progress:
@@ -18,6 +29,7 @@ class Progress:
         self._first_step = done + 1
         self._first_step_end = self._last_draw = time.monotonic()
         self.seconds_per_step: float | None = None
+        self._faults: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
         if self._first_step <= self._total:
@@ -29,6 +41,18 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         self._journal.clear_bar()
+        if self._faults:
+            counts = ", ".join(f"{count} {_FAULTS[name]}" for name, count in self._faults.items())
+            with suppress(WriteFailed):  # the stage may be ending for that very reason
+                self._journal.say(f"{self._label}, from step {self._first_step}: {counts}")
+
+    def count_faults(self, step: int, report: Mapping[str, Any]) -> None:
+        """Warns of the first of each kind, and gives the totals at the end."""
+        for name, what in _FAULTS.items():
+            if count := report.get(name):
+                if name not in self._faults:
+                    self._journal.warn(f"{self._label} step {step}: {count} {what}.")
+                self._faults[name] += count
 
     def update(self, step: int, status: str) -> None:
         now = time.monotonic()

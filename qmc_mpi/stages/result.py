@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.estimators.reblocking import reblock
-from qmc_mpi.estimators.trust import UNCONVERGED_START, Columns, Doubt, doubts
-from qmc_mpi.stages.job import Job, Snapshot
+from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
+from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.planning import results_of
+from qmc_mpi.stages.saving import hash_parameters
+from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.tables import read_columns
 from qmc_mpi.version import installed_versions
@@ -22,19 +25,25 @@ _STATISTICS = (
     "samples",
     "masked",
 )
+_FAULTS = ("masked", "replaced", "damping_raises", "skipped")
 
 
 def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dict[str, Any]:
     """On the leader. `evaluation` is None if it was skipped."""
-    start, step = trained.hartree_fock, int(trained.state.step)
-    hf_energy = start.energy if start else None
+    start, measured = trained.hartree_fock, trained.evaluation or _unnumbered(job, trained)
+    step, hf_energy = measured.train_steps, start.energy if start else None
+    training = _training_columns(job, step)
     if evaluation is None:
         found = [Doubt("not_evaluated", "No energy was measured, since evaluate.steps is 0.")]
     else:
-        found = doubts(evaluation, _training_columns(job, step), hf_energy)
+        found = doubts(evaluation, training, hf_energy)
+        found += stuck_walkers(evaluation, job.settings.sampler.max_age)
+    if step < job.settings.train.steps:
+        text = f"This is the energy after training step {step} of {job.settings.train.steps}, not the last."
+        found.append(Doubt("earlier_checkpoint", text))
     if start and not (start.converged and start.stable):
         found.append(UNCONVERGED_START)
-    return {
+    result = {
         **(dict.fromkeys(_STATISTICS) if evaluation is None else _statistics(evaluation)),
         "hf_energy": hf_energy,
         "hf_spin_squared": start.spin_squared if start else None,
@@ -44,9 +53,13 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         "charge": job.molecule.charge,
         "multiplicity": job.molecule.multiplicity,
         "parameters": job.wavefunction.n_parameters,
-        "checkpoint": str(job.directory.checkpoint_path(step).relative_to(job.directory.path)),
+        "checkpoint": measured.checkpoint,
+        "parameters_sha256": measured.parameters_sha256,
         "train_steps": step,
-        "steps": job.settings.evaluate.steps,
+        "history": job.history,
+        "training_faults": training and {name: int(np.nansum(training.get(name, 0))) for name in _FAULTS},
+        "evaluation": measured.number,
+        "steps": 0 if evaluation is None else len(evaluation["energy"]),
         "walkers": job.settings.evaluation_walkers,
         "moves": job.settings.sampler.moves,
         "seed": job.settings.run.seed,
@@ -60,6 +73,8 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         "versions": installed_versions(),
         "timings": job.timings | {"total": round(time.monotonic() - job.started, 3)},
     }
+    earlier = results_of(job.directory, step, measured.parameters_sha256).values()
+    return result | {"combined": None if evaluation is None else _combined([*earlier, result])}
 
 
 def announce(journal: Journal, result: dict[str, Any]) -> None:
@@ -69,6 +84,12 @@ def announce(journal: Journal, result: dict[str, Any]) -> None:
         journal.say(
             f"  variance {result['variance']:.3g} Ha^2, "
             f"autocorrelation time {result['autocorrelation_time']:.2g} steps{reference}"
+        )
+    if (combined := result.get("combined")) and combined["evaluations"] > 1:
+        doubted = f" ({', '.join(combined['warning_kinds'])} in some)" if combined["warning_kinds"] else ""
+        journal.say(
+            f"All {combined['evaluations']} evaluations of this checkpoint together: "
+            f"{combined['energy']:.6f} +/- {combined['energy_error']:.6f} Ha{doubted}"
         )
     for text in result["warnings"]:
         journal.warn(text)
@@ -89,13 +110,46 @@ def _statistics(evaluation: Columns) -> dict[str, float]:
     }
 
 
+def _combined(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """Of the evaluations of one wavefunction that have the last one's precisions.
+
+    Weights are sample counts: weights from estimated error bars would favour lucky evaluations.
+    """
+    alike = ("precision", "matmul_precision")
+    # By their random numbers, so that a copy of a folder does not count twice.
+    distinct = {
+        (found["seed"], found["evaluation"]): found
+        for found in results
+        if found["energy"] is not None and all(found[name] == results[-1][name] for name in alike)
+    }.values()
+    samples, energies, errors = (
+        np.array([found[name] for found in distinct]) for name in ("samples", "energy", "energy_error")
+    )
+    weights = samples / samples.sum()
+    kinds = {kind for found in distinct for kind in found["warning_kinds"]}
+    return {
+        "energy": float(weights @ energies),
+        "energy_error": float(np.linalg.norm(weights * errors)),
+        "samples": int(samples.sum()),
+        "evaluations": len(samples),
+        "warning_kinds": sorted(kinds & SAMPLING_DOUBTS),
+    }
+
+
+def _unnumbered(job: Job, trained: Snapshot) -> Evaluation:
+    """For a snapshot that comes straight from training."""
+    step = int(trained.state.step)
+    name = job.directory.checkpoint_path(step).relative_to(job.directory.path)
+    return Evaluation(str(name), step, hash_parameters(trained.state.parameters), 1, is_extra=False)
+
+
 def _training_columns(job: Job, steps: int) -> Columns | None:
     if steps == 0:
         return dict.fromkeys(("energy", "clipped_energy"), np.zeros(0))
     try:
         columns = read_columns(job.directory.table("train"))
-        if steps not in columns["step"]:
+        if steps not in columns["step"] or not {"energy", "clipped_energy"} <= columns.keys():
             return None
-        return {name: columns[name][columns["step"] <= steps] for name in ("energy", "clipped_energy")}
+        return {name: values[columns["step"] <= steps] for name, values in columns.items()}
     except (OSError, ValueError, KeyError):
         return None

@@ -1,5 +1,6 @@
 """From a snapshot to a checkpoint's named arrays, and back."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,29 +9,45 @@ import numpy as np
 
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import Diverged, InputError
+from qmc_mpi.estimators.runaway import EnergyWatch
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock
+from qmc_mpi.parallel.backend import fingerprint
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.job import Chain, Job
+from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint
 
+# Arrays that a checkpoint of the first release lacks. They keep their starting values.
+_OPTIONAL = ("optimizer/damping_raises",)
+
 
 def save(job: Job, chain: Chain) -> Snapshot:
-    """Writes a training checkpoint. Every process must call this."""
+    """Writes a checkpoint of the chain's stage. Every process must call this."""
+    began = time.monotonic()
     snapshot = chain.snapshot()
-    step = int(snapshot.state.step)
     if len(set(job.backend.fingerprints(chain.state.parameters))) > 1:
         raise Diverged(
-            f"the shards hold different parameters at step {step}. Use one kind of device and one set of "
-            "library versions for all of them, and run the same command again."
+            f"the shards hold different parameters at {snapshot.place}. Use one kind of device and one set "
+            "of library versions for all of them, and run the same command again."
         )
-    others = {"walkers": snapshot.walkers, "hartree_fock": snapshot.hartree_fock}
-    arrays = _named(snapshot.state) | _named(others | {"nuclei": job.molecule.nuclei(np.float64)})
-    path = job.backend.team.on_leader(
-        lambda: job.directory.save_checkpoint(Checkpoint("train", step, job.settings, arrays))
-    )
-    job.journal.record(f"Saved {path}; the parameters are bit-identical on all shards")
+    save_snapshot(job, snapshot)
+    job.pacer.save_seconds = max(job.pacer.save_seconds, time.monotonic() - began)
+    return snapshot
+
+
+def save_snapshot(job: Job, snapshot: Snapshot) -> Snapshot:
+    """Every process must call this."""
+
+    def write() -> None:
+        # While steps go wrong, the checkpoints from before them must stay.
+        is_sound = snapshot.stage != "train" or not (snapshot.state.skipped_streak or snapshot.watch.streak)
+        path = job.directory.save_checkpoint(_checkpoint(job, snapshot), prune=is_sound)
+        job.journal.record(f"Saved {path}; the parameters are bit-identical on all shards")
+
+    job.write(write)
+    job.pacer.saved_at = time.monotonic()
     return snapshot
 
 
@@ -40,6 +57,8 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
 
     def fill(path: Any, leaf: Any) -> np.ndarray:
         name = _name(path)
+        if name not in arrays and name in _OPTIONAL:
+            return leaf
         if name not in arrays or arrays[name].size != np.size(leaf):
             raise InputError(
                 f"the checkpoint's {name} is missing or of another size. Restore the original file."
@@ -48,8 +67,49 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
 
     state = jax.tree.map_with_path(fill, blank)
     dtype = next(iter(state.parameters.values())).dtype
-    walkers = Walkers(arrays["walkers/positions"].astype(dtype), arrays["walkers/ages"])
-    return Snapshot(state, walkers, _hartree_fock(arrays) if "hartree_fock/energy" in arrays else None)
+    return Snapshot(
+        state,
+        Walkers(arrays["walkers/positions"].astype(dtype), arrays["walkers/ages"]),
+        _hartree_fock(arrays) if "hartree_fock/energy" in arrays else None,
+        checkpoint.stage,
+        EnergyWatch(**{name: value.item() for name, value in _group(arrays, "watch").items()}),
+        arrays["settling"].item() if "settling" in arrays else None,
+        evaluation_in(checkpoint),
+        _group(arrays, "evaluation") or None,
+    )
+
+
+def evaluation_in(checkpoint: Checkpoint) -> Evaluation | None:
+    return Evaluation(**checkpoint.notes["evaluation"]) if "evaluation" in checkpoint.notes else None
+
+
+def hash_parameters(parameters: Mapping[str, np.ndarray]) -> str:
+    """SHA-256 of them in the order of their names, as float32: it is the same in either precision."""
+    return fingerprint([parameters[name].astype("<f4") for name in sorted(parameters)])
+
+
+def parameters_sha256(checkpoint: Checkpoint) -> str:
+    return hash_parameters(_group(checkpoint.arrays, "parameters"))
+
+
+def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
+    step = int(snapshot.state.step)
+    others = {
+        "walkers": snapshot.walkers,
+        "hartree_fock": snapshot.hartree_fock,
+        "nuclei": job.molecule.nuclei(np.float64),
+        "watch": snapshot.watch,
+        "settling": snapshot.settling,
+        "evaluation": {name: values[:step] for name, values in (snapshot.columns or {}).items()},
+    }
+    notes: dict[str, Any] = {"history": job.history}
+    if snapshot.evaluation:
+        notes["evaluation"] = snapshot.evaluation._asdict()
+    return Checkpoint(snapshot.stage, step, job.settings, _named(snapshot.state) | _named(others), notes)
+
+
+def _group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
+    return {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{group}/")}
 
 
 def _hartree_fock(arrays: Mapping[str, np.ndarray]) -> HartreeFock:

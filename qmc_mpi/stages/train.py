@@ -1,7 +1,6 @@
 """Minimises the energy."""
 
 import math
-import time
 from collections import deque
 from functools import partial
 from statistics import fmean
@@ -11,8 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from qmc_mpi.config.fields import duration_seconds
-from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
@@ -20,15 +17,17 @@ from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, adapted_width
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages import measurement
+from qmc_mpi.stages import divergence, measurement
 from qmc_mpi.stages.cost import DAY, long_run_warning
 from qmc_mpi.stages.job import Chain, Job, Snapshot
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
+from qmc_mpi.stages.stepping import take_steps
 from qmc_mpi.stages.system import Inputs, State, System
 
 COLUMNS = (*measurement.COLUMNS, "clipped_energy", "learning_rate", "skipped")
-LONGEST_SKIPPED_STREAK = 20
+LONGEST_SKIPPED_STREAK = divergence.LONGEST_SKIPPED_STREAK
+_LOGGED = (*COLUMNS, "seconds", "replaced", "damping_raises")
 _RUNNING_STEPS = 50
 _STEPS_BEFORE_FORECAST = 5
 
@@ -73,9 +72,11 @@ def train_step(
         "learning_rate": learning_rate,
         "skipped": (~finite).astype(jnp.int32),
         "skipped_streak": state.skipped_streak,
+        "replaced": found.replaced,
+        "damping_raises": getattr(proposed[1], "damping_raises", 0),
         "checkpoint_due": found.checkpoint_due,
     }
-    return state, found.walkers, report
+    return state, found.healed, report
 
 
 def job_optimizer(job: Job) -> Optimizer:
@@ -93,42 +94,19 @@ def train(job: Job, start: Snapshot) -> Snapshot:
     done, steps = int(start.state.step), job.settings.train.steps
     chain = training_chain(job, start)
     recent: deque[float] = deque(maxlen=_RUNNING_STEPS)
-    saved_at = time.monotonic()
     with (
         job.table("train", done) as table,
         Progress(job.journal, "train", steps, done=done, lines=100) as progress,
     ):
-        for number in range(done + 1, steps + 1):
-            began = time.monotonic()
-            report = chain.advance(
-                checkpoint_due=_is_due(job.settings.run.checkpoint_every, number, began - saved_at)
-            )
-            seconds = round(time.monotonic() - began, 6)
-            table.append({"step": number} | {name: report[name] for name in COLUMNS} | {"seconds": seconds})
-            _check_skips(job, number, report["skipped_streak"])
+        for number, report in take_steps(job, chain, steps, save, table):
+            table.append({"step": number} | {name: report[name] for name in _LOGGED})
+            progress.count_faults(number, report)
+            chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
             if math.isfinite(report["energy"]):
                 recent.append(report["energy"])
             running = fmean(recent or [math.nan])
             progress.update(number, f"energy {running:.5f} Ha  variance {report['variance']:.3g}")
-            if number == done + _STEPS_BEFORE_FORECAST and seconds * (steps - number) > DAY:
-                job.journal.warn(long_run_warning(seconds * (steps - number)))
-            if report["checkpoint_due"] and number < steps:
-                table.sync()
-                save(job, chain)
-                saved_at = time.monotonic()
-        table.sync()
+            seconds_left = report["seconds"] * (steps - number)
+            if number == done + _STEPS_BEFORE_FORECAST and seconds_left > DAY:
+                job.journal.warn(long_run_warning(seconds_left))
     return save(job, chain)
-
-
-def _is_due(every: int | str, step: int, seconds_since_last: float) -> bool:
-    return step % every == 0 if isinstance(every, int) else seconds_since_last >= duration_seconds(every)
-
-
-def _check_skips(job: Job, step: int, streak: int) -> None:
-    if streak == 1:
-        job.journal.warn(f"The update of step {step} was not finite and was skipped.")
-    if streak >= LONGEST_SKIPPED_STREAK:
-        raise Diverged(
-            f"{streak} updates in a row, up to step {step}, were not finite. Start a new run with a lower "
-            "optimizer.learning_rate or with run.precision=float64; run.debug=true finds the first NaN."
-        )

@@ -5,11 +5,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from qmc_mpi.errors import InputError
+from qmc_mpi.errors import WriteFailed
+from qmc_mpi.storage.atomic import writing_to
 
 LONGEST_SILENCE = 300.0  # seconds
 
@@ -35,7 +36,9 @@ class Journal:
         def watch() -> None:
             while not finished.wait(LONGEST_SILENCE / 100):
                 if time.monotonic() - self._last_line > 0.98 * LONGEST_SILENCE:
-                    self.report_activity()
+                    # The main thread meets the same fault at its next write, and reports it.
+                    with suppress(WriteFailed):
+                        self.report_activity()
 
         thread = threading.Thread(target=watch, daemon=True)
         thread.start()
@@ -53,17 +56,18 @@ class Journal:
         """Starts the log file, with all that was said before it could be opened."""
         self._path = path
         try:
-            self._flush()
-        except OSError as error:
+            with self._lock:
+                self._flush()
+        except WriteFailed:
             self._path = None
-            raise InputError(
-                f"cannot write to {path}: {error.strerror}. Use a copy that you can write to."
-            ) from None
+            raise
 
     def say(self, text: str) -> None:
         if self.speaks:
             self.clear_bar()
-            show(f"{self._label}{text}\n")
+            # Output may go to a file on a full disk, which need not be the run directory's.
+            with suppress(OSError):
+                show(f"{self._label}{text}\n")
             self.record(text)
 
     def warn(self, text: str) -> None:
@@ -88,7 +92,10 @@ class Journal:
 
     def _flush(self) -> None:
         if self._path is not None:
-            with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            with (
+                writing_to(self._path),
+                self._path.open("a", encoding="utf-8", errors="backslashreplace") as file,
+            ):
                 file.writelines(self._pending)
             self._pending.clear()
 

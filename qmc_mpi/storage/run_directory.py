@@ -2,21 +2,23 @@
 
 import json
 import os
-import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.identity import EXECUTION, differences
+from qmc_mpi.config.identity import ADJUSTABLE, LAUNCH, changed_keys, differences, first_few
 from qmc_mpi.config.loading import load
-from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.errors import InputError
-from qmc_mpi.storage.atomic import write_text
-from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from qmc_mpi.storage.atomic import write_text, writing_to
+from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES, CheckpointFolder
 from qmc_mpi.text_files import read_text
 
-KEPT_CHECKPOINTS = 3
+KEPT_CHECKPOINTS = RunSettings().keep_last
 _HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
 
 
@@ -41,6 +43,10 @@ class RunDirectory:
         return self.path / "checkpoints"
 
     @property
+    def saved(self) -> CheckpointFolder:
+        return CheckpointFolder(self.checkpoints)
+
+    @property
     def earlier_evaluations(self) -> Path:
         return self.path / "evaluations"
 
@@ -52,87 +58,110 @@ class RunDirectory:
         remedy = "Choose another directory with -o."
         if os.path.isfile(self.path):
             raise InputError(f"{self.path} is a file. {remedy}")
-        if self._holds_a_run():
-            try:
-                stored = load(str(self.config)).settings
-            except InputError as error:
-                raise InputError(f"{self.config} no longer loads: {error}") from None
-            self.check_same_run(stored, settings, EXECUTION, remedy)
+        if stored := self.stored_settings():
+            self.check_same_run(stored, settings, ADJUSTABLE, remedy)
             return
         tables = [self.table(stage) for stage in ("pretrain", "train", "evaluate")]
         for path in (self.config, self.result, self.checkpoints, self.log, self.earlier_evaluations, *tables):
             if os.path.lexists(path):
                 raise InputError(f"{self.path} has a {path.name} that belongs to no run of qmc-mpi. {remedy}")
 
-    def _holds_a_run(self) -> bool:
-        """A user's own settings file may be called config.yaml too."""
+    def stored_settings(self) -> Settings | None:
+        """None if the directory holds no run. A user's own settings file may be called config.yaml too."""
         if not os.path.isfile(self.config):
-            return False
-        return read_text(self.config).startswith(_HEADER) or bool(self._checkpoint_paths())
+            return None
+        if not read_text(self.config).startswith(_HEADER) and not self.saved.paths(TRAINING_STAGES):
+            return None
+        try:
+            return load(str(self.config)).settings
+        except InputError as error:
+            raise InputError(f"{self.config} no longer loads: {error}") from None
 
     def check_same_run(self, stored: Settings, asked: Settings, free: frozenset[str], remedy: str) -> None:
         if found := differences(stored, asked, free):
-            listed = "; ".join(found[:3]) + "; ..." * (len(found) > 3)
-            raise InputError(f"{self.path} holds a different run ({listed}). {remedy}")
+            raise InputError(f"{self.path} holds a different run ({first_few(found)}). {remedy}")
 
     def create(self, settings: Settings) -> None:
-        if os.path.exists(self.config):
-            return
+        if not os.path.exists(self.config):
+            self._write_config(settings)
+
+    def adopt(self, settings: Settings) -> None:
+        """Creates the run, or records the settings that it carries on with."""
+        stored = self.stored_settings()
+        if stored is None or set(changed_keys(stored, settings)) - LAUNCH:
+            self._write_config(settings)
+
+    def _write_config(self, settings: Settings) -> None:
         values = settings.model_dump(mode="json")
         values["molecule"] = {key: value for key, value in values["molecule"].items() if value is not None}
         # With these, repeating the run from this file would wait for processes that are long gone.
         values["run"] |= dict.fromkeys(("coordinator", "processes", "process_id"))
-        try:
+        with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            write_text(self.config, _HEADER + format_yaml(values))
-        except OSError as error:
-            raise InputError(
-                f"cannot write to {self.path}: {error.strerror}. Choose another with -o."
-            ) from None
+        write_text(self.config, _HEADER + format_yaml(values))
 
-    def save_checkpoint(self, checkpoint: Checkpoint) -> Path:
-        self.checkpoints.mkdir(exist_ok=True)
-        path = self.checkpoint_path(checkpoint.step)
-        write_checkpoint(path, checkpoint)
-        for old in self._checkpoint_paths()[:-KEPT_CHECKPOINTS]:
-            old.unlink()
+    def save_checkpoint(self, checkpoint: Checkpoint, *, prune: bool = True) -> Path:
+        path = self.saved.write(checkpoint)
+        if prune:
+            self.saved.prune(
+                checkpoint, {Path(found["checkpoint"]).name for found in self.results().values()}
+            )
         return path
 
     def checkpoint_path(self, step: int) -> Path:
-        return self.checkpoints / f"train-{step:010d}.h5"
+        return self.saved.path_of("train", step)
 
-    def newest_checkpoint(self) -> Checkpoint | None:
-        paths = self._checkpoint_paths()
-        return read_checkpoint(paths[-1]) if paths else None
+    def newest_checkpoint(self, on_damage: Callable[[Path], None] | None = None) -> Checkpoint | None:
+        """Of training or a stage before it."""
+        return self.saved.newest(TRAINING_STAGES, on_damage)
 
     def read_result(self) -> dict[str, Any] | None:
         if not os.path.exists(self.result):
             return None
         try:
-            return json.loads(self.result.read_text(encoding="utf-8"))
+            return _read_result(self.result)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"cannot read {self.result} ({error}). Move it away to evaluate again."
             ) from None
 
+    def results(self) -> dict[Path, dict[str, Any]]:
+        """Every readable result, oldest first. `evaluation` numbers those of one training step, from 1."""
+        found = {}
+        folders = self._evaluation_folders()
+        for number, path in (
+            *((number, folder / self.result.name) for number, folder in folders.items()),
+            (max(folders, default=0) + 1, self.result),
+        ):
+            with suppress(OSError, ValueError):
+                # The first release, whose runs had one trained checkpoint, numbered them by folder alone.
+                found[path] = {"evaluation": number} | _read_result(path)
+        return found
+
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self.result, json.dumps(result, indent=2, allow_nan=False) + "\n")
 
-    def set_result_aside(self) -> int:
+    def set_result_aside(self, *, even_unfinished: bool = False) -> int:
         """Moves a finished evaluation to evaluations/NUMBER, and returns the highest number there."""
-        folders = self.earlier_evaluations.glob("*")
-        number = max((int(folder.name) for folder in folders if folder.name.isdecimal()), default=0)
-        if self.result.exists():
+        number = max(self._evaluation_folders(), default=0)
+        if self.result.exists() or (even_unfinished and self.table("evaluate").exists()):
             number += 1
             folder = self.earlier_evaluations / f"{number:03d}"
-            folder.mkdir(parents=True)
-            # The result goes last: without it, a table counts as unfinished and is overwritten.
-            for path in (self.table("evaluate"), self.result):
-                if path.exists():
-                    path.rename(folder / path.name)
+            with writing_to(folder):
+                folder.mkdir(parents=True)
+                # The result goes last: without it, a table counts as unfinished and is overwritten.
+                for path in (self.table("evaluate"), self.result):
+                    if path.exists():
+                        path.rename(folder / path.name)
         return number
 
-    def _checkpoint_paths(self) -> list[Path]:
-        """Oldest first. A copy that a user has renamed is not among them, so it is never deleted."""
-        paths = self.checkpoints.iterdir() if os.path.isdir(self.checkpoints) else []
-        return sorted(path for path in paths if re.fullmatch(r"train-\d{10}\.h5", path.name))
+    def _evaluation_folders(self) -> dict[int, Path]:
+        folders = self.earlier_evaluations.glob("*")
+        return dict(sorted((int(folder.name), folder) for folder in folders if folder.name.isdecimal()))
+
+
+def _read_result(path: Path) -> dict[str, Any]:
+    result = json.loads(path.read_text(encoding="utf-8-sig"))
+    if not isinstance(result, dict) or not {"energy", "checkpoint", "train_steps"} <= result.keys():
+        raise ValueError("it is no result of qmc-mpi")
+    return result

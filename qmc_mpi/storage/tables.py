@@ -3,12 +3,13 @@
 import csv
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 import numpy as np
 
-from qmc_mpi.storage.atomic import write_text
+from qmc_mpi.storage.atomic import write_text, writing_to
 
 
 class StepTable:
@@ -16,35 +17,50 @@ class StepTable:
 
     def __init__(self, path: Path | None, steps_done: int = 0) -> None:
         """Keeps the rows of the first `steps_done` steps: later ones are about to be made again."""
-        self._file = None
+        self._path = path
+        self._file: TextIO | None = None
         self._columns: list[str] = []
         if path is not None:
-            kept = _whole_lines(path, steps_done) if steps_done else []
-            write_text(path, "".join(kept))
-            self._columns = kept[0].strip().split(",") if kept else []
-            self._file = path.open("a", encoding="utf-8", newline="")
+            with writing_to(path):
+                self._start_with(path, _whole_lines(path, steps_done) if steps_done else [])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._file:
-            self._file.close()
+            # Every row was flushed, so this can only repeat a failure that is already on its way up.
+            with suppress(OSError):
+                self._file.close()
 
     def append(self, row: Mapping[str, float]) -> None:
-        if self._file is None:
+        if self._path is None or self._file is None:
             return
-        writer = csv.writer(self._file, lineterminator="\n")
-        if not self._columns:
-            self._columns = list(row)
-            writer.writerow(self._columns)
-        writer.writerow(row.get(column, "nan") for column in self._columns)
-        self._file.flush()
+        with writing_to(self._path):
+            if added := [name for name in row if name not in self._columns]:
+                self._widen(self._path, added)
+            writer = csv.writer(self._file, lineterminator="\n")
+            writer.writerow(row.get(column, "nan") for column in self._columns)
+            self._file.flush()
 
     def sync(self) -> None:
         """Call before a checkpoint, so that the table on disk is never behind it."""
-        if self._file:
-            os.fsync(self._file.fileno())
+        if self._path and self._file:
+            with writing_to(self._path):
+                os.fsync(self._file.fileno())
+
+    def _start_with(self, path: Path, lines: list[str]) -> None:
+        self.__exit__()
+        # A new file, so that a job which has lost the directory's lock cannot write into it.
+        write_text(path, "".join(lines))
+        self._columns = next(csv.reader(lines[:1]), [])
+        self._file = path.open("a", encoding="utf-8", newline="")
+
+    def _widen(self, path: Path, added: list[str]) -> None:
+        """Rows from a release that lacked these columns get nan in them."""
+        rows = path.read_text(encoding="utf-8").splitlines()[1:]
+        lines = [",".join(self._columns + added), *(row + ",nan" * len(added) for row in rows)]
+        self._start_with(path, [line + "\n" for line in lines])
 
 
 def read_columns(path: Path) -> dict[str, np.ndarray]:
@@ -58,7 +74,8 @@ def _whole_lines(path: Path, last_step: int) -> list[str]:
     """The header and the rows up to a step. A kill can leave half a line at the end."""
     if not path.exists():
         return []
-    lines = [line for line in path.read_text(encoding="utf-8-sig").splitlines(True) if line.endswith("\n")]
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    lines = [line for line in text.splitlines(True) if line.endswith("\n")]
     steps = [line.partition(",")[0] for line in lines[1:]]
     rows = [
         line

@@ -51,15 +51,25 @@ class Resources:
         return math.ceil(float(match[1]) * _MEGABYTES[match[2]])
 
     @property
-    def clock_time(self) -> str | None:
-        """HH:MM, rounded up."""
+    def seconds(self) -> int | None:
+        """The time limit, rounded up to whole minutes."""
         if self.time is None:
             return None
         try:
-            minutes = math.ceil(duration_seconds(self.time) / 60)
+            return 60 * math.ceil(duration_seconds(self.time) / 60)
         except ValueError as error:
             raise InputError(f"--time cannot be {self.time!r}: {error}.") from None
-        return f"{minutes // 60:02d}:{minutes % 60:02d}"
+
+    @property
+    def clock_time(self) -> str | None:
+        """HH:MM, rounded up."""
+        seconds = self.seconds
+        return None if seconds is None else f"{seconds // 3600:02d}:{seconds // 60 % 60:02d}"
+
+    @property
+    def warning_seconds(self) -> int:
+        """How long before the limit the job is told to stop: a tenth of it, and five minutes at most."""
+        return min(300, self.seconds // 10) if self.seconds else 120
 
 
 def check_one_line(option: str, text: str) -> None:

@@ -10,14 +10,20 @@ from pathlib import Path
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources, check_one_line
+from qmc_mpi.parallel.batch.restarts import Restarts, restart_directives, restart_function
 from qmc_mpi.parallel.batch.schedulers import SCHEDULERS
 from qmc_mpi.parallel.mpi_library import installed_mpi
 
 
 def job_script(
-    scheduler: str, job: Resources, launcher: Sequence[str], arguments: Sequence[str], setup: Sequence[str]
+    scheduler: str,
+    job: Resources,
+    launcher: Sequence[str],
+    arguments: Sequence[str],
+    setup: Sequence[str],
+    restarts: Restarts | None = None,
 ) -> str:
-    """`arguments` are qmc-mpi's, and stay text; `setup` lines are shell code."""
+    """`arguments` are qmc-mpi's, and stay text; `setup` lines are shell code. `restarts` is for Slurm."""
     prefix, directives, _ = SCHEDULERS[scheduler]
     for line in setup:
         check_one_line("--setup", line)
@@ -25,14 +31,23 @@ def job_script(
     command = [*launcher, sys.executable, "-m", "qmc_mpi", *arguments]
     # A login shell, which is where clusters define `module`.
     lines = ["#!/bin/bash -l" if setup else "#!/bin/bash"]
-    lines += [f"{prefix} {directive}" for directive in (*directives(job), *own)]
+    for_restarts = restart_directives(job) if restarts else []
+    lines += [f"{prefix} {directive}" for directive in (*directives(job), *for_restarts, *own)]
     if any("$" in word or "`" in word for word in (*command, str(Path.cwd()))):
         lines.append("# shellcheck disable=SC2016")
     lines += ["", "set -e", f"cd {quoted(str(Path.cwd()))}"]
     if scheduler == "slurm" and not launcher:
         # Inherited from a job that submits this one, these would pass for a launch of several processes.
         lines.append("unset SLURM_STEP_NUM_TASKS PMI_SIZE PMIX_RANK")
-    return "\n".join([*lines, *setup, "exec " + " ".join(map(quoted, command)), ""])
+    if restarts:
+        lines += restart_function(restarts.most, "*".join(map(quoted, _as_operand(restarts.directory))))
+    start = "run_until_done" if restarts else "exec"
+    return "\n".join([*lines, *setup, " ".join([start, *map(quoted, command)]), ""])
+
+
+def _as_operand(pieces: tuple[str, ...]) -> tuple[str, ...]:
+    """A relative path that begins with - or ( would be an option to find."""
+    return pieces if pieces[0].startswith("/") else ("./" + pieces[0], *pieces[1:])
 
 
 def launcher_command(launcher: str, job: Resources, *, needs_mpi: bool) -> list[str]:

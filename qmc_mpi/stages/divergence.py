@@ -1,0 +1,63 @@
+"""Ends a training that has gone wrong for many steps, and leaves its last good checkpoint the newest."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from qmc_mpi.errors import Diverged
+from qmc_mpi.estimators.runaway import FEWEST_SAMPLES, LONGEST_WILD_STREAK, EnergyWatch, energy_floor
+from qmc_mpi.stages.job import Job
+from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
+
+LONGEST_SKIPPED_STREAK = 20
+# Walkers that have taken fewer steps, burn-in included, still give the energy of where they were put.
+_STEPS_TO_EQUILIBRATE = 10
+
+
+def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) -> EnergyWatch:
+    """The watch after this step. Every process must call this; `report` is the same on all."""
+    margin = job.settings.train.runaway
+    if margin is None:
+        watch = EnergyWatch()
+    elif report["samples"] >= FEWEST_SAMPLES and job.settings.sampler.burn_in + step > _STEPS_TO_EQUILIBRATE:
+        floor = energy_floor(job.molecule.atomic_numbers)
+        watch = watch.after(report["clipped_energy"], report["variance"], floor, margin)
+
+    if (streak := report["skipped_streak"]) >= LONGEST_SKIPPED_STREAK:
+        _give_up(
+            job,
+            step - streak - watch.streak,
+            f"{streak} updates in a row, up to step {step}, were not finite.",
+            "Or try run.precision=float64; run.debug=true finds the first NaN.",
+        )
+    if watch.streak >= LONGEST_WILD_STREAK:
+        _give_up(
+            job,
+            step - watch.streak,
+            f"the energy has run away: for {watch.streak} steps it was far outside its earlier range, and at "
+            f"step {step} it is {report['clipped_energy']:.6g} Ha.",
+            "train.runaway=null turns this check off.",
+        )
+    return watch
+
+
+def _give_up(job: Job, first_bad: int, cause: str, other_remedy: str) -> NoReturn:
+    """A step measures before it updates, so the checkpoint just before a streak already holds its cause."""
+
+    def retire_bad_checkpoints() -> str:
+        saved = job.directory.saved
+        found = saved.paths(TRAINING_STAGES)
+        # The oldest stays whatever it holds, since a run with none would start afresh.
+        bad = [path for path, (stage, step) in [*found.items()][1:] if stage == "train" and step >= first_bad]
+        last_good = next(path for path in reversed(found) if path not in bad)
+        kept = saved.kept.paths(("train",))
+        saved.retire([*(path for path in kept if kept[path][1] >= first_bad), *bad], "diverged")
+        return str(last_good)
+
+    last_good = job.write(retire_bad_checkpoints)
+    rate = job.settings.optimizer.learning_rate
+    raise Diverged(
+        f"{cause} The last good checkpoint is {last_good}. Go on from it with a lower learning rate, as in "
+        f"'qmc-mpi resume {shlex.quote(str(job.directory.path))} optimizer.learning_rate={rate / 5:.3g}'. "
+        f"{other_remedy}"
+    )

@@ -1,0 +1,189 @@
+"""Decides, from what a directory holds, what a command has left to do. On the leader; writes nothing."""
+
+import os
+import shlex
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, MEASUREMENT, SAMPLING, TUNING, changed_keys
+from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.settings import Settings
+from qmc_mpi.errors import InputError
+from qmc_mpi.stages.saving import evaluation_in, parameters_sha256
+from qmc_mpi.stages.transfer import read_origin
+from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
+from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
+from qmc_mpi.storage.run_directory import RunDirectory
+
+_LENGTHS = {"train.steps", "evaluate.steps"}
+
+
+@dataclass
+class Plan:
+    calculation: Calculation  # with the settings that the job takes
+    start: Checkpoint | None = None  # the run's own, to carry on from or to measure
+    origin: Checkpoint | None = None  # another run's, to start from
+    trains: bool = False
+    unfinished: Checkpoint | None = None  # of an evaluation of `start`, to carry on from
+    finished: tuple[Path, dict[str, Any]] | None = None  # the result to report, if nothing is left to do
+    damaged: list[Path] = field(default_factory=list)  # passed over
+    history: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)  # what this command adds to the history
+
+
+def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: bool) -> Plan:
+    asked, plan = calculation.settings, Plan(calculation)
+    directory.check_free_for(asked)
+    if asked.evaluate.checkpoint is not None:
+        raise InputError("evaluate.checkpoint applies to 'qmc-mpi evaluate' alone. Leave it out.")
+    plan.start = start = _newest(directory, plan.damaged)
+    if start is None:
+        return _plan_first_start(plan, directory, resuming=resuming)
+    _check_belongs(start, asked, directory)
+    plan.history = start.notes.get("history", [])
+    plan.trains = start.stage != "train" or start.step < asked.train.steps
+    if plan.trains:
+        plan.changes = _changes(start, asked)
+        return plan
+
+    stored = directory.stored_settings() or asked
+    results = results_of(directory, start.step, parameters_sha256(start))
+    if directory.read_result() and any(found["steps"] >= asked.evaluate.steps for found in results.values()):
+        free = EXECUTION | {"evaluate.steps"} | ({"train.steps"} if resuming else set())
+        remedy = (
+            f"It is finished, at training step {start.step}: raise train.steps to go on with the change, "
+            "measure again with 'qmc-mpi evaluate', or choose another directory with -o."
+        )
+        directory.check_same_run(stored, asked, free, remedy)
+        plan.finished = [*results.items()][-1]
+        return plan
+    remedy = f"Its training has ended, at step {start.step}: raise train.steps to go on with the change."
+    directory.check_same_run(stored, asked, ADJUSTABLE - TUNING, remedy)
+    _find_unfinished(plan, directory, EXECUTION | set(changed_keys(stored, asked)))
+    return plan
+
+
+def plan_evaluation(calculation: Calculation, directory: RunDirectory) -> Plan:
+    asked, plan = calculation.settings, Plan(calculation)
+    if asked.evaluate.checkpoint is None:
+        plan.start = _end_of_training(directory, asked, plan.damaged)
+    else:
+        plan.start = _chosen(directory, asked.evaluate.checkpoint)
+    remedy = f"An evaluation can change only {', '.join(sorted(MEASUREMENT - EXECUTION))} and how it is run."
+    directory.check_same_run(directory.stored_settings() or asked, asked, MEASUREMENT, remedy)
+    _check_belongs(plan.start, asked, directory, also_free=MEASUREMENT)
+    if asked.evaluate.steps == 0:
+        raise InputError("evaluate.steps is 0. Add evaluate.steps=500, or another count.")
+    plan.history = plan.start.notes.get("history", [])
+    _find_unfinished(plan, directory, MEASUREMENT)
+    return plan
+
+
+def results_of(directory: RunDirectory, step: int, sha256: str) -> dict[Path, dict[str, Any]]:
+    """Those that measured these parameters, oldest first. The first release's results have no hash."""
+    return {
+        path: result
+        for path, result in directory.results().items()
+        if result["train_steps"] == step and result.get("parameters_sha256", sha256) == sha256
+    }
+
+
+def _plan_first_start(plan: Plan, directory: RunDirectory, *, resuming: bool) -> Plan:
+    if directory.read_result():
+        raise InputError(
+            f"{directory.path} has a result but no checkpoint, and training again would overwrite its logs. "
+            "Restore its checkpoints folder, or choose another directory with -o."
+        )
+    if resuming:
+        raise InputError(
+            f"{directory.path} has no checkpoint to resume from: its job ended while it was starting. Start "
+            f"it afresh: qmc-mpi run {_quoted(directory.config)} -o {_quoted(directory.path)}"
+        )
+    plan.trains = True
+    if plan.calculation.settings.run.start_from:
+        plan.origin = origin = read_origin(plan.calculation, plan.damaged.append)
+        plan.changes = [f"Started from the parameters of {origin.path}, at its training step {origin.step}."]
+    return plan
+
+
+def _newest(directory: RunDirectory, damaged: list[Path]) -> Checkpoint | None:
+    checkpoint = directory.newest_checkpoint(damaged.append)
+    if checkpoint is None and damaged:
+        raise InputError(
+            f"every checkpoint in {directory.checkpoints} is damaged. Restore one, or start afresh in "
+            "another directory."
+        )
+    return checkpoint
+
+
+def _check_belongs(
+    checkpoint: Checkpoint, asked: Settings, directory: RunDirectory, also_free: frozenset[str] = frozenset()
+) -> None:
+    remedy = f"Its config.yaml was edited, or {checkpoint.path} is another run's. Put the original back."
+    directory.check_same_run(checkpoint.settings, asked, ADJUSTABLE | also_free, remedy)
+
+
+def _changes(start: Checkpoint, asked: Settings) -> list[str]:
+    before, after = start.settings.flat(), asked.flat()
+    return [
+        f"After {start.stage} step {start.step}, {key} changed from {before[key]} to {after[key]}."
+        for key in changed_keys(start.settings, asked)
+        if key not in EXECUTION | _LENGTHS
+    ]
+
+
+def _find_unfinished(plan: Plan, directory: RunDirectory, asked_keys: frozenset[str]) -> None:
+    """One that the evaluate command began keeps its own settings, other than `asked_keys`."""
+    assert plan.start is not None
+    # Beside a result, an evaluation's checkpoints are what a kill left of the clearing up.
+    if directory.read_result():
+        return
+    checkpoint = directory.saved.newest(EVALUATION_STAGES, plan.damaged.append)
+    if checkpoint is None or (evaluation := evaluation_in(checkpoint)) is None:
+        return
+    settings = plan.calculation.settings
+    if evaluation.is_extra:
+        settings = settings.taking(checkpoint.settings, MEASUREMENT - asked_keys)
+    is_same = evaluation.train_steps == plan.start.step
+    is_same &= evaluation.parameters_sha256 == parameters_sha256(plan.start)
+    if is_same and not SAMPLING & set(changed_keys(checkpoint.settings, settings)):
+        plan.unfinished, plan.calculation = checkpoint, replace(plan.calculation, settings=settings)
+
+
+def _end_of_training(directory: RunDirectory, asked: Settings, damaged: list[Path]) -> Checkpoint:
+    checkpoint = _newest(directory, damaged)
+    stored = directory.stored_settings() or asked
+    if checkpoint is not None and checkpoint.stage == "train":
+        # If training's last checkpoint is damaged, the one before stands in, unless it is untrained.
+        reached = max(directory.saved.training_steps()) if checkpoint.step else 0
+        if reached >= stored.train.steps:
+            return checkpoint
+    choice = ", or choose one with evaluate.checkpoint=STEP" * bool(directory.saved.training_steps())
+    raise InputError(
+        f"{directory.path} has no checkpoint from the end of training{' that is whole' * bool(damaged)}. "
+        f"Finish it first (qmc-mpi run {_quoted(directory.config)} -o {_quoted(directory.path)}){choice}."
+    )
+
+
+def _chosen(directory: RunDirectory, choice: int | str) -> Checkpoint:
+    by_step = directory.saved.training_steps()
+    if isinstance(choice, int):
+        path = by_step.get(choice)
+    else:
+        places = (directory.path, directory.checkpoints, Path())
+        path = next(filter(os.path.isfile, (place / os.path.expanduser(choice) for place in places)), None)
+    if path is None:
+        steps = ", ".join(map(str, [*by_step][-10:])) or "none"
+        raise InputError(
+            f"{directory.path} has no checkpoint {choice!r}. Give evaluate.checkpoint a file, or one of its "
+            f"last training steps that have one: {steps}."
+        )
+    checkpoint = read_checkpoint(path)
+    if checkpoint.stage != "train":
+        raise InputError(f"{path} is from the {checkpoint.stage} stage. Choose one of training's.")
+    return checkpoint
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(str(path))

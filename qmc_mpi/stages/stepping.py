@@ -1,0 +1,56 @@
+"""The loop of every stage: steps, checkpoints between them, and stopping in time."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from qmc_mpi.errors import Stopped
+from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.storage.tables import StepTable
+
+
+def take_steps(
+    job: Job,
+    chain: Chain,
+    steps: int,
+    save: Callable[[Job, Chain], Snapshot],
+    table: StepTable | None = None,
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields each step's number and report, up to step `steps`, and saves between steps when that is due.
+
+    The caller saves the stage's end. Raises Stopped, on every process at the same step.
+    """
+    pacer, watchdog = job.pacer, job.backend.team.watchdog
+    stage, first = chain.start.stage, int(chain.start.state.step) + 1
+    slowest = 0.0  # of the steps after the first, which compiles
+    try:
+        for number in range(first, steps + 1):
+            if watchdog:
+                usual = (slowest or pacer.compile_seconds) + pacer.save_seconds
+                # A breakpoint may hold a step in debug mode.
+                watchdog.begin_step(None if number == first or job.settings.run.debug else usual)
+            began, pacer.has_progressed = time.monotonic(), True
+            report = chain.advance(checkpoint_due=pacer.wants_checkpoint(job.settings.run, stage, number))
+            seconds = time.monotonic() - began
+            if number == first:
+                pacer.compile_seconds = max(pacer.compile_seconds, seconds)
+            else:
+                pacer.step_seconds, slowest = seconds, max(slowest, seconds)
+            yield number, report | {"seconds": round(seconds, 6)}
+            if table and (report["checkpoint_due"] or number == steps):
+                table.sync()
+            if report["checkpoint_due"] and number < steps:
+                stop_if_asked(job, save(job, chain))
+    finally:
+        if watchdog:
+            watchdog.end_steps()
+
+
+def stop_if_asked(job: Job, saved: Snapshot, *, before_compiling: bool = False) -> None:
+    """Every process must call this, with nothing done since the checkpoint that holds `saved`."""
+    reasons = job.backend.team.gather(job.pacer.reason_to_stop(before_compiling=before_compiling))
+    if reason := next(filter(None, reasons), None):
+        raise Stopped(
+            f"{reason} stopped the job at {saved.place}. It is saved in {job.directory.path}: "
+            "run the same command again to carry on."
+        )

@@ -1,0 +1,73 @@
+"""run.start_from: a new run that begins with another's parameters."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from qmc_mpi.config.identity import differences, first_few
+from qmc_mpi.config.loading import Calculation
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.geometry import parse_atoms
+from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
+from qmc_mpi.stages.saving import restore
+from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.stages.system import State
+from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
+from qmc_mpi.storage.run_directory import RunDirectory
+
+
+def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> Checkpoint:
+    """One checkpoint, whatever its own run started from."""
+    source = Path(calculation.settings.run.start_from or "")
+    if os.path.isfile(source):
+        origin: Checkpoint | None = read_checkpoint(source)
+    else:
+        origin = RunDirectory(source).newest_checkpoint(on_damage)
+    if origin is None or origin.stage != "train":
+        raise InputError(
+            f"run.start_from: {source} has no whole checkpoint from training. Give a run directory that has "
+            "reached training, or one of its train-STEP.h5 files."
+        )
+    _check_fits(origin, calculation, source)
+    return origin
+
+
+def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> Snapshot:
+    """The start of a burn-in. The optimizer and its schedule will start afresh."""
+    settings, old = calculation.settings, restore(origin, blank)
+    walkers = moved_with_nuclei(
+        resized(old.walkers, settings.sampler.walkers),
+        origin.arrays["nuclei/positions"],
+        calculation.molecule.centred_coordinates,
+    )
+    # Another geometry's Hartree-Fock energy is no reference for this one.
+    hartree_fock = old.hartree_fock if origin.settings.molecule == settings.molecule else None
+    return Snapshot(
+        old.state._replace(step=np.int32(0), skipped_streak=np.int32(0)), walkers, hartree_fock, "burn_in"
+    )
+
+
+def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> None:
+    stored, here = origin.settings.molecule, calculation.molecule
+    geometry = parse_atoms(stored.atoms or "")
+    there = Molecule(geometry.symbols, geometry.in_bohr("bohr"), stored.charge or 0, stored.multiplicity or 1)
+    others = frozenset(key for key in calculation.settings.flat() if not key.startswith("ansatz."))
+    if there.symbols != here.symbols:
+        cause = f"other elements, or another order of them ({_listed(there)} there, not {_listed(here)})"
+    elif (there.n_up, there.n_down) != (here.n_up, here.n_down):
+        cause = (
+            f"other spin counts ({there.n_up} up and {there.n_down} down there, not {here.n_up} and "
+            f"{here.n_down}; they follow from molecule.charge and molecule.multiplicity)"
+        )
+    elif found := differences(origin.settings, calculation.settings, others):
+        cause = f"another network ({first_few(found)})"
+    else:
+        return
+    raise InputError(f"run.start_from: {source} has {cause}. Make them the same, or leave the setting out.")
+
+
+def _listed(molecule: Molecule) -> str:
+    return " ".join(molecule.symbols[:12]) + " ..." * (len(molecule.symbols) > 12)
