@@ -8,7 +8,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 import jax
 import pytest
 from hypothesis import settings
-from processes import RIG_JOB, qmc
+from processes import RIG_JOB, STAGED_JOB, qmc
 
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -52,3 +52,33 @@ def serial_rig_job(tmp_path_factory):
     directory = tmp_path_factory.mktemp("serial")
     qmc("run", *RIG_JOB, "-o", directory)
     return directory
+
+
+@pytest.fixture(scope="session")
+def compilation_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("compiled")
+
+
+@pytest.fixture
+def compiled_once(compilation_cache, monkeypatch):
+    """For tests that start the same job many times: its processes share JAX's compilation cache."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(compilation_cache))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory, compilation_cache):
+    """STAGED_JOB on two ranks. Tests must not change it."""
+    directory = tmp_path_factory.mktemp("unbroken")
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(compilation_cache),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    qmc("run", *STAGED_JOB, "-o", directory, ranks=2, environment=cache)
+    return directory
+
+
+@pytest.fixture
+def finished(unbroken, tmp_path, compiled_once):
+    """A copy of it, to change."""
+    return shutil.copytree(unbroken, tmp_path / "moved run")

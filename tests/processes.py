@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
@@ -41,6 +42,18 @@ RIG_JOB = [
     "evaluate.steps=3",
     "run.precision=float64",
 ]
+# Every stage again, each long enough to be stopped in, with checkpoints that fall between KFAC's inversions.
+STAGED_JOB = [
+    "He",
+    "ansatz={layers: 1, width: 4, determinants: 1}",
+    "sampler={walkers: 11, moves: 2, burn_in: 6}",
+    "pretrain={steps: 6, basis: sto-3g}",
+    "optimizer.inverse_period=3",
+    "train.steps=20",
+    "evaluate={steps: 10, walkers: 14}",
+    "run={precision: float64, checkpoint_every: 4}",
+]
+FAULTY, PLANTED = ROOT / "tests/scripts/faulty.py", ROOT / "tests/scripts/planted.py"
 
 
 def command_line(*arguments, ranks=None, programs=PROGRAMS, launcher=()):
@@ -105,13 +118,35 @@ def assert_same_energies(directory, reference, tables=("train.csv", "evaluate.cs
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-8, equal_nan=False, err_msg=table)
 
 
+def assert_bit_identical(directory, reference):
+    """Logs, result and final checkpoint. Only times and process numbers may differ."""
+    for table in ("pretrain.csv", "train.csv", "evaluate.csv"):
+        found, expected = ({**columns(folder / table), "seconds": 0} for folder in (directory, reference))
+        np.testing.assert_equal(found, expected, err_msg=table)
+    found, expected = ({**result(folder), "timings": 0, "placement": 0} for folder in (directory, reference))
+    assert found == expected
+    np.testing.assert_equal(*(arrays(folder / found["checkpoint"]) for folder in (directory, reference)))
+
+
+def arrays(checkpoint):
+    names = []
+    with h5py.File(checkpoint) as file:
+        file.visit(names.append)
+        return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
+
+
+def messages(done):
+    """The program's own, without the launcher's notices."""
+    return [line for line in done.stderr.splitlines() if line.startswith("qmc-mpi")]
+
+
 def refusal(*arguments, environment=None, **options):
     """The one message of a command that exits 2 before it compiles. Launchers add notices of their own."""
     environment = {"JAX_LOG_COMPILES": "1"} | (environment or {})
     done = python(*arguments, status=2, timeout=120, environment=environment, **options)
     assert "Traceback" not in done.stderr
     assert "Compiling" not in done.stderr
-    (message,) = [line for line in done.stderr.splitlines() if line.startswith("qmc-mpi")]
+    (message,) = messages(done)
     assert options.get("ranks") or options.get("launcher") or done.stderr == message + "\n"
     assert len(message) < 400
     return message

@@ -1,12 +1,10 @@
-"""Bad input gives one short message, and no failure leaves a rank waiting."""
+"""Bad input gives one short message."""
 
 import pytest
-from processes import ROOT, TINY_RUN, contents, python, qmc, refusal
+from processes import FAULTY, TINY_RUN, contents, python, refusal
 
 from qmc_mpi.config.loading import load
 from qmc_mpi.storage.run_directory import RunDirectory
-
-FAULTY = ROOT / "tests/scripts/faulty.py"
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -69,15 +67,6 @@ def test_a_launcher_from_another_mpi_is_refused(tmp_path):
     assert "started 2 processes, but MPI sees 1" in message
 
 
-@pytest.mark.parametrize("rank", [0, 1])
-def test_an_exception_on_one_rank_ends_all(tmp_path, rank):
-    arguments = ["run", "H", "-o", tmp_path, *TINY_RUN, "sampler.burn_in=5"]
-    done = python(FAULTY, f"exception_on_{rank}", *arguments, ranks=2, status=1, timeout=120)
-    assert (
-        done.stderr.count(f"rank {rank} of 2 failed") == done.stderr.count("ZeroDivisionError: planted") == 1
-    )
-
-
 @pytest.mark.parametrize(
     ("ranks", "overrides"), [(2, []), (None, ["run.local_devices=2"])], ids=["mpi", "pmap"]
 )
@@ -86,11 +75,3 @@ def test_replicas_that_drift_apart_stop_the_run(tmp_path, ranks, overrides):
     done = python(FAULTY, "drift", *arguments, ranks=ranks, status=1)
     assert done.stderr.count("different parameters") == 1
     assert not (tmp_path / "result.json").exists()
-
-
-def test_a_streak_of_non_finite_updates_stops_the_run(tmp_path):
-    runaway = ["optimizer={name: adam, learning_rate: 1e30}", "train.steps=100"]
-    done = qmc("run", "H", "-o", tmp_path, *TINY_RUN, *runaway, ranks=2, status=1)
-    assert done.stderr.count("updates in a row") == 1
-    assert "Traceback" not in done.stderr
-    assert "updates in a row" in (tmp_path / "run.log").read_text()

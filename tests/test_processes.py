@@ -3,7 +3,7 @@
 import contextlib
 
 from processes import (
-    ROOT,
+    FAULTY,
     TINY_RUN,
     assert_same_energies,
     columns,
@@ -15,7 +15,6 @@ from processes import (
     started,
 )
 
-FAULTY = ROOT / "tests/scripts/faulty.py"
 # Nothing listens here, so a process that used this proxy would stall.
 PROXY = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), "http://127.0.0.1:9") | {"no_proxy": ""}
 QUICK = ["H2+", *TINY_RUN, "optimizer.name=adam", "run.precision=float64"]

@@ -5,7 +5,6 @@ import os
 import pty
 import re
 import shutil
-import signal
 
 import h5py
 import numpy as np
@@ -149,39 +148,6 @@ def test_pretraining_alone_from_an_unconverged_start_says_so(tmp_path):
     assert "WARNING: Hartree-Fock did not converge" in done.stdout
     assert result(tmp_path)["warning_kinds"] == ["not_evaluated", "hartree_fock_unconverged"]
     assert result(tmp_path)["energy"] is None
-
-
-def test_a_damaged_or_newer_checkpoint_is_refused(helium):
-    path = helium / result(helium)["checkpoint"]
-    with h5py.File(path, "r+") as file:
-        offset = file["walkers/positions"].id.get_chunk_info(0).byte_offset
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 1
-    path.write_bytes(data)
-    with pytest.raises(InputError, match="damaged"):
-        RunDirectory(helium).newest_checkpoint()
-    with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(InputError, match="format version 2"):
-        RunDirectory(helium).newest_checkpoint()
-
-
-def test_a_killed_run_carries_on_to_the_same_bits(tmp_path):
-    arguments = [
-        "run",
-        "H2+",
-        *TINY_RUN,
-        "train.steps=12",
-        "run.checkpoint_every=5",
-        "optimizer.inverse_period=3",
-    ]
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
-    qmc(*arguments, "-o", whole)
-    python(ROOT / "tests/scripts/faulty.py", "killed", *arguments, "-o", broken, status=-signal.SIGKILL)
-    assert "Carrying on from training step 5" in qmc(*arguments, "-o", broken).stdout
-    for name in ("step", "energy"):
-        np.testing.assert_array_equal(columns(broken / "train.csv")[name], columns(whole / "train.csv")[name])
-    assert (broken / "evaluate.csv").read_bytes() == (whole / "evaluate.csv").read_bytes()
 
 
 def test_a_table_drops_the_rows_and_the_half_line_after_its_checkpoint(tmp_path):

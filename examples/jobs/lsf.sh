@@ -10,4 +10,4 @@
 set -e
 # Load the modules that ci/setup was run with here.
 # These options are Open MPI's; MPICH and Intel MPI take -n 8 -ppn 4.
-exec .venv/bin/mpirun -n 8 --map-by ppr:4:node --bind-to none .venv/bin/qmc-mpi run N2 run.device=gpu
+exec .venv/bin/mpirun -n 8 --map-by ppr:4:node --bind-to none .venv/bin/qmc-mpi run N2 run.device=gpu run.walltime=23:55:00

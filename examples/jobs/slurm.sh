@@ -6,6 +6,7 @@
 #SBATCH --cpus-per-task=8
 #SBATCH --gres=gpu:4
 #SBATCH --time=24:00:00
+#SBATCH --signal=USR1@300
 #SBATCH --output=%x-%j.log
 
 set -e

@@ -3,9 +3,23 @@
 import json
 import re
 import shutil
+import signal
 
 import pytest
-from processes import RIG_JOB, ROOT, SMALL_NETWORK, assert_same_energies, python, qmc, refusal, result
+from processes import (
+    PLANTED,
+    RIG_JOB,
+    ROOT,
+    SMALL_NETWORK,
+    STAGED_JOB,
+    assert_same_energies,
+    python,
+    qmc,
+    refusal,
+    result,
+    started,
+)
+from test_hangs import ended_job
 
 pytestmark = pytest.mark.rig
 
@@ -90,3 +104,17 @@ def test_the_training_step_lowers_for_cuda(rig_environment, tmp_path, precision)
         precision == "highest",
         precision != "highest",
     )
+
+
+def test_open_mpi_stops_on_a_signal_and_ends_a_job_whose_rank_fails_or_freezes(rig_environment, tmp_path):
+    options = {"programs": rig_environment("openmpi"), "ranks": 2}
+    command = ["run", *STAGED_JOB, "-o", tmp_path]
+    with started(PLANTED, "dawdle@pretrain_burn_in:1:0", *command, **options) as job:
+        assert job.stderr.readline().startswith("planted")
+        job.send_signal(signal.SIGUSR1)
+        assert job.wait(100) == 75
+        assert "SIGUSR1 stopped the job" in job.stderr.read()
+    for plant, cause in (("exception", "rank 1 of 2 failed"), ("SIGSTOP", "rank 1 of 2 has frozen")):
+        errors, seconds = ended_job(f"{plant}@pretrain_burn_in:4:1", tmp_path, "run.watchdog=15s", **options)
+        assert errors.count(cause) == 1
+        assert seconds < (10 if plant == "exception" else 15)

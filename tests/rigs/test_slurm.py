@@ -10,17 +10,27 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from processes import RIG_JOB, assert_same_energies, free_port, qmc, result, wait_until
+from processes import (
+    RIG_JOB,
+    STAGED_JOB,
+    assert_bit_identical,
+    assert_same_energies,
+    free_port,
+    qmc,
+    result,
+    wait_until,
+)
 
 pytestmark = pytest.mark.rig
 
+# A requeued job waits for its credential to expire, which takes two minutes by default.
 CONFIGURATION = """
 ClusterName=rig
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={controller_port}
 SlurmdPort={node_port}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={folder}/munge.socket,cred_expire=10
 SlurmUser=root
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool
@@ -31,11 +41,21 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=2
 MailProg=/bin/true
 GresTypes=gpu
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4096 Gres=gpu:2
 PartitionName=gpu Nodes=ALL Default=YES State=UP
+"""
+SLOW_TRAINING = """
+import time
+from qmc_mpi.stages.job import Chain
+
+def advance(chain, original=Chain.advance, **options):
+    time.sleep(3.5 * (chain.start.stage == "train"))
+    return original(chain, **options)
+
+Chain.advance = advance
 """
 
 
@@ -147,3 +167,38 @@ def test_scripts_written_by_hand(slurm, rig_environment, tmp_path, launcher, exp
     status, log = finish(slurm, tmp_path, receipt)
     assert status == expected, log
     assert text in log
+
+
+@pytest.mark.parametrize(
+    "options", [[], ["--directive=--no-requeue", "--launcher=mpirun"]], ids=["requeue", "chain"]
+)
+def test_a_run_that_needs_more_than_one_time_limit_finishes(
+    slurm, unbroken, compiled_once, tmp_path, options
+):
+    # Training alone then takes 70 s, and the limit is a minute.
+    (tmp_path / "sitecustomize.py").write_text(SLOW_TRAINING)
+    resources = ["--ranks-per-node=2", "--time=1m", '--setup=export PYTHONPATH="$PWD"', *options]
+    qmc(
+        "batch",
+        *STAGED_JOB,
+        "-o",
+        "run",
+        "--scheduler=slurm",
+        *resources,
+        "--submit",
+        environment=slurm,
+        cwd=tmp_path,
+    )
+
+    def log():
+        return "".join(path.read_text() for path in tmp_path.glob("*.log"))
+
+    wait_until(lambda: not ask(slurm, "squeue", "-h").strip(), 500, log)
+    print(
+        *(line for line in log().splitlines() if re.match("qmc-mpi:|Carrying|The job will", line)), sep="\n"
+    )
+    assert len(list(tmp_path.glob("*.log"))) == 1
+    assert log().count("Backend mpi") == log().count("stopped the job at") + 1 > 1, log()
+    assert ("cannot be requeued" in log()) == bool(options)
+    assert "Energy:" in log()
+    assert_bit_identical(tmp_path / "run", unbroken)

@@ -1,7 +1,6 @@
 """Usage: faulty.py FAULT ARGUMENTS... Runs qmc-mpi with one thing broken."""
 
 import os
-import signal
 import sys
 
 from qmc_mpi.cli import main
@@ -40,16 +39,33 @@ elif fault == "drift":
         return state._replace(parameters=parameters), walkers, report
 
     train.train_step = drifting_step
-else:
+elif fault == "small_disk":
+    import resource
+
+    from qmc_mpi.stages import jobs
+
+    def train(job, start, original=jobs.train):
+        # Room for the logs and the checkpoint of a burn-in, but not for one with KFAC's state.
+        size = max(path.stat().st_size for path in job.directory.checkpoints.glob("burn_in-*.h5"))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        return original(job, start)
+
+    jobs.train = train
+elif fault == "resident_memory":
     from qmc_mpi.stages.job import Chain
 
     def advance(chain, original=Chain.advance, **options):
-        rank, step = chain._backend.team.rank, int(chain.state.step)
-        if fault == f"exception_on_{rank}" and step == 1:
-            raise ZeroDivisionError("planted")
-        if fault == "killed" and step == 7:
-            os.kill(os.getpid(), signal.SIGKILL)
+        if chain.start.stage == "train" and (step := int(chain.state.step) + 1) % 500 == 0:
+            with open("/proc/self/statm") as file:
+                size = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            os.write(2, f"resident {chain._backend.team.rank} {step} {size}\n".encode())
         return original(chain, **options)
 
     Chain.advance = advance
+elif fault == "other_jax":
+    from importlib import metadata
+
+    metadata.version = lambda name, original=metadata.version: "0.0.1" if name == "jax" else original(name)
+else:
+    raise ValueError(fault)
 sys.exit(main(sys.argv[2:]))

@@ -1,0 +1,64 @@
+"""Usage: planted.py ACTION@STAGE:STEP:RANKS ARGUMENTS... Runs qmc-mpi, and acts just before that step.
+
+ACTION is a signal's name or a function below. RANKS is a string of digits. The time of the act goes to
+standard error.
+"""
+
+import os
+import signal
+import sys
+import time
+
+from qmc_mpi.cli import main
+from qmc_mpi.stages import jobs
+from qmc_mpi.stages.job import Chain
+
+
+def exception():
+    raise ZeroDivisionError("planted")
+
+
+def exit():
+    sys.exit(0)
+
+
+def vanish():
+    os._exit(0)
+
+
+def hang():
+    time.sleep(600)
+
+
+def dawdle():
+    """Busy in Python, as tracing is, for longer than the shortest watchdog limit."""
+    end = time.monotonic() + 8
+    while time.monotonic() < end:
+        pass
+
+
+action, _, place = sys.argv[1].partition("@")
+stage, step, ranks = place.split(":")
+
+
+def act_if(team, *here):
+    if here == (stage, int(step)) and str(team.rank) in ranks:
+        os.write(2, f"planted at {time.time()}\n".encode())
+        if action.startswith("SIG"):
+            os.kill(os.getpid(), signal.Signals[action])
+        else:
+            globals()[action]()
+
+
+def advance(chain, original=Chain.advance, **options):
+    act_if(chain._backend.team, chain.start.stage, int(chain.state.step) + 1)
+    return original(chain, **options)
+
+
+def hartree_fock_start(job, original=jobs.hartree_fock_start):
+    act_if(job.backend.team, "hartree_fock", 1)
+    return original(job)
+
+
+Chain.advance, jobs.hartree_fock_start = advance, hartree_fock_start
+sys.exit(main(sys.argv[2:]))

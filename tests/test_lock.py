@@ -1,0 +1,102 @@
+"""One writer for a run directory."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import time
+
+import pytest
+from processes import PLANTED, STAGED_JOB, contents, qmc, refusal, result, started
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.storage import lock
+from qmc_mpi.storage.lock import DirectoryLock
+
+CONTENDER = """
+import sys, time
+from pathlib import Path
+from qmc_mpi.errors import InputError
+from qmc_mpi.storage.lock import DirectoryLock
+print("ready", flush=True)
+time.sleep(max(0, float(sys.stdin.readline()) - time.time()))
+try:
+    DirectoryLock(Path(sys.argv[1])).acquire(print)
+    print("taken", flush=True)
+except InputError:
+    print("refused", flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_second_job_is_refused_and_a_dead_ones_lock_is_taken_at_once(finished, tmp_path):
+    with started(PLANTED, "hang@train:22:0", "resume", finished, "train.steps=24") as live:
+        assert live.stderr.readline().startswith("planted")
+        before = contents(finished)
+        (tmp_path / "link").symlink_to(finished)
+        for command in (["run", *STAGED_JOB, "-o", finished], ["evaluate", tmp_path / "link"]):
+            assert f"is in use by process {live.pid} on" in refusal("-m", "qmc_mpi", *command, ranks=2)
+        assert contents(finished) == before
+        with DirectoryLock(shutil.copytree(finished, tmp_path / "copy")) as copied:
+            copied.acquire(pytest.fail)
+        live.send_signal(signal.SIGKILL)
+        os.waitid(os.P_PID, live.pid, os.WEXITED | os.WNOWAIT)  # it stays a zombie
+        assert "Waiting" not in qmc("resume", finished).stdout
+    assert result(finished)["train_steps"] == 24
+    assert not list(finished.glob(".lock*"))
+
+
+def test_of_many_contenders_for_a_dead_lock_one_wins(tmp_path):
+    # Each round's winner exits without releasing.
+    for _ in range(3):
+        with contextlib.ExitStack() as stack:
+            contenders = [stack.enter_context(started("-c", CONTENDER, tmp_path, stdin=-1)) for _ in range(6)]
+            assert all(process.stdout.readline() == "ready\n" for process in contenders)
+            moment = time.time() + 0.2
+            for process in contenders:
+                print(moment, file=process.stdin, flush=True)
+            answers = sorted(process.stdout.readline().strip() for process in contenders)
+        assert answers == ["refused"] * 5 + ["taken"]
+
+
+@pytest.fixture
+def other_host(monkeypatch):
+    """Locks that are taken inside this context are signed by another host."""
+    monkeypatch.setattr(lock, "LEASE", 2.0)
+
+    @contextlib.contextmanager
+    def context():
+        with monkeypatch.context() as patch:
+            patch.setattr(lock.socket, "gethostname", lambda: "node7")
+            yield
+
+    return context
+
+
+def test_another_hosts_lock_holds_while_it_is_touched_and_its_job_is_fenced_off_after(tmp_path, other_host):
+    said = []
+    with DirectoryLock(tmp_path) as first, DirectoryLock(tmp_path) as second:
+        with other_host():
+            first.acquire(pytest.fail)
+        with pytest.raises(InputError, match=r"in use by process \d+ on node7"):
+            second.acquire(said.append)
+        first.confirm()
+        first._released.set()  # as if it were suspended
+        time.sleep(0.3)
+        second.acquire(said.append)
+        assert "Waiting up to" in said[-1]
+        with pytest.raises(InputError, match="taken over"):
+            first.confirm()
+        first.release()
+        second.confirm()
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("text", [json.dumps({"host": "node7", "pid": 1}), "", "[1, 2"])
+def test_an_old_or_unsigned_lock_does_not_block(tmp_path, text):
+    (tmp_path / ".lock-4").write_text(text)
+    os.utime(tmp_path / ".lock-4", (0, 0))
+    with DirectoryLock(tmp_path) as mine:
+        mine.acquire(pytest.fail)
+        assert os.listdir(tmp_path) == [".lock-5"]
