@@ -21,6 +21,7 @@ from processes import (
     refusal,
     result,
     started,
+    wait_until,
 )
 
 pytestmark = pytest.mark.usefixtures("compiled_once", "unbroken")
@@ -31,13 +32,13 @@ def ended_job(plant, directory, *overrides, ranks=2, **options):
     with started(
         PLANTED, plant, "run", *STAGED_JOB, "-o", directory, *overrides, ranks=ranks, **options
     ) as job:
-        job.stdout_text, job.stderr_text = job.communicate(timeout=120)
-    seconds = time.time() - float(re.search(r"planted at (\S+)", job.stderr_text)[1])
-    assert job.returncode not in (0, 75), job.stderr_text
-    pids = re.findall(r"process (\d+)$", job.stdout_text, re.MULTILINE)
+        output, errors = job.communicate(timeout=120)
+    assert job.returncode not in (0, 75), errors
+    pids = re.findall(r"process (\d+)$", output, re.MULTILINE)
     assert len(pids) == ranks
-    assert not list(filter(is_alive, pids))
-    return job.stderr_text, seconds
+    # The launcher does not wait for the ranks that it has killed.
+    wait_until(lambda: not any(map(is_alive, pids)), 10, lambda: f"a rank lives on\n{errors}")
+    return errors, time.time() - float(re.search(r"planted at (\S+)", errors)[1])
 
 
 def is_alive(pid):

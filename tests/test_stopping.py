@@ -36,7 +36,7 @@ def test_stopped_in_every_stage_by_one_ranks_signal_a_run_is_bit_identical(unbro
         ("SIGTERM@burn_in:2:1", "SIGTERM", "burn-in step 3"),
         ("SIGUSR1@train:6:1", "SIGUSR1", "training step 7"),
         ("SIGUSR1@evaluate_burn_in:1:0", "SIGUSR1", "evaluation's burn-in step 2"),
-        ("SIGINT@evaluate:4:1", "Ctrl-C", "evaluation step 5"),
+        ("SIGINT@evaluate:5:1", "Ctrl-C", "evaluation step 6"),
     ]
     for number, (plant, name, place) in enumerate(stops):
         command = ["resume", tmp_path] if number % 2 else ["run", *STAGED_JOB, "-o", tmp_path]
