@@ -30,10 +30,15 @@ def _split(batch: Tree, largest: int) -> Tree:
 
 def map_in_chunks(function: Callable[[Any], Tree], batch: Tree, largest: int) -> Tree:
     """`jax.vmap(function)(batch)`, on at most `largest` walkers at a time."""
+    return apply_in_chunks(jax.vmap(function), batch, largest)
+
+
+def apply_in_chunks(function: Callable[[Any], Tree], batch: Tree, largest: int) -> Tree:
+    """`function(batch)`, for a function that gives each walker a row of its own."""
     length = _length(batch)
     if length <= largest:
-        return jax.vmap(function)(batch)
-    chunks = jax.lax.map(jax.vmap(function), _split(batch, largest))
+        return function(batch)
+    chunks = jax.lax.map(function, _split(batch, largest))
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:length], chunks)
 
 

@@ -1,12 +1,45 @@
 """Trial wavefunctions. A network is written once, over `Layers` and the functions of `qmc_mpi.jets`."""
 
+from collections.abc import Callable
+from typing import Any
+
+from qmc_mpi.ansatz.features import electron_features
 from qmc_mpi.ansatz.ferminet import FermiNet
-from qmc_mpi.ansatz.wavefunction import Wavefunction
+from qmc_mpi.ansatz.lapnet import LapNet
+from qmc_mpi.ansatz.layers import Layers
+from qmc_mpi.ansatz.orbitals import enveloped_orbitals
+from qmc_mpi.ansatz.plain import PlainFunction, PlainWavefunction
+from qmc_mpi.ansatz.psiformer import Psiformer
+from qmc_mpi.ansatz.wavefunction import Network, Wavefunction
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.molecule import Molecule
 
-NETWORKS = {"ferminet": FermiNet}
+__all__ = [
+    "NETWORKS",
+    "FermiNet",
+    "LapNet",
+    "Layers",
+    "Network",
+    "PlainFunction",
+    "Psiformer",
+    "Wavefunction",
+    "build_wavefunction",
+    "electron_features",
+    "enveloped_orbitals",
+]
+
+NETWORKS: dict[str, Callable[[AnsatzSettings], Network]] = {
+    "ferminet": FermiNet,
+    "psiformer": Psiformer,
+    "lapnet": LapNet,
+}
 
 
-def build_wavefunction(settings: AnsatzSettings, molecule: Molecule) -> Wavefunction:
-    return Wavefunction(NETWORKS[settings.name](settings), molecule)
+def build_wavefunction(
+    settings: AnsatzSettings, molecule: Molecule, own: Network | PlainFunction | None = None
+) -> Wavefunction:
+    """`own` is the user's, which takes the place of the named network."""
+    network: Any = NETWORKS[settings.name](settings) if own is None else own
+    if settings.name == "function":
+        return PlainWavefunction(network, molecule)
+    return Wavefunction(network, molecule, jastrow=settings.jastrow, cusp=settings.cusp)

@@ -16,8 +16,7 @@ class FermiNet:
     size: AnsatzSettings
 
     def __call__(self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]) -> Value:
-        vectors = jets.electron_nucleus(electrons, nuclei.positions)
-        distances = jets.norm(vectors)
+        vectors, distances = layers.from_nuclei(electrons, nuclei)
         singles = jets.per_feature(
             lambda array: array.reshape(len(array), -1), jets.concatenate([distances, vectors])
         )

@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.cusp import rounded_distances
 from qmc_mpi.jets import Jet, Value
+from qmc_mpi.molecule import Nuclei
 
 # By name. A dense layer called NAME owns NAME/weight (inputs, outputs) and, with a bias, NAME/bias.
 Parameters = dict[str, jax.Array]
@@ -26,12 +29,20 @@ def ones(_: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return np.ones(shape)
 
 
+def zeros(_: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return np.zeros(shape)
+
+
 def unit_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.standard_normal(shape)
 
 
 def fan_in_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.standard_normal(shape) / math.sqrt(shape[0])
+
+
+def xavier_uniform(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.uniform(-1, 1, shape) * math.sqrt(6 / sum(shape))
 
 
 @dataclass(frozen=True)
@@ -52,24 +63,46 @@ class DenseShape:
 
 
 class Layers:
-    """Hands a network its parameters by name."""
+    """Hands a network its parameters by name, and its inputs."""
 
-    def __init__(self, parameters: Mapping[str, jax.Array]) -> None:
-        self._parameters = parameters
+    def __init__(self, parameters: Mapping[str, jax.Array], *, cusp: bool = False) -> None:
+        self._parameters, self._cusp = parameters, cusp
+
+    def from_nuclei(self, electrons: Value, nuclei: Nuclei) -> tuple[Value, Value]:
+        """Vectors r_i - R_I (N, M, 3) and distances (N, M, 1).
+
+        With ansatz.cusp the distances are rounded off near zero, so that the network has no cusp of its own.
+        """
+        vectors = jets.electron_nucleus(electrons, nuclei.positions)
+        distances = jets.norm(vectors)
+        return vectors, rounded_distances(distances, nuclei) if self._cusp else distances
+
+    def layer_norm(self, name: str, x: Value) -> Value:
+        """Standardizes the features, then applies a learned scale and offset."""
+        scale = self.parameter(f"{name}/scale", x.shape[-1:], ones)
+        return jets.standardize(x) * scale + self.parameter(f"{name}/offset", x.shape[-1:], zeros)
 
     def parameter(self, name: str, shape: tuple[int, ...], initializer: Initializer) -> jax.Array:
         """A free array. KFAC treats it with the exact diagonal of the curvature."""
         return self._parameters[name]
 
-    def dense(self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True) -> Value:
-        """concatenate(parts) @ weight + bias.
+    def dense(
+        self,
+        name: str,
+        parts: Sequence[Value],
+        outputs: int,
+        *,
+        bias: bool = True,
+        initializers: tuple[Initializer, Initializer] = (fan_in_normal, unit_normal),
+    ) -> Value:
+        """concatenate(parts) @ weight + bias. The initializers are the weight's and the bias's.
 
         Each part meets its own rows of the weight. So it keeps its own sparsity, and a part that all
         electrons share, (1, features), is multiplied once.
         """
         ends = np.cumsum([part.shape[-1] for part in parts])
-        weight = self.parameter(f"{name}/weight", (int(ends[-1]), outputs), fan_in_normal)
-        offset = self.parameter(f"{name}/bias", (outputs,), unit_normal) if bias else None
+        weight = self.parameter(f"{name}/weight", (int(ends[-1]), outputs), initializers[0])
+        offset = self.parameter(f"{name}/bias", (outputs,), initializers[1]) if bias else None
         if offset is not None and outputs <= _NARROW and not any(isinstance(part, Jet) for part in parts):
             return _columns(parts, bias) @ jnp.vstack([weight, offset])
         products = [
@@ -96,8 +129,14 @@ class Survey(Layers):
     """Notes the parameters and dense layers that a network asks for."""
 
     def __init__(self) -> None:
+        super().__init__({})
+        self.takes_distances = False
         self.parameters: dict[str, tuple[tuple[int, ...], Initializer]] = {}
         self.dense_layers: list[DenseShape] = []
+
+    def from_nuclei(self, electrons: Value, nuclei: Nuclei) -> tuple[Value, Value]:
+        self.takes_distances = True
+        return super().from_nuclei(electrons, nuclei)
 
     def parameter(self, name: str, shape: tuple[int, ...], initializer: Initializer) -> jax.Array:
         if name in self.parameters:
@@ -105,8 +144,10 @@ class Survey(Layers):
         self.parameters[name] = (shape, initializer)
         return jnp.zeros(shape, np.float32)
 
-    def dense(self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True) -> Value:
-        result = super().dense(name, parts, outputs, bias=bias)
+    def dense(
+        self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True, **options: Any
+    ) -> Value:
+        result = super().dense(name, parts, outputs, bias=bias, **options)
         inputs = sum(part.shape[-1] for part in parts)
         self.dense_layers.append(DenseShape(name, result.shape[:-1], inputs, outputs, bias))
         return result
@@ -118,11 +159,15 @@ class Probe(Layers):
     The derivative by a zero offset is that output's cotangent.
     """
 
-    def __init__(self, parameters: Mapping[str, jax.Array], offsets: Mapping[str, jax.Array]) -> None:
-        super().__init__(parameters)
+    def __init__(
+        self, parameters: Mapping[str, jax.Array], offsets: Mapping[str, jax.Array], *, cusp: bool = False
+    ) -> None:
+        super().__init__(parameters, cusp=cusp)
         self._offsets = offsets
         self.inputs: dict[str, jax.Array] = {}
 
-    def dense(self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True) -> Value:
+    def dense(
+        self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True, **options: Any
+    ) -> Value:
         self.inputs[name] = _columns(parts, bias)
-        return super().dense(name, parts, outputs, bias=bias) + self._offsets[name]
+        return super().dense(name, parts, outputs, bias=bias, **options) + self._offsets[name]

@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.cusp import log_cusp_factors
+from qmc_mpi.ansatz.jastrow import log_jastrow
 from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey
+from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Molecule, Nuclei
 
@@ -32,45 +35,75 @@ class Sensitivities(NamedTuple):
     free: Parameters  # the gradient by each parameter outside the dense layers
 
 
+def spin_channels(molecule: Molecule) -> dict[str, range]:
+    channels = {"up": range(molecule.n_up), "down": range(molecule.n_up, molecule.n_electrons)}
+    return {spin: rows for spin, rows in channels.items() if rows}
+
+
 class Wavefunction:
-    def __init__(self, network: Network, molecule: Molecule) -> None:
-        self._network = network
+    def __init__(
+        self, network: Network, molecule: Molecule, *, jastrow: bool = False, cusp: bool = False
+    ) -> None:
+        self._network, self._jastrow, self._cusp = network, jastrow, cusp
         self.n_electrons = molecule.n_electrons
-        channels = {"up": range(molecule.n_up), "down": range(molecule.n_up, molecule.n_electrons)}
-        self._spins = {spin: rows for spin, rows in channels.items() if rows}
+        self._spins = spin_channels(molecule)
 
         survey = Survey()
-        jax.eval_shape(
-            lambda electrons, nuclei: network(survey, electrons, nuclei, self._spins),
-            np.zeros((self.n_electrons, 3), np.float32),
-            molecule.nuclei(np.float32),
+
+        def ask(electrons: jax.Array, nuclei: Nuclei) -> Value:
+            orbitals = network(survey, electrons, nuclei, self._spins)
+            if jastrow:
+                log_jastrow(survey, electrons, self._spins)
+            return orbitals
+
+        n = self.n_electrons
+        shape = getattr(
+            jax.eval_shape(ask, np.zeros((n, 3), np.float32), molecule.nuclei(np.float32)), "shape", ()
         )
+        if len(shape) != 3 or shape[::2] != (n, n):
+            raise InputError(
+                f"the network must return one array of orbitals, ({n}, determinants, {n}), as "
+                f"enveloped_orbitals does{f', not {shape}' * bool(shape)}."
+            )
+        if cusp and not survey.takes_distances:
+            raise InputError(
+                "ansatz.cusp needs a network that takes its distances to the nuclei from layers.from_nuclei. "
+                "Do that, or leave the setting out."
+            )
         self._declared = survey.parameters
+        self.parameter_shapes = {name: shape for name, (shape, _) in survey.parameters.items()}
         self.dense_layers = survey.dense_layers
         in_dense_layers = {name for layer in self.dense_layers for name in layer.parameter_names}
         self.free_parameters = [name for name in self._declared if name not in in_dense_layers]
 
     @property
+    def n_up(self) -> int:
+        return len(self._spins["up"])
+
+    @property
     def n_parameters(self) -> int:
-        return sum(math.prod(shape) for shape, _ in self._declared.values())
+        return sum(map(math.prod, self.parameter_shapes.values()))
 
     def initial_parameters(self, rng: np.random.Generator, dtype: DTypeLike) -> dict[str, np.ndarray]:
         return {name: draw(rng, shape).astype(dtype) for name, (shape, draw) in self._declared.items()}
 
     def orbitals(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
-        """(N, 3) -> (N, determinant, N)."""
-        return jets.value_of(self._network(Layers(parameters), electrons, nuclei, self._spins))
+        """(N, 3) -> (N, determinant, N). They hold the cusp factor, as Hartree-Fock's roughly do."""
+        orbitals = self._network(Layers(parameters, cusp=self._cusp), electrons, nuclei, self._spins)
+        if self._cusp:
+            orbitals *= jnp.exp(jets.value_of(log_cusp_factors(electrons, nuclei)))[..., None]
+        return jets.value_of(orbitals)
 
     def amplitude(self, parameters: Parameters, nuclei: Nuclei, electrons: Value) -> Amplitude:
         """Sign and log|ψ| at positions (N, 3) in bohr, up spins first. A jet in gives a jet out."""
-        return self._amplitude(Layers(parameters), nuclei, electrons)
+        return self._amplitude(Layers(parameters, cusp=self._cusp), nuclei, electrons)
 
     def log_abs(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
         return jets.value_of(self.amplitude(parameters, nuclei, electrons).log_abs)
 
     def sensitivities(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> Sensitivities:
         def probed(offsets: Parameters, free: Parameters) -> tuple[Value, dict[str, jax.Array]]:
-            probe = Probe(parameters | free, offsets)
+            probe = Probe(parameters | free, offsets, cusp=self._cusp)
             return self._amplitude(probe, nuclei, electrons).log_abs, probe.inputs
 
         (cotangents, free), inputs = jax.grad(probed, argnums=(0, 1), has_aux=True)(
@@ -84,4 +117,9 @@ class Wavefunction:
         return Sensitivities(inputs, cotangents, free)
 
     def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
-        return Amplitude(*jets.log_determinant_sum(self._network(layers, electrons, nuclei, self._spins)))
+        sign, log_abs = jets.log_determinant_sum(self._network(layers, electrons, nuclei, self._spins))
+        if self._jastrow:
+            log_abs += log_jastrow(layers, electrons, self._spins)
+        if self._cusp:
+            log_abs += jets.total(log_cusp_factors(electrons, nuclei))
+        return Amplitude(sign, log_abs)

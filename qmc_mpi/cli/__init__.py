@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from qmc_mpi.cli.arguments import parse_arguments
 from qmc_mpi.errors import InputError, QmcError, Stopped
@@ -15,7 +16,11 @@ from qmc_mpi.parallel.team import Team
 _COMMANDS_THAT_SAVE = ("run", "resume", "evaluate")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, *, network: Any = None, optimizer: Any = None) -> int:
+    """Runs a command, and returns its exit status.
+
+    A script may bring a `network` (see qmc_mpi.ansatz) and an optax `optimizer` in place of the named ones.
+    """
     began, words = time.monotonic(), list(sys.argv[1:] if argv is None else argv)
     team = None
     with ExitStack() as stack:
@@ -27,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stop_signals.reclaim()
             stack.enter_context(team.watched(watchdog_limit))
             with team.ending_together():
-                _dispatch(team, words, own_arguments, began)
+                _dispatch(team, words, own_arguments, began, (network, optimizer))
         except QmcError as error:
             if team.is_leader if team else speaks_without_team():
                 _tell(f"qmc-mpi: {'' if isinstance(error, Stopped) else 'error: '}{error}")
@@ -76,12 +81,19 @@ def _join(words: list[str]) -> tuple[Team, Namespace | None, float | None]:
         raise cause from None
 
 
-def _dispatch(team: Team, words: list[str], own_arguments: Namespace | None, began: float) -> None:
+def _dispatch(
+    team: Team, words: list[str], own_arguments: Namespace | None, began: float, parts: tuple[Any, Any]
+) -> None:
     arguments = team.on_leader(lambda: parse_arguments(words))
     if isinstance(arguments, Namespace):
         from qmc_mpi.cli.agreement import check_ranks_agree
         from qmc_mpi.cli.commands import COMMANDS
+        from qmc_mpi.config.own_parts import OwnParts
 
+        own = OwnParts(*parts)
+        team.everywhere(lambda: own.overrides)
+        for each in filter(None, (arguments, own_arguments)):
+            each.own = own
         if arguments.command in _COMMANDS_THAT_SAVE:
             check_ranks_agree(team, own_arguments)
         arguments.began = began

@@ -1,15 +1,17 @@
 """The `batch` command: checks the job now, so that it does not fail after hours in a queue."""
 
 import os
+import sys
 from argparse import Namespace
+from collections.abc import Sequence
 
-from qmc_mpi.cli.requests import REQUESTS, TASK, launch_settings, run_path
+from qmc_mpi.cli.requests import REQUESTS, TASK, launch_settings, own_parts, run_path
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.parallel.batch.restarts import MOST_RESTARTS, Restarts
-from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
+from qmc_mpi.parallel.batch.script import OWN_PROGRAM, job_script, launcher_command, submit
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
@@ -46,8 +48,22 @@ def _script_or_receipt(arguments: Namespace) -> str:
         # These schedulers give no warning, so the job watches the clock itself.
         words.append(f"run.walltime={job.seconds - job.warning_seconds}s")
     start = launcher_command(launcher, job, needs_mpi=settings.run.backend != "serial")
-    script = job_script(arguments.scheduler, job, start, words, arguments.setup, restarts)
+    script = job_script(
+        arguments.scheduler, job, start, words, arguments.setup, restarts, program=_program(arguments)
+    )
     return submit(arguments.scheduler, script) + "\n" if arguments.submit else script
+
+
+def _program(arguments: Namespace) -> Sequence[str]:
+    """What Python is to start: a job with a script's own parts needs that script."""
+    if not own_parts(arguments):
+        return OWN_PROGRAM
+    module = sys.modules["__main__"]
+    if (spec := getattr(module, "__spec__", None)) is not None:
+        return ["-m", spec.name]
+    if not os.path.isfile(path := getattr(module, "__file__", "")):
+        raise InputError("a job needs its network or optimizer in a file. Save the script, and start that.")
+    return [os.path.abspath(path)]
 
 
 def _check_fit(job: Resources, settings: Settings) -> None:
@@ -82,7 +98,9 @@ def _wrapped(arguments: Namespace) -> Namespace:
     if command != "run" and arguments.output:
         raise InputError(f"{command} takes no -o. Leave it out.")
     subject = None if command == "doctor" else words.pop(0)
-    return Namespace(command=command, subject=subject, overrides=words, output=arguments.output)
+    return Namespace(
+        command=command, subject=subject, overrides=words, output=arguments.output, own=own_parts(arguments)
+    )
 
 
 def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:

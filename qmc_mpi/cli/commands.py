@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from qmc_mpi.cli.batch import batch
-from qmc_mpi.cli.requests import evaluate_request, resume_request, run_request
+from qmc_mpi.cli.requests import evaluate_request, load_input, own_parts, resume_request, run_request
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import IndependentTask, Team
 from qmc_mpi.storage.journal import show
@@ -14,30 +14,32 @@ def run(team: Team, arguments: Namespace) -> None:
     request = team.on_leader(lambda: run_request(arguments, _task(team)))
     from qmc_mpi.stages import jobs
 
-    jobs.run(team, *request, began=getattr(arguments, "began", None))
+    jobs.run(team, *request, began=getattr(arguments, "began", None), own=own_parts(arguments))
 
 
 def resume(team: Team, arguments: Namespace) -> None:
     request = team.on_leader(lambda: resume_request(arguments, _task(team)))
     from qmc_mpi.stages import jobs
 
-    jobs.run(team, *request, resuming=True, began=getattr(arguments, "began", None))
+    jobs.run(team, *request, resuming=True, began=getattr(arguments, "began", None), own=own_parts(arguments))
 
 
 def evaluate(team: Team, arguments: Namespace) -> None:
     request = team.on_leader(lambda: evaluate_request(arguments, _task(team)))
     from qmc_mpi.stages import jobs
 
-    jobs.evaluate_again(team, *request, began=getattr(arguments, "began", None))
+    jobs.evaluate_again(team, *request, began=getattr(arguments, "began", None), own=own_parts(arguments))
 
 
 def inspect(team: Team, arguments: Namespace) -> None:
-    calculation = team.on_leader(lambda: load(arguments.subject, arguments.overrides))
-    if team.is_leader:
+    def present() -> None:
+        calculation, network = load_input(arguments), own_parts(arguments).network
         from qmc_mpi.cli.inspection import describe, facts
 
-        text = json.dumps(facts(calculation), indent=2) if arguments.json else describe(calculation)
-        show(text + "\n")
+        as_json = arguments.json and json.dumps(facts(calculation, network), indent=2)
+        show((as_json or describe(calculation, network)) + "\n")
+
+    team.on_leader(present)
 
 
 def doctor(team: Team, arguments: Namespace) -> None:

@@ -7,7 +7,7 @@ from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.yaml_text import format_yaml
 
 
-def facts(calculation: Calculation) -> dict[str, Any]:
+def facts(calculation: Calculation, own_network: Any = None) -> dict[str, Any]:
     molecule = calculation.molecule
     return {
         "formula": molecule.formula,
@@ -19,14 +19,14 @@ def facts(calculation: Calculation) -> dict[str, Any]:
         "n_up": molecule.n_up,
         "n_down": molecule.n_down,
         "nuclear_repulsion": molecule.nuclear_repulsion,
-        "parameters": build_wavefunction(calculation.settings.ansatz, molecule).n_parameters,
+        "parameters": build_wavefunction(calculation.settings.ansatz, molecule, own_network).n_parameters,
         "notes": calculation.notes,
         "config": calculation.settings.model_dump(mode="json"),
     }
 
 
-def describe(calculation: Calculation) -> str:
-    found = facts(calculation)
+def describe(calculation: Calculation, own_network: Any = None) -> str:
+    found = facts(calculation, own_network)
     atoms = zip(found["symbols"], found["coordinates_bohr"], strict=True)
     settings = {name: section for name, section in found["config"].items() if name != "molecule"}
     lines = [

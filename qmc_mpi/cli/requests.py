@@ -8,6 +8,7 @@ from pathlib import Path
 
 from qmc_mpi.config.identity import ADJUSTABLE, LAUNCH
 from qmc_mpi.config.loading import Calculation, load, load_run_settings
+from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -24,10 +25,20 @@ def launch_settings(arguments: Namespace) -> RunSettings | None:
     return load_run_settings(source, [_filled(word, 0) for word in arguments.overrides])
 
 
+def own_parts(arguments: Namespace) -> OwnParts:
+    return getattr(arguments, "own", NO_PARTS)
+
+
+def load_input(arguments: Namespace, task: int | None = None) -> Calculation:
+    own = own_parts(arguments)
+    given = [_filled(word, task) for word in arguments.overrides]
+    calculation = load(_filled(arguments.subject, task), [*own.overrides, *given])
+    own.check_fits(calculation.settings)
+    return calculation
+
+
 def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    calculation = load(
-        _filled(arguments.subject, task), [_filled(word, task) for word in arguments.overrides]
-    )
+    calculation = load_input(arguments, task)
     if task is not None and not any(TASK in word for word in (arguments.subject, *arguments.overrides)):
         # The tasks would otherwise be copies of one another.
         run = calculation.settings.run
@@ -46,6 +57,7 @@ def run_path(arguments: Namespace) -> str:
 
 def resume_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     calculation, directory = _stored_request(arguments, task, [])
+    own_parts(arguments).check_fits(calculation.settings)
     stored = directory.stored_settings() or calculation.settings
     remedy = (
         "A resumed run cannot change that. Start a new one; run.start_from=DIR gives it these parameters."
@@ -57,7 +69,9 @@ def resume_request(arguments: Namespace, task: int | None = None) -> tuple[Calcu
 def evaluate_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     # A stored evaluate.walkers must not hide a walker count that is asked for now.
     asks_count = any(override.startswith("sampler.walkers=") for override in arguments.overrides)
-    return _stored_request(arguments, task, ["evaluate.walkers=null"] * asks_count)
+    calculation, directory = _stored_request(arguments, task, ["evaluate.walkers=null"] * asks_count)
+    own_parts(arguments).check_fits(calculation.settings, needs_optimizer=False)
+    return calculation, directory
 
 
 # The commands that work in a run directory.

@@ -33,6 +33,7 @@ SAMPLING = frozenset(
         "evaluate.walkers",
         "sampler.walkers",
         "sampler.moves",
+        "sampler.exchanges",
         "sampler.burn_in",
         "run.seed",
         "run.precision",

@@ -4,12 +4,13 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.settings import DEFAULT_LEARNING_RATES, MoleculeSettings, RunSettings, Settings
+from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults
+from qmc_mpi.config.settings import MoleculeSettings, RunSettings, Settings
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError, did_you_mean
@@ -32,7 +33,10 @@ class Calculation:
 
 def load(source: str, overrides: Sequence[str] = ()) -> Calculation:
     """`source` is a YAML settings file, an XYZ file or a preset's name."""
-    return _resolve(validate(_overridden(_read_source(source), overrides)))
+    sections = _read_source(source)
+    notes = _override(sections, overrides)
+    calculation = _resolve(validate(sections))
+    return replace(calculation, notes=(*calculation.notes, *notes))
 
 
 def load_run_settings(source: str | None, overrides: Sequence[str]) -> RunSettings:
@@ -42,16 +46,21 @@ def load_run_settings(source: str | None, overrides: Sequence[str]) -> RunSettin
         with suppress(InputError):
             sections = _read_source(source)
     own = [override for override in overrides if override.startswith(("run.", "run="))]
-    return validate({"run": _overridden(sections, own).get("run", {})}).run
+    _override(sections, own)
+    return validate({"run": sections.get("run", {})}).run
 
 
-def _overridden(sections: Sections, overrides: Sequence[str]) -> Sections:
+def _override(sections: Sections, overrides: Sequence[str]) -> list[str]:
+    """Changes `sections`, and returns notes for the user."""
     changes: Sections = {}
     for override in overrides:
         _merge(changes, _parse_override(override))
-    _drop_outdated(sections, changes)
+    _drop_outdated_geometry(sections, changes)
+    notes = [
+        note for name in ("ansatz", "optimizer") for note in _drop_outdated_method(name, sections, changes)
+    ]
     _merge(sections, changes)
-    return sections
+    return notes
 
 
 def _read_source(source: str) -> Sections:
@@ -105,9 +114,9 @@ def _merge(sections: Sections, changes: Sections) -> None:
         sections.setdefault(name, {}).update(keys)
 
 
-def _drop_outdated(sections: Sections, changes: Sections) -> None:
-    """Removes the input's settings that described something which the overrides replace."""
-    molecule, optimizer = sections.get("molecule", {}), sections.get("optimizer", {})
+def _drop_outdated_geometry(sections: Sections, changes: Sections) -> None:
+    """Removes the input's settings that described a geometry which the overrides replace."""
+    molecule = sections.get("molecule", {})
     for source in _SOURCES:
         if changes.get("molecule", {}).get(source) is None:
             continue
@@ -118,10 +127,31 @@ def _drop_outdated(sections: Sections, changes: Sections) -> None:
             outdated = [*_SOURCES, "unit"]
         for key in outdated:
             molecule.pop(key, None)
-    # A resolved config.yaml spells out its optimizer's default rate, which is not another optimizer's.
-    default_rate = DEFAULT_LEARNING_RATES.get(str(optimizer.get("name")))
-    if "name" in changes.get("optimizer", {}) and optimizer.get("learning_rate") == default_rate:
-        optimizer.pop("learning_rate", None)
+
+
+def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -> list[str]:
+    """Removes the input's settings that belonged to a network or an optimizer which the overrides replace."""
+    given = sections.get(section, {})
+    old, new = chosen_name(section, given), chosen_name(section, given | changes.get(section, {}))
+    if old == new:
+        return []
+    # A resolved config.yaml spells out its own choice's defaults, which are not another's.
+    defaults = Settings.model_fields[section].default.model_dump() | own_defaults(section, old)
+    for key in own_defaults(section, old):
+        if given.get(key) == defaults[key]:
+            del given[key]
+    dropped = [
+        f"{section}.{key}"
+        for key in idle_keys(section, new)
+        if (given.pop(key, None) if key not in idle_keys(section, old) else given.get(key))
+        not in (None, defaults[key])
+    ]
+    for key in idle_keys(section, old):
+        if given.get(key, 0) is None:
+            del given[key]
+    if new == "function" and sections.get("pretrain", {}).pop("steps", 0):
+        dropped.append("pretrain.steps")
+    return [f"Left out of the input, since {section}.name is {new}: {', '.join(dropped)}."] * bool(dropped)
 
 
 def _resolve(settings: Settings) -> Calculation:
@@ -160,6 +190,9 @@ def _resolve(settings: Settings) -> Calculation:
         raise InputError(
             f"pretrain.method=rhf needs a singlet, not multiplicity {multiplicity}. Use uhf or rohf."
         )
+
+    if settings.sampler.exchanges and not molecule.n_down:
+        raise InputError("sampler.exchanges needs both spins, but every electron here is up. Leave it out.")
 
     resolved = MoleculeSettings(
         atoms=format_atoms(molecule.symbols, molecule.coordinates),

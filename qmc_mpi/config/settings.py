@@ -3,8 +3,15 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_serializer, model_validator
 
+from qmc_mpi.config.choices import (
+    DEFAULT_LEARNING_RATES,
+    chosen_name,
+    does_not_apply,
+    idle_keys,
+    own_defaults,
+)
 from qmc_mpi.config.fields import (
     Address,
     AnyCase,
@@ -20,7 +27,8 @@ from qmc_mpi.config.fields import (
     duration_seconds,
 )
 
-DEFAULT_LEARNING_RATES = {"kfac": 0.05, "adam": 1e-3, "lamb": 3e-3}
+# What a plain function can do: it has no dense layers, no orbitals and no forward Laplacian.
+_FUNCTION_DEFAULTS = {"optimizer": {"name": "spring"}, "pretrain": {"steps": 0}, "run": {"laplacian": "loop"}}
 
 
 class Section(BaseModel):
@@ -50,18 +58,56 @@ class MoleculeSettings(Section):
         return _unavailable(value, "pseudopotentials")
 
 
+def _with_own_defaults(section: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Null asks for the choice's own default, and is how a key that does not apply is written."""
+    name = chosen_name(section, given)
+    idle, defaults = idle_keys(section, name), own_defaults(section, name)
+    return defaults | {
+        key: value for key, value in given.items() if value is not None or key not in (*idle, *defaults)
+    }
+
+
 class AnsatzSettings(Section):
-    name: Annotated[Literal["ferminet"], AnyCase] = "ferminet"
+    name: Annotated[Literal["ferminet", "psiformer", "lapnet", "custom", "function"], AnyCase] = "ferminet"
     layers: PositiveCount = 4
     width: PositiveCount = 256
     pair_width: PositiveCount = 32
+    heads: PositiveCount = 4
     determinants: PositiveCount = 16
+    jastrow: bool = False
+    cusp: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_idle_setting(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        name = chosen_name("ansatz", given)
+        for key in idle_keys("ansatz", name):
+            if given.get(key) is not None:
+                raise does_not_apply("ansatz", key, name)
+        return _with_own_defaults("ansatz", given)
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if "heads" not in idle_keys("ansatz", self.name) and self.width % self.heads:
+            raise ValueError(
+                f"ansatz.heads ({self.heads}) must divide ansatz.width ({self.width}), since each head takes "
+                "an equal share of it; change one of them"
+            )
+        return self
+
+    @model_serializer(mode="wrap")
+    def _idle_is_null(self, dump: Any) -> dict[str, Any]:
+        idle = idle_keys("ansatz", self.name)
+        return {key: None if key in idle else value for key, value in dump(self).items()}
 
 
 class SamplerSettings(Section):
-    name: Annotated[Literal["metropolis"], AnyCase] = "metropolis"
+    name: Annotated[Literal["metropolis", "mala"], AnyCase] = "metropolis"
     walkers: PositiveCount = 4096
     moves: PositiveCount = 10
+    exchanges: Count = 0
     burn_in: Count = 100
     initial_width: Positive = 0.3
     max_age: PositiveCount | None = 200
@@ -76,7 +122,7 @@ class PretrainSettings(Section):
 
 
 class OptimizerSettings(Section):
-    name: Annotated[Literal["kfac", "adam", "lamb"], AnyCase] = "kfac"
+    name: Annotated[Literal["kfac", "spring", "minsr", "adam", "lamb", "optax"], AnyCase] = "kfac"
     learning_rate: Positive = DEFAULT_LEARNING_RATES["kfac"]
     decay_steps: Positive = 10_000.0
     clip: Positive | None = 5.0
@@ -84,21 +130,30 @@ class OptimizerSettings(Section):
     norm_constraint: Positive = 1e-3
     curvature_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
     inverse_period: PositiveCount = 1
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.99
 
     @model_validator(mode="before")
     @classmethod
-    def _own_learning_rate(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("learning_rate") is None:
-            name = str(given.get("name")).strip().lower()
-            return given | {"learning_rate": DEFAULT_LEARNING_RATES.get(name, DEFAULT_LEARNING_RATES["kfac"])}
-        return given
+    def _own_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        name = chosen_name("optimizer", given)
+        if given.get("momentum") is not None and "momentum" in idle_keys("optimizer", name):
+            raise does_not_apply("optimizer", "momentum", name)
+        return _with_own_defaults("optimizer", given)
 
     @model_validator(mode="after")
     def _no_idle_setting(self) -> Self:
-        for key in ("damping", "norm_constraint", "curvature_decay", "inverse_period"):
-            if self.name != "kfac" and getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"optimizer.{key} applies to kfac, not to {self.name}; leave it out")
+        # Their defaults pass, since every config.yaml spells those out.
+        for key in idle_keys("optimizer", self.name):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise does_not_apply("optimizer", key, self.name)
         return self
+
+    @model_serializer(mode="wrap")
+    def _idle_momentum_is_null(self, dump: Any) -> dict[str, Any]:
+        values = dump(self)
+        return values | {"momentum": None} if self.name != "spring" and "momentum" in values else values
 
 
 class TrainSettings(Section):
@@ -191,6 +246,30 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     run: RunSettings = RunSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_for_a_function(cls, given: Any) -> Any:
+        ansatz = given.get("ansatz") if isinstance(given, dict) else None
+        if not isinstance(ansatz, dict) or chosen_name("ansatz", ansatz) != "function":
+            return given
+        return given | {
+            name: defaults | given.get(name, {})
+            for name, defaults in _FUNCTION_DEFAULTS.items()
+            if isinstance(given.get(name, {}), dict)
+        }
+
+    @model_validator(mode="after")
+    def _within_a_functions_reach(self) -> Self:
+        beyond = {
+            "optimizer.name=kfac needs dense layers": self.optimizer.name == "kfac",
+            "pretrain.steps above 0 needs orbitals": self.pretrain.steps > 0,
+            "run.laplacian=forward needs qmc_mpi.jets": self.run.laplacian == "forward",
+        }
+        for need, is_asked in beyond.items():
+            if is_asked and self.ansatz.name == "function":
+                raise ValueError(f"{need}, which a plain function lacks; leave the setting out")
+        return self
 
     @property
     def evaluation_walkers(self) -> int:

@@ -22,7 +22,7 @@ def validate(raw: Mapping[str, Any]) -> Settings:
     if first["type"] == "extra_forbidden":
         raise unknown_key(key)
     message = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if len(first["loc"]) == 1:
+    if len(first["loc"]) <= 1:
         raise InputError(f"{message}.")
     raise InputError(f"{key} cannot be {reprlib.repr(first['input'])}: {message}.")
 

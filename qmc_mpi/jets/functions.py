@@ -23,6 +23,17 @@ def exp(x: Value) -> Value:
     return x.chain(value, value, value) if isinstance(x, Jet) else value
 
 
+def elementwise(function: Callable[[jax.Array], jax.Array], x: Value) -> Value:
+    """Applies a smooth function of one number, such as `jnp.log1p` or `jax.nn.gelu`, to every entry."""
+    if not isinstance(x, Jet):
+        return function(x)
+    ones = jnp.ones_like(x.value)
+    (value, slope), (_, curvature) = jax.jvp(
+        lambda at: jax.jvp(function, (at,), (ones,)), (x.value,), (ones,)
+    )
+    return x.chain(value, slope, curvature)
+
+
 def per_feature(function: Callable[[jax.Array], jax.Array], x: Value) -> Value:
     """Applies a linear map (a matmul, reshape, slice or sum) that leaves the electron axes as they are."""
     return x.linear(function) if isinstance(x, Jet) else function(x)
@@ -107,6 +118,34 @@ def mean_over_partners(pairs: Value, partners: range) -> Value:
     by_partner = jnp.moveaxis(pairs.gradient[:, :, chosen], 2, 0) / len(partners)
     by_partner = _pad_electrons(by_partner, partners.start, pairs.n_electrons)
     return replace(through_own, gradient=through_own.gradient - by_partner.reshape(-1, *through_own.shape))
+
+
+def total(x: Value) -> Value:
+    """The sum of all entries, as a scalar."""
+    if not isinstance(x, Jet):
+        return x.sum()
+    rows = range(x.shape[0])
+    if x.sparsity is Sparsity.PAIR:
+        return total(mean_over_partners(x, rows)) * len(rows)
+    if x.sparsity is Sparsity.ELECTRON:
+        return total(mean_over_electrons(x, rows)) * len(rows)
+    return x.linear(jnp.sum)
+
+
+def append_constant(x: Value, constant: jax.Array | np.ndarray) -> Value:
+    """Adds features (..., n) that do not depend on the electrons' positions, such as their spins."""
+    before, after = [(0, 0)] * (len(x.shape) - 1), constant.shape[-1]
+    widened = per_feature(lambda array: jnp.pad(array, [*before, (0, after)]), x)
+    return widened + jnp.pad(constant.astype(value_of(x).dtype), [*before, (x.shape[-1], 0)])
+
+
+def standardize(x: Value, epsilon: float = 1e-5) -> Value:
+    """To zero mean and unit variance along the last axis."""
+    centred = per_feature(lambda array: array - array.mean(-1, keepdims=True), x)
+    if not isinstance(centred, Jet):
+        return centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + epsilon)
+    variance = (centred * centred).linear(lambda array: array.mean(-1, keepdims=True))
+    return centred * elementwise(jax.lax.rsqrt, variance + epsilon)
 
 
 def _pad_electrons(slots: jax.Array, first: int, n_electrons: int) -> jax.Array:

@@ -132,6 +132,13 @@ class Jet:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __truediv__(self, other: Any) -> "Jet":
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: Any) -> "Jet":
+        inverse = 1 / self.value
+        return self.chain(inverse, -(inverse**2), 2 * inverse**3) * other
+
     def __neg__(self) -> "Jet":
         return self.linear(jnp.negative)
 

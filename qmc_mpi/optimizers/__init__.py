@@ -1,13 +1,28 @@
 """Optimizers. They take per-walker weights from an objective, never energies."""
 
+import optax
+
 from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.config.settings import OptimizerSettings
-from qmc_mpi.optimizers.first_order import DIRECTIONS, FirstOrder
+from qmc_mpi.optimizers.first_order import DIRECTIONS, FirstOrder, storable
 from qmc_mpi.optimizers.interface import Optimizer
 from qmc_mpi.optimizers.kfac import Kfac
+from qmc_mpi.optimizers.spring import Spring
 
 
-def build_optimizer(settings: OptimizerSettings, wavefunction: Wavefunction, chunk_size: int) -> Optimizer:
+def build_optimizer(
+    settings: OptimizerSettings,
+    wavefunction: Wavefunction,
+    chunk_size: int,
+    own: optax.GradientTransformation | None = None,
+    *,
+    tile: int | None = None,
+) -> Optimizer:
+    """`own` is the user's, which takes the place of the named optimizer. `tile` is SPRING's."""
+    if own is not None:
+        return FirstOrder(wavefunction, storable(own), chunk_size)
     if settings.name == "kfac":
         return Kfac(wavefunction, settings, chunk_size)
+    if settings.name in ("spring", "minsr"):
+        return Spring(wavefunction, settings, chunk_size, tile or chunk_size)
     return FirstOrder(wavefunction, DIRECTIONS[settings.name](), chunk_size)

@@ -1,4 +1,4 @@
-"""Adam and LAMB, from optax."""
+"""Adam, LAMB and any other optimizer from optax."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.chunks import sum_in_chunks
+from qmc_mpi.errors import InputError
 from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.parallel.collectives import Collectives
 
@@ -23,10 +23,42 @@ DIRECTIONS: dict[str, Callable[[], optax.GradientTransformation]] = {
 
 
 def initial_state(direction: optax.GradientTransformation, parameters: Parameters) -> Any:
-    """Adam and LAMB start from zeros, which need no compilation."""
-    return jax.tree.map(
-        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(direction.init, parameters)
-    )
+    return jax.device_get(jax.jit(direction.init)(parameters))
+
+
+def storable(given: optax.GradientTransformation) -> optax.GradientTransformation:
+    """The same optimizer, with a state of plain arrays whose types no step changes."""
+
+    def is_key(leaf: Any) -> bool:
+        return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+    def store(leaf: Any, like: Any) -> jax.Array:
+        return jax.random.key_data(leaf) if is_key(like) else jnp.asarray(leaf, like.dtype)
+
+    def revive(leaf: jax.Array, like: Any) -> jax.Array:
+        return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if is_key(like) else leaf
+
+    def blank(parameters: Any) -> Any:
+        return jax.tree.map(jnp.asarray, given.init(parameters))
+
+    def init(parameters: Any) -> Any:
+        state = blank(parameters)
+        return jax.tree.map(store, state, state)
+
+    def update(gradient: Any, state: Any, parameters: Any = None) -> tuple[Any, Any]:
+        like = blank(parameters)
+        try:
+            updates, state = given.update(gradient, jax.tree.map(revive, state, like), parameters)
+        except TypeError as error:
+            if "required keyword" not in str(error):
+                raise
+            raise InputError(
+                f"the optax optimizer needs more than the gradient ({error}). Choose one with no line search "
+                "and no use for the loss, which is too noisy for that."
+            ) from None
+        return updates, jax.tree.map(store, state, like)
+
+    return optax.GradientTransformation(init, update)
 
 
 def descend(
@@ -39,6 +71,20 @@ def descend(
     updates, state = direction.update(gradient, state, parameters)
     scaled = jax.tree.map(lambda update: jnp.asarray(learning_rate, update.dtype) * update, updates)
     return optax.apply_updates(parameters, scaled), state
+
+
+def weighted_gradient(
+    wavefunction: Wavefunction, parameters: Parameters, walkers: WeightedWalkers, chunk_size: int
+) -> Parameters:
+    """Σ_b weights[b] ∂log|ψ(b)|/∂θ over this shard's included walkers."""
+    log_abs = jax.vmap(wavefunction.log_abs, in_axes=(None, None, 0))
+
+    def chunk_gradient(chunk: tuple[jax.Array, jax.Array], included: jax.Array) -> Parameters:
+        positions, weights = chunk
+        weights = jnp.where(included, weights, 0)
+        return jax.grad(lambda trial: weights @ log_abs(trial, walkers.nuclei, positions))(parameters)
+
+    return sum_in_chunks(chunk_gradient, (walkers.positions, walkers.weights), walkers.included, chunk_size)
 
 
 @dataclass(frozen=True)
@@ -58,16 +104,7 @@ class FirstOrder:
         walkers: WeightedWalkers,
         learning_rate: jax.Array,
     ) -> tuple[Parameters, Any]:
-        log_abs = jax.vmap(self.wavefunction.log_abs, in_axes=(None, None, 0))
-
-        def chunk_gradient(chunk: tuple[jax.Array, jax.Array], included: jax.Array) -> Parameters:
-            positions, weights = chunk
-            weights = jnp.where(included, weights, 0)
-            return jax.grad(lambda trial: weights @ log_abs(trial, walkers.nuclei, positions))(parameters)
-
-        own = sum_in_chunks(
-            chunk_gradient, (walkers.positions, walkers.weights), walkers.included, self.chunk_size
-        )
+        own = weighted_gradient(self.wavefunction, parameters, walkers, self.chunk_size)
         gradient = jax.tree.map(
             lambda summed: summed / walkers.total.astype(summed.dtype), collectives.sum(own)
         )

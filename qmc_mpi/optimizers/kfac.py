@@ -14,11 +14,10 @@ from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.molecule import Nuclei
+from qmc_mpi.optimizers.damping import factorise_surely
 from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, solve
 from qmc_mpi.parallel.collectives import Collectives
-
-_MOST_DAMPING_RAISES = 12
 
 
 class Curvature(NamedTuple):
@@ -118,26 +117,8 @@ class Kfac:
         return Statistics(gradient, Curvature(dense, diagonal))
 
     def _invert_surely(self, average: Curvature, old: Curvature) -> tuple[Curvature, jax.Array]:
-        """Raises the damping until every factorisation succeeds, and says how often.
-
-        Rounding can leave a float32 average with an eigenvalue below minus the damping. The averages are
-        reduced values, so all shards go round the loop alike.
-        """
-
-        def attempt(last: tuple[Curvature, jax.Array]) -> tuple[Curvature, jax.Array]:
-            raises = last[1] + 1
-            return self._invert(average, self.settings.damping * 10.0 ** raises.astype(jnp.float64)), raises
-
-        # No damping mends a NaN; that update is skipped.
-        can_succeed = _has_finite_diagonals(average)
-
-        def is_needed(last: tuple[Curvature, jax.Array]) -> jax.Array:
-            inverted, raises = last
-            failed = can_succeed & ~_has_finite_diagonals(inverted)
-            return (raises < 0) | (failed & (raises < _MOST_DAMPING_RAISES))
-
-        # The first attempt is inside the loop too, so that the factorisations are compiled once.
-        return jax.lax.while_loop(is_needed, attempt, (old, jnp.int32(-1)))
+        invert = partial(self._invert, average)
+        return factorise_surely(invert, _has_finite_diagonals, average, old, self.settings.damping)
 
     def _invert(self, average: Curvature, damping: jax.Array) -> Curvature:
         return Curvature(

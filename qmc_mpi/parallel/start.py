@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import jax
 import scipy.linalg  # noqa: F401 (loads the BLAS behind JAX's LAPACK calls, so that it can be limited)
+from jax._src import xla_bridge
 from threadpoolctl import threadpool_limits
 
 from qmc_mpi.config.settings import RunSettings
@@ -22,6 +24,24 @@ from qmc_mpi.parallel.team import Team
 def start_backend(team: Team, settings: RunSettings) -> Backend:
     """Every process must call this, or its three parts, before anything else uses JAX's devices."""
     return build_backend(team, settings, start_devices(team, settings, take_seat(team, settings)))
+
+
+@cache
+def _started_by_the_script() -> bool:
+    """Cached, since the first job of a script starts JAX for those that follow."""
+    return xla_bridge.backends_are_initialized()
+
+
+def check_script_left_jax_alone(team: Team, settings: RunSettings) -> None:
+    """Once JAX has started, a process can no longer be given its own cores and card."""
+    is_placed = (
+        this_launch() is not None or team.size > 1 or settings.local_devices or settings.device == "cpu"
+    )
+    if _started_by_the_script() and is_placed:
+        raise InputError(
+            "the script started JAX before main could choose this process's devices. Make JAX arrays and "
+            "random keys inside its functions, and use NumPy for constants at the top."
+        )
 
 
 def take_seat(team: Team, settings: RunSettings) -> Seat:

@@ -24,28 +24,41 @@ def sweep(
     log_abs: Callable[[jax.Array], jax.Array], key: jax.Array, walker: Walkers, width: jax.Array, moves: int
 ) -> Sweep:
     """Makes `moves` moves of one walker, which then samples ψ²."""
-    dtype = walker.positions.dtype
-    normals = jax.random.normal(key, (moves, walker.positions.size + 2), dtype)
-    displacements = width.astype(dtype) * normals[:, 2:].reshape(moves, *walker.positions.shape)
-    # This is distributed as the logarithm of a uniform number, and saves compiling a second generator.
-    thresholds = -(normals[:, 0] ** 2 + normals[:, 1] ** 2) / 2
+    normals, thresholds = draws(key, walker, moves)
 
-    def move(now: Sweep, draws: tuple[jax.Array, jax.Array]) -> tuple[Sweep, None]:
-        displacement, threshold = draws
+    def move(now: Sweep, drawn: tuple[jax.Array, jax.Array]) -> tuple[Sweep, None]:
+        displacement, threshold = drawn
         proposal = now.walkers.positions + displacement
-        proposed = log_abs(proposal)
-        # A walker on a non-finite value would fail every comparison, so it takes any finite proposal.
-        accept = jnp.isfinite(proposed) & (
-            (threshold < 2 * (proposed - now.log_abs)) | ~jnp.isfinite(now.log_abs)
-        )
-        moved = Walkers(
-            jnp.where(accept, proposal, now.walkers.positions), jnp.where(accept, 0, now.walkers.ages + 1)
-        )
-        return Sweep(moved, jnp.where(accept, proposed, now.log_abs), now.accepted + accept), None
+        return decide(now, proposal, log_abs(proposal), threshold)[0], None
 
+    displacements = width.astype(normals.dtype) * normals
     start = Sweep(walker, log_abs(walker.positions), jnp.zeros((), jnp.int32))
     return jax.lax.scan(move, start, (displacements, thresholds))[0]
 
 
-def adapted_width(width: jax.Array, acceptance: jax.Array, rate: float) -> jax.Array:
-    return width * jnp.exp(rate * (acceptance - TARGET_ACCEPTANCE))
+def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:
+    """For each move, standard normals (N, 3) and the logarithm of a uniform number."""
+    normals = jax.random.normal(key, (moves, walker.positions.size + 2), walker.positions.dtype)
+    # Two more normals give the latter, and save compiling a second generator.
+    thresholds = -(normals[:, 0] ** 2 + normals[:, 1] ** 2) / 2
+    return normals[:, 2:].reshape(moves, *walker.positions.shape), thresholds
+
+
+def decide(
+    now: Sweep, proposal: jax.Array, proposed: jax.Array, threshold: jax.Array
+) -> tuple[Sweep, jax.Array]:
+    """Takes the proposal, whose log|ψ| is `proposed`, if log(ψ'²/ψ²) is above the threshold; says whether."""
+    # A walker on a non-finite value would fail every comparison, so it takes any finite proposal.
+    accept = jnp.isfinite(proposed) & (
+        (threshold < 2 * (proposed - now.log_abs)) | ~jnp.isfinite(now.log_abs)
+    )
+    moved = Walkers(
+        jnp.where(accept, proposal, now.walkers.positions), jnp.where(accept, 0, now.walkers.ages + 1)
+    )
+    return Sweep(moved, jnp.where(accept, proposed, now.log_abs), now.accepted + accept), accept
+
+
+def adapted_width(
+    width: jax.Array, acceptance: jax.Array, rate: float, target: float = TARGET_ACCEPTANCE
+) -> jax.Array:
+    return width * jnp.exp(rate * (acceptance - target))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, adapted_width
+from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages import saving
@@ -33,7 +33,7 @@ def burn_in_step(
 ) -> tuple[State, Walkers, dict[str, Any]]:
     moved = system.move(collectives, target(state, inputs), state, walkers, inputs)
     _, census = take_census(system, collectives, moved, inputs)
-    width = adapted_width(state.move_width, census.acceptance, adaptation)
+    width = system.adapted_width(state, census.acceptance, adaptation)
     report = {
         "acceptance": census.acceptance,
         "move_width": width,

@@ -1,13 +1,17 @@
 """What a step costs, judged from the network's dense layers: chunk sizes and a forecast of the time."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from qmc_mpi.ansatz import Wavefunction
+from qmc_mpi.ansatz.layers import DenseShape
 from qmc_mpi.config.settings import Settings
 
 DAY = 86400
+# Every tile repeats a backward pass, so small ones cost more than the cache saves.
+_LEAST_KERNEL_TILE = 128
 
 
 @dataclass(frozen=True)
@@ -17,36 +21,44 @@ class ChunkSizes:
     sampling: int
     energy: int
     gradient: int
+    kernel: int = _LEAST_KERNEL_TILE  # a side of a tile of SPRING's kernel
 
 
 def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int) -> ChunkSizes:
     if size := settings.run.chunk_size:
-        return ChunkSizes(size, size, size)
+        return ChunkSizes(size, size, size, size)
     numbers = chunk_bytes // np.dtype(settings.run.precision).itemsize
-    layers = wavefunction.dense_layers
+    layers = _layers(wavefunction)
     value = max(layer.repeats * layer.outputs for layer in layers)
     jet = max(layer.repeats * layer.outputs * _passes(wavefunction, layer.rows) for layer in layers)
     # A backward pass holds every layer at once. It is allowed more, since each chunk also pays for
     # adding its curvature factors to the total.
     backward = sum(layer.repeats * (layer.inputs + 2 * layer.outputs) for layer in layers) // 8 + 1
     energy = jet if settings.run.laplacian == "forward" else 2 * backward
-    return ChunkSizes(*(max(1, numbers // footprint) for footprint in (value, energy, backward)))
+    moving = backward if settings.sampler.name == "mala" else value
+    sampling, energy, gradient = (max(1, numbers // footprint) for footprint in (moving, energy, backward))
+    return ChunkSizes(sampling, energy, gradient, max(gradient, _LEAST_KERNEL_TILE))
 
 
 def forecast_seconds(
     wavefunction: Wavefunction, settings: Settings, steps_done: int, flop_rate: float
 ) -> float:
     """The rest of the run, roughly."""
-    forward = sum(2 * layer.repeats * layer.inputs * layer.outputs for layer in wavefunction.dense_layers)
+    forward = sum(2 * layer.repeats * layer.inputs * layer.outputs for layer in _layers(wavefunction))
     per_coordinate = 1 if settings.run.laplacian == "forward" else 4
-    passes = settings.sampler.moves + 3 * wavefunction.n_electrons * per_coordinate + 10
+    sampler = settings.sampler
+    moves = sampler.moves * (3 if sampler.name == "mala" else 1) + sampler.exchanges
+    passes = moves + 3 * wavefunction.n_electrons * per_coordinate + 10
     walker_steps = (settings.train.steps - steps_done) * settings.sampler.walkers
+    # A row of the kernel for each walker.
+    has_kernel = settings.optimizer.name in ("spring", "minsr")
+    kernel = has_kernel * walker_steps * 2 * sampler.walkers * wavefunction.n_parameters
     walker_steps += settings.evaluate.steps * settings.evaluation_walkers
     slowdown = 2 if settings.run.precision == "float64" else 1
     # A pretraining step is about three passes; the burn-in on the network is a pass a move.
-    start = 3 * settings.pretrain.steps + settings.sampler.burn_in * settings.sampler.moves
+    start = 3 * settings.pretrain.steps + sampler.burn_in * moves
     total = passes * walker_steps + (0 if steps_done else start * settings.sampler.walkers)
-    return slowdown * forward * total / flop_rate
+    return slowdown * (forward * total + kernel) / flop_rate
 
 
 def long_run_warning(seconds: float) -> str:
@@ -54,6 +66,12 @@ def long_run_warning(seconds: float) -> str:
         f"These settings will take about {seconds / DAY:,.1f} days on this hardware. The defaults suit GPUs. "
         "For a trial, lower train.steps, sampler.walkers and ansatz.width, as the files in examples/ do."
     )
+
+
+def _layers(wavefunction: Wavefunction) -> list[DenseShape]:
+    """A network that declares none is taken for one square layer, applied to each electron."""
+    width = math.isqrt(wavefunction.n_parameters) + 1
+    return wavefunction.dense_layers or [DenseShape("", (wavefunction.n_electrons,), width, width, False)]
 
 
 def _passes(wavefunction: Wavefunction, rows: tuple[int, ...]) -> int:

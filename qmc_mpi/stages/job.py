@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from qmc_mpi.ansatz import Wavefunction
+from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, Step
@@ -40,6 +41,7 @@ class Job:
     pacer: Pacer = field(default_factory=Pacer)
     history: list[str] = field(default_factory=list)  # where the run started from, and what changed since
     lock: DirectoryLock | None = None  # the leader's
+    own: OwnParts = NO_PARTS
 
     def system(self, n_walkers: int) -> System:
         chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.sampling.streams import Stream, host_generator
@@ -26,6 +27,7 @@ from qmc_mpi.stages.stepping import stop_if_asked
 from qmc_mpi.stages.system import State
 from qmc_mpi.stages.train import job_optimizer, train
 from qmc_mpi.stages.transfer import transferred
+from qmc_mpi.stages.vetting import check_same_network, vet_network
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
 
@@ -37,6 +39,7 @@ def run(
     *,
     resuming: bool = False,
     began: float | None = None,
+    own: OwnParts = NO_PARTS,
 ) -> None:
     """Pretrains, trains and evaluates, or carries on with whatever of that `directory` lacks.
 
@@ -49,12 +52,15 @@ def run(
             plan,
             lock,
         ),
-        open_job(team, plan.calculation, directory, trains=plan.trains, lock=lock, began=began) as job,
+        open_job(
+            team, plan.calculation, directory, trains=plan.trains, lock=lock, began=began, own=own
+        ) as job,
     ):
         if plan.finished:
             _report(job, *plan.finished)
             return
         _begin(job, plan)
+        vet_network(job)
         snapshot = _restored(job, plan.unfinished or plan.start) if plan.start else _first_snapshot(job, plan)
         # Not before now: a refused basis must leave no directory that the corrected run would find taken.
         open_directory(job, plan, calculation.settings)
@@ -71,14 +77,20 @@ def run(
 
 
 def evaluate_again(
-    team: Team, calculation: Calculation, directory: RunDirectory, *, began: float | None = None
+    team: Team,
+    calculation: Calculation,
+    directory: RunDirectory,
+    *,
+    began: float | None = None,
+    own: OwnParts = NO_PARTS,
 ) -> None:
     """Measures the trained wavefunction with new random numbers, and keeps the earlier result."""
     with (
         planned_under_lock(team, directory, lambda: plan_evaluation(calculation, directory)) as (plan, lock),
-        open_job(team, plan.calculation, directory, trains=False, lock=lock, began=began) as job,
+        open_job(team, plan.calculation, directory, trains=False, lock=lock, began=began, own=own) as job,
     ):
         assert plan.start is not None
+        vet_network(job)
         snapshot = _restored(job, plan.unfinished or plan.start, with_optimizer=False)
         _begin(job, plan)
         open_directory(job, plan, None)
@@ -109,6 +121,7 @@ def _first_state(job: Job, *, with_optimizer: bool) -> State:
 def _first_snapshot(job: Job, plan: Plan) -> Snapshot:
     if plan.origin:
         origin, blank = plan.origin, _first_state(job, with_optimizer=False)
+        job.backend.team.everywhere(lambda: check_same_network(job, origin))
         return job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
     if not job.settings.pretrain.steps:
         return untrained(job, None).for_next_stage(stage="burn_in")
@@ -119,6 +132,7 @@ def _first_snapshot(job: Job, plan: Plan) -> Snapshot:
 
 
 def _restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:
+    job.backend.team.everywhere(lambda: check_same_network(job, checkpoint))
     blank = _first_state(job, with_optimizer=with_optimizer and checkpoint.stage == "train")
     if checkpoint.stage == "pretrain":
         blank = blank._replace(optimizer=pretraining_optimizer(job, blank.parameters))

@@ -10,10 +10,11 @@ from itertools import chain
 
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.errors import InputError, QmcError, WriteFailed
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.hardware import describe_rank, rank_map
-from qmc_mpi.parallel.start import numerics, start_backend
+from qmc_mpi.parallel.start import check_script_left_jax_alone, numerics, start_backend
 from qmc_mpi.parallel.team import IndependentTask, Team
 from qmc_mpi.parallel.terminal import terminal_columns
 from qmc_mpi.stages.job import Job
@@ -33,10 +34,13 @@ def open_job(
     trains: bool,
     lock: DirectoryLock | None = None,
     began: float | None = None,
+    own: OwnParts = NO_PARTS,
 ) -> Iterator[Job]:
     """Compiles nothing and writes nothing. run.walltime counts from `began`, by time.monotonic()."""
     started = time.monotonic()
     settings, molecule = calculation.settings, calculation.molecule
+    if own:
+        team.everywhere(lambda: check_script_left_jax_alone(team, settings.run))
     backend = start_backend(team, settings.run)
     stop_signals.reclaim()
     pacer = Pacer()
@@ -51,7 +55,7 @@ def open_job(
     label = f"[task {team.launch.rank}] " if isinstance(team, IndependentTask) else ""
     journal = Journal(speaks=team.is_leader, columns=None if label else terminal_columns(), label=label)
     with numerics(settings.run), journal.never_silent():
-        wavefunction = build_wavefunction(settings.ansatz, molecule)
+        wavefunction = team.everywhere(lambda: build_wavefunction(settings.ansatz, molecule, own.network))
         job = Job(
             settings,
             molecule,
@@ -63,6 +67,7 @@ def open_job(
             started,
             pacer=pacer,
             lock=lock,
+            own=own,
         )
         with _failures_recorded(job), _memory_explained(job):
             yield job

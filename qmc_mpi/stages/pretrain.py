@@ -18,7 +18,7 @@ from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
 from qmc_mpi.optimizers.first_order import DIRECTIONS, descend, initial_state
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, adapted_width
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.burn_in import burn_in
@@ -85,7 +85,7 @@ def pretrain_step(
 
     rate = system.settings.pretrain.learning_rate
     parameters, optimizer = descend(direction, state.optimizer, state.parameters, gradient, rate)
-    width = adapted_width(state.move_width, census.acceptance, SLOW_ADAPTATION)
+    width = system.adapted_width(state, census.acceptance, SLOW_ADAPTATION)
     state = state._replace(parameters=parameters, optimizer=optimizer, move_width=width, step=state.step + 1)
     report = {"loss": loss, "acceptance": census.acceptance, "replaced": census.replaced}
     return state, census.healed, report | {"checkpoint_due": census.checkpoint_due}

@@ -17,6 +17,7 @@ from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.job import Chain, Job
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.system import State
+from qmc_mpi.stages.vetting import recognition_marks
 from qmc_mpi.storage.checkpoint import Checkpoint
 
 # Arrays that a checkpoint of the first release lacks. They keep their starting values.
@@ -60,9 +61,13 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
         if name not in arrays and name in _OPTIONAL:
             return leaf
         if name not in arrays or arrays[name].size != np.size(leaf):
-            raise InputError(
-                f"the checkpoint's {name} is missing or of another size. Restore the original file."
+            is_own = name.startswith("optimizer/") and checkpoint.settings.optimizer.name == "optax"
+            remedy = (
+                "The script's optimizer has changed: put it back, or begin anew with run.start_from."
+                if is_own
+                else "Restore the original file."
             )
+            raise InputError(f"the checkpoint's {name} is missing or of another size. {remedy}")
         return arrays[name].reshape(np.shape(leaf)).astype(leaf.dtype)
 
     state = jax.tree.map_with_path(fill, blank)
@@ -105,7 +110,10 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
     notes: dict[str, Any] = {"history": job.history}
     if snapshot.evaluation:
         notes["evaluation"] = snapshot.evaluation._asdict()
-    return Checkpoint(snapshot.stage, step, job.settings, _named(snapshot.state) | _named(others), notes)
+    arrays = _named(snapshot.state) | _named(others)
+    if job.own.network is not None:
+        notes["network_marks"] = recognition_marks(job, arrays)
+    return Checkpoint(snapshot.stage, step, job.settings, arrays, notes)
 
 
 def _group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, np.ndarray]:

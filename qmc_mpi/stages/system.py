@@ -14,7 +14,9 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.hamiltonian import local_energy
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import Sweep, sweep
+from qmc_mpi.sampling import mala, metropolis
+from qmc_mpi.sampling.exchange import exchange_spins
+from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import walker_keys
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.cost import ChunkSizes
@@ -59,12 +61,23 @@ class System:
         walkers: Walkers,
         inputs: Inputs,
     ) -> Sweep:
+        sampler = self.settings.sampler
         keys = walker_keys(inputs.key, state.step, self.walker_ids(collectives))
 
         def move_one(keyed: tuple[jax.Array, Walkers]) -> Sweep:
-            return sweep(log_abs, *keyed, state.move_width, self.settings.sampler.moves)
+            if sampler.name == "mala":
+                moved = mala.sweep(log_abs, inputs.nuclei, *keyed, state.move_width, sampler.moves)
+            else:
+                moved = metropolis.sweep(log_abs, *keyed, state.move_width, sampler.moves)
+            if sampler.exchanges:
+                return exchange_spins(log_abs, keyed[0], moved, self.wavefunction.n_up, sampler.exchanges)
+            return moved
 
         return map_in_chunks(move_one, (keys, walkers), self.chunks.sampling)
+
+    def adapted_width(self, state: State, acceptance: jax.Array, rate: float) -> jax.Array:
+        target = (mala if self.settings.sampler.name == "mala" else metropolis).TARGET_ACCEPTANCE
+        return metropolis.adapted_width(state.move_width, acceptance, rate, target)
 
     def acceptance(self, accepted: jax.Array) -> jax.Array:
         """From the accepted moves of all walkers in one step."""

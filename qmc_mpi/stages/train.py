@@ -14,7 +14,7 @@ from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, adapted_width
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages import divergence, measurement
@@ -52,7 +52,9 @@ def train_step(
         found.own.valid,
         found.columns["samples"],
     )
-    learning_rate = settings.learning_rate / (1 + state.step.astype(jnp.float64) / settings.decay_steps)
+    # A script's optimizer brings its own schedule.
+    decay_steps = math.inf if settings.name == "optax" else settings.decay_steps
+    learning_rate = settings.learning_rate / (1 + state.step.astype(jnp.float64) / decay_steps)
     proposed = optimizer.update(collectives, state.optimizer, state.parameters, weighted, learning_rate)
 
     # The proposal comes from reduced values alone, so all shards decide alike.
@@ -63,7 +65,7 @@ def train_step(
     state = State(
         parameters,
         optimizer_state,
-        adapted_width(state.move_width, found.columns["acceptance"], SLOW_ADAPTATION),
+        system.adapted_width(state, found.columns["acceptance"], SLOW_ADAPTATION),
         state.step + 1,
         jnp.where(finite, 0, state.skipped_streak + 1),
     )
@@ -80,8 +82,8 @@ def train_step(
 
 
 def job_optimizer(job: Job) -> Optimizer:
-    chunk_size = job.system(job.settings.sampler.walkers).chunks.gradient
-    return build_optimizer(job.settings.optimizer, job.wavefunction, chunk_size)
+    settings, chunks = job.settings.optimizer, job.system(job.settings.sampler.walkers).chunks
+    return build_optimizer(settings, job.wavefunction, chunks.gradient, job.own.optimizer, tile=chunks.kernel)
 
 
 def training_chain(job: Job, start: Snapshot) -> Chain:

@@ -14,6 +14,8 @@ from qmc_mpi.parallel.batch.restarts import Restarts, restart_directives, restar
 from qmc_mpi.parallel.batch.schedulers import SCHEDULERS
 from qmc_mpi.parallel.mpi_library import installed_mpi
 
+OWN_PROGRAM = ("-m", "qmc_mpi")
+
 
 def job_script(
     scheduler: str,
@@ -22,13 +24,15 @@ def job_script(
     arguments: Sequence[str],
     setup: Sequence[str],
     restarts: Restarts | None = None,
+    *,
+    program: Sequence[str] = OWN_PROGRAM,
 ) -> str:
     """`arguments` are qmc-mpi's, and stay text; `setup` lines are shell code. `restarts` is for Slurm."""
     prefix, directives, _ = SCHEDULERS[scheduler]
     for line in setup:
         check_one_line("--setup", line)
     own = [directive.strip().removeprefix(prefix).strip() for directive in job.directives]
-    command = [*launcher, sys.executable, "-m", "qmc_mpi", *arguments]
+    command = [*launcher, sys.executable, *program, *arguments]
     # A login shell, which is where clusters define `module`.
     lines = ["#!/bin/bash -l" if setup else "#!/bin/bash"]
     for_restarts = restart_directives(job) if restarts else []

@@ -1,0 +1,20 @@
+"""The electron-nucleus cusp: the network sees distances with no slope at 0, and a factor has all of it."""
+
+from qmc_mpi import jets
+from qmc_mpi.jets import Value
+from qmc_mpi.molecule import Nuclei
+
+
+def rounded_distances(distances: Value, nuclei: Nuclei) -> Value:
+    """r + exp(-Zr)/Z, (N, M, 1). With the factor below, exp(-Z × this) is hydrogen's orbital again."""
+    return distances + _peaks(distances, nuclei) / nuclei.charges[:, None]
+
+
+def log_cusp_factors(electrons: Value, nuclei: Nuclei) -> Value:
+    """Each electron's Σ_I exp(-Z_I r_iI), (N, 1). Its slope at a nucleus is Kato's -Z."""
+    distances = jets.norm(jets.electron_nucleus(electrons, nuclei.positions))
+    return jets.per_feature(lambda array: array.sum(1), _peaks(distances, nuclei))
+
+
+def _peaks(distances: Value, nuclei: Nuclei) -> Value:
+    return jets.exp(distances * -nuclei.charges[:, None])

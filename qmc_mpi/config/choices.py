@@ -1,0 +1,56 @@
+"""Which settings each network and optimizer takes, and the defaults that depend on the choice."""
+
+from typing import Any
+
+_SIZE = ("layers", "width", "determinants")
+_FACTORS = ("jastrow", "cusp")
+# The last two come from a script: a network of the public layers, and a plain JAX function.
+NETWORK_KEYS = {
+    "ferminet": (*_SIZE, "pair_width", *_FACTORS),
+    "psiformer": (*_SIZE, "heads", *_FACTORS),
+    "lapnet": (*_SIZE, "heads", *_FACTORS),
+    "custom": _FACTORS,
+    "function": (),
+}
+_NATURAL = ("decay_steps", "damping", "norm_constraint")
+OPTIMIZER_KEYS = {
+    "kfac": (*_NATURAL, "curvature_decay", "inverse_period"),
+    "spring": (*_NATURAL, "momentum"),
+    "minsr": _NATURAL,
+    "adam": ("decay_steps",),
+    "lamb": ("decay_steps",),
+    "optax": (),
+}
+DEFAULT_LEARNING_RATES = {
+    "kfac": 0.05,
+    "spring": 0.02,
+    "minsr": 0.05,
+    "adam": 1e-3,
+    "lamb": 3e-3,
+    "optax": 1.0,
+}
+_KEYS = {"ansatz": NETWORK_KEYS, "optimizer": OPTIMIZER_KEYS}
+
+
+def chosen_name(section: str, given: dict[str, Any]) -> str:
+    """From a section that is not validated yet."""
+    return str(given.get("name", next(iter(_KEYS[section])))).strip().lower()
+
+
+def idle_keys(section: str, name: str) -> list[str]:
+    """Those that other choices take, and this one does not."""
+    table = _KEYS[section]
+    everyones = dict.fromkeys(key for keys in table.values() for key in keys)
+    return [key for key in everyones if key not in table.get(name, everyones)]
+
+
+def own_defaults(section: str, name: str) -> dict[str, Any]:
+    if section == "ansatz":
+        return {"jastrow": name in ("psiformer", "lapnet")}
+    return {"learning_rate": DEFAULT_LEARNING_RATES.get(name, DEFAULT_LEARNING_RATES["kfac"])}
+
+
+def does_not_apply(section: str, key: str, name: str) -> ValueError:
+    *others, last = (choice for choice, keys in _KEYS[section].items() if key in keys)
+    takers = f"{', '.join(others)} and {last}" if others else last
+    return ValueError(f"{section}.{key} applies to {takers}, not to {name}; leave it out")

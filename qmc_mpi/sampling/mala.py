@@ -1,0 +1,69 @@
+"""Metropolis-adjusted Langevin moves: all electrons drift up the gradient of log|ψ|, and diffuse."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from qmc_mpi import jets
+from qmc_mpi.molecule import Nuclei
+from qmc_mpi.sampling.metropolis import Sweep, decide, draws
+from qmc_mpi.sampling.walkers import Walkers
+
+TARGET_ACCEPTANCE = 0.57
+
+
+def sweep(
+    log_abs: Callable[[jax.Array], jax.Array],
+    nuclei: Nuclei,
+    key: jax.Array,
+    walker: Walkers,
+    width: jax.Array,
+    moves: int,
+) -> Sweep:
+    """Makes `moves` moves of one walker, with the time step width²."""
+    width = width.astype(walker.positions.dtype)
+    time_step = width**2
+
+    def value_and_drift(positions: jax.Array) -> tuple[jax.Array, jax.Array]:
+        value, gradient = jax.value_and_grad(log_abs)(positions)
+        return value, limited_drift(gradient, positions, nuclei, time_step)
+
+    def move(
+        last: tuple[Sweep, jax.Array], drawn: tuple[jax.Array, ...]
+    ) -> tuple[tuple[Sweep, jax.Array], None]:
+        (now, drift), (normal, threshold) = last, drawn
+        displacement = time_step * drift + width * normal
+        proposal = now.walkers.positions + displacement
+        proposed, new_drift = value_and_drift(proposal)
+        correction = log_proposal_ratio(displacement, drift, new_drift, time_step)
+        now, accept = decide(now, proposal, proposed, threshold - correction)
+        return (now, jnp.where(accept, new_drift, drift)), None
+
+    value, drift = value_and_drift(walker.positions)
+    start = Sweep(walker, value, jnp.zeros((), jnp.int32))
+    return jax.lax.scan(move, (start, drift), draws(key, walker, moves))[0][0]
+
+
+def log_proposal_ratio(
+    displacement: jax.Array, drift: jax.Array, new_drift: jax.Array, time_step: jax.Array
+) -> jax.Array:
+    """Of the density of proposing the way back, to that of the way there."""
+    return jnp.vdot(drift + new_drift, time_step * (drift - new_drift) / 2 - displacement)
+
+
+def limited_drift(
+    gradient: jax.Array, positions: jax.Array, nuclei: Nuclei, time_step: jax.Array
+) -> jax.Array:
+    """(N, 3). It stays bounded at a node, and carries no electron past its nearest nucleus."""
+    vectors = jets.value_of(jets.electron_nucleus(positions, nuclei.positions))
+    nearest = (vectors**2).sum(-1).argmin(1)
+    outward = positions - nuclei.positions[nearest]
+    distance, speed = (jnp.linalg.norm(vector, axis=-1, keepdims=True) for vector in (outward, gradient))
+    scaled = (nuclei.charges[nearest, None] * distance) ** 2
+    cosine = (gradient * outward).sum(-1, keepdims=True) / (speed * distance)
+    crossover = (1 + cosine) / 2 + scaled / (10 * (4 + scaled))
+    shortening = 2 / (1 + jnp.sqrt(1 + 2 * crossover * speed**2 * time_step))
+    drift = gradient * jnp.minimum(shortening, distance / (time_step * speed))
+    # Any drift keeps detailed balance, as long as it depends on the position alone.
+    return jnp.where(jnp.isfinite(drift), drift, 0)
