@@ -1,14 +1,25 @@
 """Small wavefunctions at random parameters and positions."""
 
+import runpy
+from pathlib import Path
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.ansatz import Wavefunction, build_wavefunction
+from qmc_mpi.ansatz import PlainFunction, Wavefunction, build_wavefunction
 from qmc_mpi.config.loading import load
 from qmc_mpi.molecule import Molecule, Nuclei
 
 SMALL = "ansatz={layers: 3, width: 8, pair_width: 4, determinants: 2}"
+NETWORKS = {
+    "ferminet": SMALL,
+    "psiformer": "ansatz={name: psiformer, layers: 2, width: 6, heads: 2, determinants: 2}",
+    "lapnet": "ansatz={name: lapnet, layers: 2, width: 6, heads: 2, determinants: 2}",
+    "custom": "ansatz.name=custom",
+    "function": "ansatz.name=function",
+}
 
 
 class Trial(NamedTuple):
@@ -22,13 +33,35 @@ class Trial(NamedTuple):
         return self.wavefunction.amplitude(self.parameters, self.nuclei, electrons).log_abs
 
 
+def dense_derivatives(function, electrons):
+    """The gradient and the Laplacian, from a whole Hessian."""
+
+    def flat(coordinates):
+        return function(coordinates.reshape(electrons.shape))
+
+    hessian = jax.hessian(flat)(electrons.ravel())
+    return jnp.moveaxis(jax.jacobian(flat)(electrons.ravel()), -1, 0), jnp.trace(hessian, axis1=-2, axis2=-1)
+
+
 def molecule(source, *overrides):
     return load(source, overrides).molecule
 
 
-def trial(source, *overrides, walkers=3):
-    calculation = load(source, [SMALL, *overrides])
-    wavefunction = build_wavefunction(calculation.settings.ansatz, calculation.molecule)
+def example(name):
+    """What a script in examples/ defines."""
+    return runpy.run_path(str(Path(__file__).parent.parent / "examples" / f"{name}.py"))
+
+
+def own_network(name):
+    if name == "function":
+        script = example("plain_function")
+        return PlainFunction(script["init"], script["apply"])
+    return example("own_network")["gated_network"] if name == "custom" else None
+
+
+def trial(source, *overrides, walkers=3, network="ferminet"):
+    calculation = load(source, [NETWORKS[network], *overrides])
+    wavefunction = build_wavefunction(calculation.settings.ansatz, calculation.molecule, own_network(network))
     rng = np.random.default_rng(1)
     # The noise moves the envelopes off their start, where all are equal and would hide a wrong index.
     parameters = {

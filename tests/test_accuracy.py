@@ -35,3 +35,23 @@ def test_three_seeds_reach_the_exact_energy(system, tmp_path):
 
     assert abs(excess.mean()) < allowed
     assert (excess > -4 * errors).all()
+
+
+TWO_ELECTRONS = {"He": -2.903724377, "H-": -0.527751017, "Li+": -7.279913413}
+METHODS = {
+    "ferminet": [],
+    "psiformer": ["ansatz.name=psiformer", "ansatz.layers=2"],
+    "lapnet": ["ansatz.name=lapnet", "ansatz.layers=2"],
+    "spring": ["optimizer.name=spring"],
+}
+
+
+@pytest.mark.accuracy
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("system", TWO_ELECTRONS)
+def test_every_method_solves_two_electrons(system, method, tmp_path):
+    settings = [f"molecule.preset={system}", *METHODS[method]]
+    qmc("run", ROOT / "examples/lih.yaml", "-o", tmp_path, *settings, ranks=2, timeout=550)
+    excess, error = result(tmp_path)["energy"] - TWO_ELECTRONS[system], result(tmp_path)["energy_error"]
+    print(f"\n{system}, {method}: {1e3 * excess:.2f} +/- {1e3 * error:.2f} mHa above exact")
+    assert -4 * error < excess < 5e-3

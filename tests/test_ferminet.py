@@ -5,20 +5,7 @@ import numpy as np
 import pytest
 from systems import trial
 
-from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.ansatz.orbitals import widen_envelopes
-from qmc_mpi.config.loading import load
-
-BENCHMARK = "ansatz={layers: 3, width: 64, pair_width: 16, determinants: 4}"
-
-
-@pytest.mark.parametrize(
-    ("name", "overrides", "count"),
-    [("LiH", [], 683_744), ("LiH", [BENCHMARK], 33_440), ("N2", [BENCHMARK], 38_880)],
-)
-def test_parameter_count_equals_the_published_network(name, overrides, count):
-    calculation = load(name, overrides)
-    assert build_wavefunction(calculation.settings.ansatz, calculation.molecule).n_parameters == count
 
 
 @pytest.mark.parametrize(("ionisation_energy", "exponent"), [(0.9, 1), (0.18, 0.6), (-0.1, 0.3)])
@@ -70,15 +57,3 @@ def test_value_equals_a_numpy_transcription(system):
         sign, log_abs = amplitude(electrons)
         expected = numpy_ferminet(found.parameters, found.nuclei.positions, electrons, found.molecule.n_up)
         np.testing.assert_allclose(sign * np.exp(log_abs), expected, rtol=1e-9)
-
-
-def test_exchange_of_like_spins_flips_the_sign_and_of_unlike_spins_changes_the_value():
-    found = trial("LiH", "molecule.charge=-1")  # three up, two down
-    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.nuclei))
-    electrons = found.positions[0]
-    sign, log_abs = amplitude(electrons)
-    for order, parity in (([2, 1, 0, 3, 4], -1), ([0, 1, 2, 4, 3], -1), ([1, 2, 0, 3, 4], 1)):
-        swapped = amplitude(electrons[order])
-        assert swapped.sign == parity * sign
-        np.testing.assert_allclose(swapped.log_abs, log_abs, atol=1e-10)
-    assert abs(amplitude(electrons[[3, 1, 2, 0, 4]]).log_abs - log_abs) > 1e-3

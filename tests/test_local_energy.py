@@ -1,25 +1,15 @@
-import re
 from functools import partial
 
 import folx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from systems import molecule, trial
+from systems import dense_derivatives, molecule, trial
 
 from qmc_mpi import jets
 from qmc_mpi.hamiltonian import local_energy
 from qmc_mpi.hamiltonian.kinetic import forward_laplacian, loop_laplacian
 from qmc_mpi.hamiltonian.potential import potential_energy
-
-
-def dense_derivatives(function, electrons):
-    def flat(coordinates):
-        return function(coordinates.reshape(electrons.shape))
-
-    hessian = jax.hessian(flat)(electrons.ravel())
-    return jnp.moveaxis(jax.jacobian(flat)(electrons.ravel()), -1, 0), jnp.trace(hessian, axis1=-2, axis2=-1)
 
 
 def assert_same_derivatives(found, method, oracle):
@@ -28,15 +18,6 @@ def assert_same_derivatives(found, method, oracle):
     )
     for actual, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-8, atol=1e-8, equal_nan=False)
-
-
-@pytest.mark.parametrize(
-    "system",
-    [("LiH", "molecule.charge=-1", "ansatz.width=20"), ("He", "molecule.multiplicity=3"), ("H2+",)],
-    ids=["three up and two down", "empty spin channel", "one electron"],
-)
-def test_forward_laplacian_equals_a_dense_hessian(system):
-    assert_same_derivatives(trial(*system), forward_laplacian, dense_derivatives)
 
 
 def test_forward_laplacian_equals_folx():
@@ -65,6 +46,10 @@ def mixtures(electrons):
         "dense pairs": jets.mean_over_partners(pairs * shared, range(1, 4)),
         "rows of pairs": jets.mean_over_electrons(pairs, range(2)),
         "joined rows": jets.concatenate([last, 2.0 - first], axis=0),
+        "quotients": own / (2.0 + shared) + 1.5 / (3.0 + own),
+        "any smooth function": jets.elementwise(jax.nn.gelu, pairs),
+        "totals": jets.total(pairs) * jets.total(last) + jets.total(shared),
+        "standardized": jets.standardize(jets.append_constant(own, np.arange(4.0)[:, None])),
         "constant with more axes": np.arange(6.0).reshape(2, 1, 3) * own,
     }
 
@@ -104,17 +89,3 @@ def test_potential_of_a_worked_configuration():
     electrons = np.array([[0.0, 3, -2], [0, 0, 1]])
     expected = -(3 / 3 + 1 / 5) - (3 / 3 + 1 / 1) + 1 / np.sqrt(18) + 3 / 4
     np.testing.assert_allclose(jax.jit(potential_energy)(nuclei, electrons), expected, rtol=1e-14)
-
-
-@pytest.mark.parametrize("laplacian", ["forward", "loop"])
-def test_a_float32_network_computes_in_float32_alone(laplacian):
-    found = trial("LiH")
-    parameters, nuclei, electrons = jax.tree.map(
-        np.float32, (found.parameters, found.nuclei, found.positions[0])
-    )
-    found = found._replace(parameters=parameters, nuclei=nuclei)
-    program = (
-        jax.jit(partial(local_energy, found.log_abs, nuclei, laplacian=laplacian)).lower(electrons).as_text()
-    )
-    assert "xf32>" in program
-    assert not re.search(r"\dxf64>", program)

@@ -13,7 +13,7 @@ SAVES = 'mkdir -p "./-my run/checkpoints"; echo >"./-my run/checkpoints/train-$$
 
 @pytest.fixture
 def job(batch, tmp_path):  # noqa: F811
-    """Runs the script with `srun` as the given shell code. Returns its status, its log and Slurm's requests."""
+    """Runs the script with `srun` as this shell code. Returns its status, its log and Slurm's requests."""
 
     def run(srun, *, may_requeue=True, send=None, **variables):
         script, log, asked = tmp_path / "job.sh", tmp_path / "100%.log", tmp_path / "asked"

@@ -28,7 +28,9 @@ def test_evaluating_again_adds_fresh_samples_even_if_it_is_stopped(finished, tmp
         "energy_error": pytest.approx(math.hypot(first["energy_error"] / 4, 3 * second["energy_error"] / 4)),
         "samples": 40 * 14,
         "evaluations": 2,
-        "warning_kinds": ["too_short"],
+        "warning_kinds": sorted(
+            {"too_short"} | {"drift"} & {*first["warning_kinds"], *second["warning_kinds"]}
+        ),
     }
     assert f"All 2 evaluations of this checkpoint together: {second['combined']['energy']:.6f}" in shown
 

@@ -10,6 +10,8 @@ from scipy import stats
 from systems import molecule
 
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.sampling import mala
+from qmc_mpi.sampling.exchange import exchange_spins
 from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, TARGET_ACCEPTANCE, adapted_width, sweep
 from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
 from qmc_mpi.sampling.walkers import Walkers, initial_walkers
@@ -19,34 +21,88 @@ def two_exponentials(electrons):
     return -jnp.linalg.norm(electrons, axis=1) @ jnp.array([1.0, 2.0])
 
 
-def compiled_sweep(log_abs):
+def compiled_sweep(log_abs, sampler="metropolis"):
+    nuclei = molecule("He").nuclei(np.float64)
+    move = partial(mala.sweep, log_abs, nuclei) if sampler == "mala" else partial(sweep, log_abs)
+
     @jax.jit
     def advance(walkers, width, step):
         keys = walker_keys(stream_key(0, Stream.BURN_IN), step, jnp.arange(len(walkers.ages)))
-        return jax.vmap(partial(sweep, log_abs, width=width, moves=10))(keys, walkers)
+        return jax.vmap(partial(move, width=width, moves=10))(keys, walkers)
 
     return advance
 
 
-def test_metropolis_samples_psi_squared_and_tunes_its_width():
-    advance = compiled_sweep(two_exponentials)
+def equilibrated(sampler):
+    """Positions that should follow two_exponentials, and how far the last acceptance is from its target."""
+    advance = compiled_sweep(two_exponentials, sampler)
+    target = mala.TARGET_ACCEPTANCE if sampler == "mala" else TARGET_ACCEPTANCE
     walkers, width = Walkers(np.ones((5000, 2, 3)), np.zeros(5000, np.int32)), np.float64(5.0)
     for step in range(100):
         walkers, _, accepted = advance(walkers, width, step)
         acceptance = np.mean(accepted) / 10
-        width = adapted_width(width, acceptance, QUICK_ADAPTATION)
-    assert acceptance == pytest.approx(TARGET_ACCEPTANCE, abs=0.02)
-
-    # Under exp(-2ζr) the radius follows Gamma(3, 1/2ζ), and the direction is uniform.
-    radii = np.linalg.norm(walkers.positions, axis=-1)
-    for electron, exponent in enumerate((1, 2)):
-        assert stats.kstest(radii[:, electron], stats.gamma(3, scale=0.5 / exponent).cdf).pvalue > 1e-3
-        assert stats.kstest(radii[:, electron], stats.gamma(3, scale=0.55 / exponent).cdf).pvalue < 1e-6
-    assert stats.kstest(walkers.positions[:, 0, 2] / radii[:, 0], stats.uniform(-1, 2).cdf).pvalue > 1e-3
+        width = adapted_width(width, acceptance, QUICK_ADAPTATION, target)
+    return walkers.positions, acceptance - target
 
 
-def test_walkers_leave_and_never_enter_a_non_finite_region():
-    advance = compiled_sweep(lambda x: jnp.where(x[0, 0] < 0, jnp.nan, two_exponentials(x)))
+def radial_p_values(positions, stretch=1.0):
+    """Under exp(-2ζr) the radius follows Gamma(3, 1/2ζ)."""
+    radii = np.linalg.norm(positions, axis=-1).T
+    laws = (stats.gamma(3, scale=stretch * 0.5 / exponent) for exponent in (1, 2))
+    return [stats.kstest(found, law.cdf).pvalue for found, law in zip(radii, laws, strict=True)]
+
+
+@pytest.mark.parametrize("sampler", ["metropolis", "mala"])
+def test_a_sampler_follows_psi_squared_and_tunes_its_width(sampler):
+    positions, missed = equilibrated(sampler)
+    assert abs(missed) < 0.02
+    assert min(radial_p_values(positions)) > 1e-3
+    assert max(radial_p_values(positions, stretch=1.1)) < 1e-6
+    cosines = positions[:, 0, 2] / np.linalg.norm(positions[:, 0], axis=-1)
+    assert stats.kstest(cosines, stats.uniform(-1, 2).cdf).pvalue > 1e-3
+
+
+def test_mala_without_its_correction_term_follows_another_distribution(monkeypatch):
+    monkeypatch.setattr(mala, "log_proposal_ratio", lambda *_: 0.0)
+    assert max(radial_p_values(equilibrated("mala")[0])) < 1e-6
+
+
+def test_mala_drift_is_bounded_at_a_node_and_stops_at_the_nucleus():
+    nuclei, positions = molecule("Ar").nuclei(np.float64), np.array([[0, 0, 1e-3], [0, 0, 50.0], [1.0, 0, 0]])
+    gradient = np.array([[0, 0, -18.0], [0, 0, 1e12], [0, 0, 0]])
+    steps = 0.1 * mala.limited_drift(gradient, positions, nuclei, 0.1)
+    np.testing.assert_allclose(steps, [[0, 0, -1e-3], [0, 0, (0.2 / 1.1) ** 0.5], [0, 0, 0]], rtol=1e-4)
+
+
+def test_exchanges_find_the_weights_of_wells_that_small_moves_cannot_leave():
+    """Two up electrons and one down, in three wells. Where the down one sits has odds of 1 : 2 : 5."""
+    wells, odds = np.array([[-30.0, 0, 0], [0, 0, 0], [30, 0, 0]]), jnp.array([1.0, 2, 5])
+
+    def log_abs(electrons):
+        distances = jnp.linalg.norm(electrons[:, None] - wells, axis=-1)
+        return -(distances.min(1) ** 2).sum() + jnp.log(odds[distances[2].argmin()]) / 2
+
+    @partial(jax.jit, static_argnums=2)
+    def advance(walkers, step, attempts):
+        def move(key, walker):
+            return exchange_spins(log_abs, key, sweep(log_abs, key, walker, jnp.float64(0.3), 2), 2, attempts)
+
+        return jax.vmap(move)(walker_keys(stream_key(0, Stream.TRAIN), step, jnp.arange(4000)), walkers)
+
+    def counts(attempts):
+        walkers = Walkers(np.tile(wells, (4000, 1, 1)), np.zeros(4000, np.int32))
+        for step in range(20):
+            walkers, values, _ = advance(walkers, step, attempts)
+        np.testing.assert_allclose(values, jax.vmap(log_abs)(walkers.positions), atol=1e-12)
+        return np.histogram(walkers.positions[:, 2, 0], [-45, -15, 15, 45])[0]
+
+    assert counts(0).tolist() == [0, 0, 4000]
+    assert stats.chisquare(counts(2), 500 * np.array(odds)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("sampler", ["metropolis", "mala"])
+def test_walkers_leave_and_never_enter_a_non_finite_region(sampler):
+    advance = compiled_sweep(lambda x: jnp.where(x[0, 0] < 0, jnp.nan, two_exponentials(x)), sampler)
     positions = np.full((200, 2, 3), 0.5)
     positions[:100, 0, 0] = -0.01
     positions[0, 0, 0] = -1e3

@@ -142,9 +142,8 @@ def test_after_sigkill_at_a_random_moment_the_same_command_gives_the_same_result
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(pid.read_text()), signal.SIGKILL)
         process.communicate(timeout=120)
-    print(
-        f"\nrank {victim}, {kind}: {events[event] if event >= 0 else f'{delay:.1f} s'}, status {process.returncode}"
-    )
+    moment = events[event] if event >= 0 else f"{delay:.1f} s"
+    print(f"\nrank {victim}, {kind}: {moment}, status {process.returncode}")
     assert process.returncode != 0 or event < 0
     assert seed % 3 or list((tmp_path / "run/checkpoints").glob(".*.partial"))
     qmc(*command, ranks=2)

@@ -28,7 +28,7 @@ def start_backend(team: Team, settings: RunSettings) -> Backend:
 
 @cache
 def _started_by_the_script() -> bool:
-    """Cached, since the first job of a script starts JAX for those that follow."""
+    """Asked before a process's first job and then cached, since that job starts JAX for those that follow."""
     return xla_bridge.backends_are_initialized()
 
 
@@ -45,6 +45,7 @@ def check_script_left_jax_alone(team: Team, settings: RunSettings) -> None:
 
 
 def take_seat(team: Team, settings: RunSettings) -> Seat:
+    _started_by_the_script()
     name = team.everywhere(lambda: _backend_name(team, settings))
     return pin(
         team, settings, this_launch(), most_cards=1 if name in ("serial", "mpi") else settings.local_devices

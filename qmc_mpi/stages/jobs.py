@@ -18,7 +18,7 @@ from qmc_mpi.stages.directory_access import open_directory, planned_under_lock
 from qmc_mpi.stages.evaluate import evaluate
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.launching import introduce, open_job
-from qmc_mpi.stages.planning import Plan, plan_evaluation, plan_run
+from qmc_mpi.stages.planning import Plan, check_can_run, plan_evaluation, plan_run
 from qmc_mpi.stages.pretrain import hartree_fock_start, pretrain, pretraining_optimizer, pretraining_start
 from qmc_mpi.stages.result import announce, build_result
 from qmc_mpi.stages.saving import hash_parameters, restore, save_snapshot
@@ -46,7 +46,7 @@ def run(
     `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic().
     """
     # Before the lock too, which must not be put into someone else's directory.
-    team.on_leader(lambda: directory.check_free_for(calculation.settings))
+    team.on_leader(lambda: check_can_run(calculation.settings, directory))
     with (
         planned_under_lock(team, directory, lambda: plan_run(calculation, directory, resuming=resuming)) as (
             plan,

@@ -32,11 +32,15 @@ class Plan:
     changes: list[str] = field(default_factory=list)  # what this command adds to the history
 
 
-def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: bool) -> Plan:
-    asked, plan = calculation.settings, Plan(calculation)
-    directory.check_free_for(asked)
+def check_can_run(asked: Settings, directory: RunDirectory) -> None:
     if asked.evaluate.checkpoint is not None:
         raise InputError("evaluate.checkpoint applies to 'qmc-mpi evaluate' alone. Leave it out.")
+    directory.check_free_for(asked)
+
+
+def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: bool) -> Plan:
+    asked, plan = calculation.settings, Plan(calculation)
+    check_can_run(asked, directory)
     plan.start = start = _newest(directory, plan.damaged)
     if start is None:
         return _plan_first_start(plan, directory, resuming=resuming)
