@@ -6,13 +6,27 @@ from pathlib import Path
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
+import jaxlib.version
 import pytest
 from hypothesis import settings
 from processes import RIG_JOB, STAGED_JOB, qmc
 
+GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """Most tests spend their time compiling, which these flags make three times quicker.
+
+    The others keep the code that users get. XLA reads the flags when a process first computes.
+    """
+    flags = ["--xla_backend_optimization_level=0"]
+    if jaxlib.version.__version_info__ < (0, 11):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    is_as_users_run_it = any(map(item.get_closest_marker, ("accuracy", "rig", "gpu", "optimised")))
+    os.environ["XLA_FLAGS"] = " ".join([GIVEN_FLAGS] if is_as_users_run_it else [GIVEN_FLAGS, *flags]).strip()
 
 
 def unavailable(reason):

@@ -53,7 +53,8 @@ def test_a_resolved_config_loads_again_and_hands_no_default_to_another_choice(ch
     directory.create(settings)
     assert directory.stored_settings() == settings
     section = choice.partition(".")[0]
-    for other in (other for other in CHOICES if other.startswith(section)):
+    # A function would need another optimizer too.
+    for other in (other for other in CHOICES if other.startswith(section) and "function" not in other):
         switched = load(str(directory.config), [other])
         assert getattr(switched.settings, section) == getattr(load("He", [other]).settings, section)
 

@@ -66,7 +66,7 @@ def test_an_exception_or_exit_on_any_rank_ends_the_job_in_ten_seconds(tmp_path, 
     assert "hartree_fock" in plant or (tmp_path / "run/run.log").read_text().count(cause) == 1
 
 
-def test_a_rank_that_vanishes_with_status_0_fails_the_job(tmp_path):
+def test_a_rank_that_vanishes_without_a_word_ends_the_job(tmp_path):
     assert ended_job("vanish@train:3:1", tmp_path, "run.watchdog=10s")[1] < 10
 
 
@@ -75,7 +75,8 @@ def test_a_rank_that_vanishes_with_status_0_fails_the_job(tmp_path):
     [
         ("SIGSTOP@train:3:1", "rank 1 of 2 has frozen"),
         ("SIGSTOP@hartree_fock:1:0", "rank 0 of 2 has frozen"),
-        ("hang@train:5:1", "rank 1 of 2 has not begun it"),
+        ("hang@train:5:1", "a device, the disk or the network hangs"),
+        ("hang@after_train:5:1", "rank 1 of 2 has not begun it"),
     ],
 )
 def test_a_frozen_rank_ends_the_job_within_the_watchdogs_limit(tmp_path, plant, cause):

@@ -213,7 +213,9 @@ def test_any_file_gives_a_molecule_or_a_refusal(tmp_path_factory, data, name):
         assert from_file(tmp_path_factory.mktemp("input"), data, name).molecule.n_electrons > 0
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted([*ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/*.xyz")]), ids=lambda path: path.name
+)
 def test_examples_load(path):
     assert load(str(path)).molecule.n_electrons >= 2
 

@@ -113,13 +113,13 @@ def streak(energies, variance=0.01, floor=-5.0):
     watch = EnergyWatch()
     for energy in energies:
         watch = watch.after(energy, variance, floor, 0.2)
-    return watch.streak
+    return watch.streak, watch.wild
 
 
 def test_only_an_energy_that_stays_far_from_its_range_is_wild():
-    assert streak([-1, -2, -2.9, -2.5, -2.9, 10, -2.9]) == 0
-    assert streak([-2.9, -2.0, -1.0, math.nan, 10]) == 3
-    assert streak([-2.9, -6, -60]) == 2
+    assert streak([-1, -2, -2.9, -2.5, -2.9, 10, *[-2.9] * 10]) == (0, 0)
+    assert streak([-2.9, -2.0, -1.0, math.nan, 10]) == (4, 3)
+    assert streak([-2.9, -6, -60, *[-2.9] * 9, 10]) == (12, 3)
     # Measured and exact energies of H, H-, He, H10, N2, Mg and Ar.
     for charges, exact in [
         ([1], -0.5),

@@ -14,12 +14,10 @@ SAVES = 'mkdir -p "./-my run/checkpoints"; echo >"./-my run/checkpoints/train-$$
 @pytest.fixture
 def job(batch, tmp_path):  # noqa: F811
     """Runs the script with `srun` as this shell code. Returns its status, its log and Slurm's requests."""
+    script, log, asked = tmp_path / "job.sh", tmp_path / "100%.log", tmp_path / "asked"
+    script.write_text(batch("He", "--output=-my run", "--scheduler=slurm", "--nodes=2", "--max-restarts=3"))
 
     def run(srun, *, may_requeue=True, send=None, **variables):
-        script, log, asked = tmp_path / "job.sh", tmp_path / "100%.log", tmp_path / "asked"
-        script.write_text(
-            batch("He", "--output=-my run", "--scheduler=slurm", "--nodes=2", "--max-restarts=3")
-        )
         asked.write_text("")
         fake_program(tmp_path, "srun", srun)
         fake_program(tmp_path, "scontrol", f'echo "$@" >>{asked}; exit {int(not may_requeue)}')

@@ -17,6 +17,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import StepTable
 
+pytestmark = pytest.mark.optimised
 HELIUM = [
     "He",
     *SMALL_NETWORK,

@@ -1,11 +1,12 @@
 """Ends a training that has gone wrong for many steps, and leaves its last good checkpoint the newest."""
 
+import math
 import shlex
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from qmc_mpi.errors import Diverged
-from qmc_mpi.estimators.runaway import FEWEST_SAMPLES, LONGEST_WILD_STREAK, EnergyWatch, energy_floor
+from qmc_mpi.estimators.runaway import FEWEST_SAMPLES, MOST_WILD_STEPS, EnergyWatch, energy_floor
 from qmc_mpi.stages.job import Job
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 
@@ -19,22 +20,22 @@ def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) 
     margin = job.settings.train.runaway
     if margin is None:
         watch = EnergyWatch()
-    elif report["samples"] >= FEWEST_SAMPLES and job.settings.sampler.burn_in + step > _STEPS_TO_EQUILIBRATE:
-        floor = energy_floor(job.molecule.atomic_numbers)
-        watch = watch.after(report["clipped_energy"], report["variance"], floor, margin)
+    elif job.settings.sampler.burn_in + step > _STEPS_TO_EQUILIBRATE:
+        energy = report["clipped_energy"] if report["samples"] >= FEWEST_SAMPLES else math.nan
+        watch = watch.after(energy, report["variance"], energy_floor(job.molecule.atomic_numbers), margin)
 
     if (streak := report["skipped_streak"]) >= LONGEST_SKIPPED_STREAK:
         _give_up(
             job,
-            step - streak - watch.streak,
+            step - max(streak, watch.streak),
             f"{streak} updates in a row, up to step {step}, were not finite.",
             "Or try run.precision=float64; run.debug=true finds the first NaN.",
         )
-    if watch.streak >= LONGEST_WILD_STREAK:
+    if watch.wild >= MOST_WILD_STEPS:
         _give_up(
             job,
             step - watch.streak,
-            f"the energy has run away: for {watch.streak} steps it was far outside its earlier range, and at "
+            f"the energy has run away: for {watch.wild} steps it was far outside its earlier range, and at "
             f"step {step} it is {report['clipped_energy']:.6g} Ha.",
             "train.runaway=null turns this check off.",
         )
@@ -56,8 +57,9 @@ def _give_up(job: Job, first_bad: int, cause: str, other_remedy: str) -> NoRetur
 
     last_good = job.write(retire_bad_checkpoints)
     rate = job.settings.optimizer.learning_rate
+    program = "python SCRIPT.py" if job.own else "qmc-mpi"
     raise Diverged(
         f"{cause} The last good checkpoint is {last_good}. Go on from it with a lower learning rate, as in "
-        f"'qmc-mpi resume {shlex.quote(str(job.directory.path))} optimizer.learning_rate={rate / 5:.3g}'. "
+        f"'{program} resume {shlex.quote(str(job.directory.path))} optimizer.learning_rate={rate / 5:.3g}'. "
         f"{other_remedy}"
     )

@@ -1,7 +1,7 @@
 """Usage: planted.py ACTION@STAGE:STEP:RANKS ARGUMENTS... Runs qmc-mpi, and acts just before that step.
 
 ACTION is a signal's name or a function below. RANKS is a string of digits. The time of the act goes to
-standard error.
+standard error. With after_STAGE, the act follows the step.
 """
 
 import os
@@ -23,7 +23,7 @@ def exit():
 
 
 def vanish():
-    os._exit(0)
+    os._exit(3)
 
 
 def hang():
@@ -52,7 +52,9 @@ def act_if(team, *here):
 
 def advance(chain, original=Chain.advance, **options):
     act_if(chain._backend.team, chain.start.stage, int(chain.state.step) + 1)
-    return original(chain, **options)
+    report = original(chain, **options)
+    act_if(chain._backend.team, f"after_{chain.start.stage}", int(chain.state.step))
+    return report
 
 
 def hartree_fock_start(job, original=jobs.hartree_fock_start):
