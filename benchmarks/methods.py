@@ -1,0 +1,88 @@
+"""Prints the tables of docs/choosing.md: networks, optimizers and samplers on LiH and Be.
+
+Each run has one core to itself, and all cores are kept busy. Runs that FOLDER holds are not repeated.
+Usage: python benchmarks/methods.py FOLDER [KEY=VALUE ...]
+"""
+
+import csv
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+EXAMPLE = Path(__file__).parent.parent / "examples/lih.yaml"
+EXACT = {"LiH": -8.070548, "Be": -14.6673565}  # hartree
+METHODS = {
+    "FermiNet, KFAC": "",
+    "FermiNet with cusp, KFAC": "ansatz.cusp=true",
+    "FermiNet with cusp and Jastrow, KFAC": "ansatz.cusp=true ansatz.jastrow=true",
+    "Psiformer, KFAC": "ansatz.name=psiformer ansatz.layers=2",
+    "LapNet, KFAC": "ansatz.name=lapnet ansatz.layers=2",
+    "FermiNet, SPRING": "optimizer.name=spring",
+    "FermiNet, MinSR": "optimizer.name=minsr",
+    "FermiNet, Adam": "optimizer.name=adam",
+    "FermiNet, LAMB": "optimizer.name=lamb",
+}
+# These sample the first method's trained wavefunction.
+SAMPLERS = {
+    "Metropolis": "",
+    "Metropolis, 1 exchange": "sampler.exchanges=1",
+    "MALA": "sampler.name=mala",
+}
+
+
+def run(directory: Path, overrides: list[str], free_cores: SimpleQueue[int]) -> dict[str, Any]:
+    core = free_cores.get()
+    try:
+        command = ["taskset", "-c", str(core), sys.executable, "-m", "qmc_mpi", "run", str(EXAMPLE)]
+        subprocess.run([*command, "-o", str(directory), *overrides], check=True, stdout=subprocess.DEVNULL)
+    finally:
+        free_cores.put(core)
+    return json.loads((directory / "result.json").read_text())
+
+
+def method_cells(system: str, directory: Path, result: dict[str, Any]) -> str:
+    with (directory / "train.csv").open() as file:
+        step = statistics.median(float(row["seconds"]) for row in csv.DictReader(file))
+    excess = f"{1e3 * (result['energy'] - EXACT[system]):.1f} ± {1e3 * result['energy_error']:.1f}"
+    return f"{excess} | {result['variance']:.3f} | {1e3 * step:.0f} | {result['timings']['total']:.0f}"
+
+
+def sampler_cells(_: str, directory: Path, result: dict[str, Any]) -> str:
+    step = float(re.findall(r"evaluate .* (\S+) s/step", (directory / "run.log").read_text())[-1])
+    steps = result["autocorrelation_time"]
+    return f"{steps:.1f} | {1e3 * step:.0f} | {1e3 * steps * step:.0f}"
+
+
+def main() -> None:
+    folder, extra = Path(sys.argv[1]), sys.argv[2:]
+    free_cores: SimpleQueue[int] = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        free_cores.put(core)
+
+    def place(system: str, row: str) -> Path:
+        return folder / system / re.sub(r"\W+", "-", row.lower())
+
+    with ThreadPoolExecutor(free_cores.qsize()) as pool:
+        for rows, cells in ((METHODS, method_cells), (SAMPLERS, sampler_cells)):
+            started = {}
+            for row, system in ((row, system) for row in rows for system in EXACT):
+                overrides = [f"molecule.preset={system}", *rows[row].split(), *extra]
+                if rows is SAMPLERS:
+                    origin = place(system, next(iter(METHODS)))
+                    overrides += [f"run.start_from={origin}", "train.steps=0", "evaluate.steps=2000"]
+                started[row, system] = pool.submit(run, place(system, row), overrides, free_cores)
+            for row in rows:
+                found = [cells(system, place(system, row), started[row, system].result()) for system in EXACT]
+                print(f"| {row} | {' | '.join(found)} |", flush=True)
+            print()
+
+
+if __name__ == "__main__":
+    main()
