@@ -63,3 +63,10 @@ def test_another_network_leaves_out_the_inputs_own_sizes_and_says_so():
     calculation = load(str(ROOT / "examples/lih.yaml"), ["ansatz.name=PsiFormer"])
     assert (calculation.settings.ansatz.width, calculation.settings.ansatz.jastrow) == (64, True)
     assert calculation.notes[-1].endswith("ansatz.name is psiformer: ansatz.pair_width.")
+
+
+def test_the_inputs_learning_rate_does_not_multiply_a_scripts_optimizer(tmp_path):
+    (tmp_path / "in.yaml").write_text("molecule: {preset: He}\noptimizer: {name: adam, learning_rate: 3e-4}")
+    calculation = load(str(tmp_path / "in.yaml"), ["optimizer.name=optax"])
+    assert calculation.settings.optimizer.learning_rate == 1
+    assert calculation.notes[-1].endswith("optimizer.learning_rate.")

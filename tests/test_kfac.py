@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from systems import trial
 
@@ -143,6 +144,19 @@ def test_first_step_of_adam_and_lamb_equals_the_formulas(lithium, name):
         if name == "lamb":
             step *= np.linalg.norm(start) / np.linalg.norm(step)
         np.testing.assert_allclose(ours[key], start - 0.01 * step, atol=1e-8, err_msg=key)
+
+
+def test_an_optax_optimizer_sees_a_plain_functions_own_names():
+    found = trial("Li", network="function", walkers=11)
+    labels = dict.fromkeys(("hidden", "bias", "orbitals", "decay"), "frozen") | {"reach": "free"}
+    own = optax.multi_transform({"frozen": optax.set_to_zero(), "free": optax.sgd(0.1)}, labels)
+    optimizer = build_optimizer(OptimizerSettings(name="optax"), found.wavefunction, 16, own)
+    start = {name: np.asarray(value) for name, value in found.parameters.items()}
+    walkers = batch(found, np.random.default_rng(3))
+    end, _ = jax.jit(partial(optimizer.update, Collectives()))(optimizer.init(start), start, walkers, 1.0)
+    moved = found.wavefunction.as_tree({name: bool((end[name] != start[name]).any()) for name in start})
+    assert moved["reach"]
+    assert sum(jax.tree.leaves(moved)) == 1
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "scale"), [(1, 3, 1), (3, 1, 1), (1, 1, 1), (3, 2, 0)])

@@ -100,3 +100,12 @@ def test_an_old_or_unsigned_lock_does_not_block(tmp_path, text):
     with DirectoryLock(tmp_path) as mine:
         mine.acquire(pytest.fail)
         assert os.listdir(tmp_path) == [".lock-5"]
+
+
+@pytest.mark.timeout(30)
+def test_a_directory_that_goes_while_its_lock_is_waited_for_is_made_again(tmp_path):
+    (directory := tmp_path / "run").mkdir()
+    (directory / ".lock-1").write_text(json.dumps({"host": "node7", "pid": 1}))
+    with DirectoryLock(directory) as mine:
+        mine.acquire(lambda _: shutil.rmtree(directory))
+        assert os.listdir(directory) == [".lock-1"]

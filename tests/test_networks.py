@@ -167,3 +167,20 @@ def test_lapnet_keeps_its_queries_and_keys_sparse(monkeypatch):
     monkeypatch.setattr(jets, "attention", lambda *parts: seen.append(parts[:2]) or attention(*parts))
     jax.eval_shape(partial(LAPLACIANS["forward"], found.log_abs), found.positions[0])
     assert [len(jet.gradient) for parts in seen for jet in parts] == [3] * 4
+
+
+def test_a_numpy_constant_leaves_a_float32_network_in_float32():
+    def network(layers, electrons, nuclei, spins):
+        hidden = layers.dense("hidden", [electrons / np.sqrt(2)], 3) / np.sqrt(2)
+        return ansatz.enveloped_orbitals(
+            layers, hidden, layers.from_nuclei(electrons, nuclei)[1], spins, 1
+        ) * np.pi ** np.ones(1)
+
+    helium = load("He").molecule
+    wavefunction = ansatz.Wavefunction(network, helium)
+    parameters = wavefunction.initial_parameters(np.random.default_rng(0), np.float32)
+    arguments = parameters, helium.nuclei(np.float32), np.ones((2, 3), np.float32)
+    found = [
+        jax.eval_shape(method, *arguments) for method in (wavefunction.log_abs, wavefunction.sensitivities)
+    ]
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(found)} == {"float32"}

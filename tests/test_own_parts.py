@@ -31,6 +31,8 @@ def complaint(mistake, *arguments, **options):
         ("bosons", None, "not antisymmetric"),
         ("not linear", None, "forward Laplacian of the script's network is wrong"),
         ("plain jnp", None, "set run.laplacian=loop"),
+        ("own distance", None, "no finite Laplacian"),
+        ("same name", None, "the name 'hidden' twice"),
         ("no orbitals", None, "(3, determinants, 3)"),
         ("no sign", None, "two real scalars"),
         ("class", None, "pass an instance"),

@@ -53,3 +53,20 @@ def test_chosen_checkpoints_are_kept_and_can_be_evaluated(finished):
     assert f"Energy: {last['energy']:.6f}" in qmc("resume", finished).stdout
     assert "30, 40, 44, 45" in refusal("-m", "qmc_mpi", "evaluate", finished, "evaluate.checkpoint=22")
     assert contents(finished) == before
+
+
+def test_resume_leaves_a_stopped_evaluation_of_an_earlier_checkpoint_to_be_carried_on(finished):
+    earlier = ["evaluate", finished, "evaluate.checkpoint=16"]
+    python(PLANTED, "SIGUSR1@evaluate:3:0", *earlier, ranks=2, status=75)
+    assert "finished at training step 20" in qmc("resume", finished).stdout
+    # The burn-in lies behind it, so its length no longer matters.
+    assert "Carrying on from evaluation step 4" in qmc(*earlier, "sampler.burn_in=1", ranks=2).stdout
+
+
+def test_a_failed_extension_takes_no_finished_step_back_and_a_past_step_can_still_be_kept(finished):
+    wild = ["optimizer={learning_rate: 1e300, norm_constraint: 1e308}", "train.steps=200"]
+    done = qmc("resume", finished, *wild, "run.keep_steps=16", status=1)
+    assert "train-0000000020.h5. Go on from it" in done.stderr
+    (finished / "checkpoints/train-0000000016.h5").write_bytes(b"cut short")
+    qmc("evaluate", finished, "evaluate.checkpoint=16", ranks=2)
+    assert result(finished)["checkpoint"] == "checkpoints/kept/train-0000000016.h5"

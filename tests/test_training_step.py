@@ -2,6 +2,7 @@ from functools import partial
 
 import jax
 import numpy as np
+import pytest
 from systems import trial
 
 from qmc_mpi.config.loading import load
@@ -14,8 +15,12 @@ from qmc_mpi.stages.system import Inputs, State, System
 from qmc_mpi.stages.train import train_step
 
 
-def test_a_non_finite_walker_counts_for_nothing_and_all_of_them_skip_the_update():
-    found, settings = trial("He", "ansatz.layers=1", walkers=9), load("He").settings
+@pytest.mark.parametrize("name", ["kfac", "spring"])
+def test_a_non_finite_walker_counts_for_nothing_and_all_of_them_skip_the_update(name):
+    found, settings = (
+        trial("He", "ansatz.layers=1", walkers=9),
+        load("He", [f"optimizer.name={name}"]).settings,
+    )
     optimizer = build_optimizer(settings.optimizer, found.wavefunction, 16)
     state = State(
         found.parameters, optimizer.init(found.parameters), np.float64(0.3), np.int32(0), np.int32(0)

@@ -13,6 +13,7 @@ import numpy as np
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import rounded_distances
+from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Jet, Value
 from qmc_mpi.molecule import Nuclei
 
@@ -103,6 +104,7 @@ class Layers:
         ends = np.cumsum([part.shape[-1] for part in parts])
         weight = self.parameter(f"{name}/weight", (int(ends[-1]), outputs), initializers[0])
         offset = self.parameter(f"{name}/bias", (outputs,), initializers[1]) if bias else None
+        parts = [in_precision(part, weight.dtype) for part in parts]
         if offset is not None and outputs <= _NARROW and not any(isinstance(part, Jet) for part in parts):
             return _columns(parts, bias) @ jnp.vstack([weight, offset])
         products = [
@@ -111,6 +113,11 @@ class Layers:
         ]
         result = reduce(add, products)
         return result if offset is None else result + offset
+
+
+def in_precision(x: Value, dtype: np.dtype) -> Value:
+    """One NumPy constant in a network turns all that follows it into float64."""
+    return x if jets.value_of(x).dtype == dtype else jets.per_feature(lambda array: array.astype(dtype), x)
 
 
 def _columns(parts: Sequence[Value], bias: bool) -> jax.Array:
@@ -123,6 +130,10 @@ def _columns(parts: Sequence[Value], bias: bool) -> jax.Array:
 
 def _times(weight: jax.Array, array: jax.Array) -> jax.Array:
     return array @ weight
+
+
+class BadName(InputError, ValueError):
+    """Of a parameter."""
 
 
 class Survey(Layers):
@@ -139,8 +150,13 @@ class Survey(Layers):
         return super().from_nuclei(electrons, nuclei)
 
     def parameter(self, name: str, shape: tuple[int, ...], initializer: Initializer) -> jax.Array:
-        if name in self.parameters:
-            raise ValueError(f"The network uses the name '{name}' twice. Give each layer its own name.")
+        # In a checkpoint a name is a path, so one cannot be the folder of another.
+        if not all(part.strip(".") for part in name.split("/")):
+            raise BadName(f"the network cannot call a parameter {name!r}. Use letters, digits and '_'.")
+        for other in self.parameters:
+            if f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/"):
+                shared = min(name, other, key=len)
+                raise BadName(f"the network uses the name '{shared}' twice. Give each layer its own name.")
         self.parameters[name] = (shape, initializer)
         return jnp.zeros(shape, np.float32)
 
@@ -169,5 +185,5 @@ class Probe(Layers):
     def dense(
         self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True, **options: Any
     ) -> Value:
-        self.inputs[name] = _columns(parts, bias)
+        self.inputs[name] = _columns(parts, bias).astype(self._offsets[name].dtype)
         return super().dense(name, parts, outputs, bias=bias, **options) + self._offsets[name]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.layers import Layers, zeros
+from qmc_mpi.ansatz.layers import Layers, Parameters, zeros
 from qmc_mpi.ansatz.wavefunction import Amplitude, Wavefunction, spin_channels
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import InputError
@@ -51,14 +51,19 @@ class PlainWavefunction(Wavefunction):
             name: np.asarray(leaf, dtype) for name, leaf in zip(self.parameter_shapes, leaves, strict=True)
         }
 
+    def as_tree(self, parameters: Parameters) -> Tree:
+        """As the function's own pytree."""
+        return jax.tree.unflatten(self._structure, [parameters[name] for name in self.parameter_shapes])
+
+    def by_name(self, tree: Tree) -> Parameters:
+        return dict(zip(self.parameter_shapes, jax.tree.leaves(tree), strict=True))
+
     def _init(self, seed: Any) -> Tree:
         return self._function.init(jax.random.key(seed), self._nuclei, self._spins)
 
     def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
-        tree = jax.tree.unflatten(
-            self._structure,
-            [layers.parameter(name, shape, zeros) for name, shape in self.parameter_shapes.items()],
-        )
+        shapes = self.parameter_shapes
+        tree = self.as_tree({name: layers.parameter(name, shape, zeros) for name, shape in shapes.items()})
         positions = jets.value_of(electrons)
         found = self._function.apply(tree, positions, nuclei, self._spins)
         if (

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import log_cusp_factors
 from qmc_mpi.ansatz.jastrow import log_jastrow
-from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey
+from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey, in_precision
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Molecule, Nuclei
@@ -89,7 +89,7 @@ class Wavefunction:
 
     def orbitals(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
         """(N, 3) -> (N, determinant, N). They hold the cusp factor, as Hartree-Fock's roughly do."""
-        orbitals = self._network(Layers(parameters, cusp=self._cusp), electrons, nuclei, self._spins)
+        orbitals = self._orbitals(Layers(parameters, cusp=self._cusp), nuclei, electrons)
         if self._cusp:
             orbitals *= jnp.exp(jets.value_of(log_cusp_factors(electrons, nuclei)))[..., None]
         return jets.value_of(orbitals)
@@ -116,8 +116,12 @@ class Wavefunction:
         inputs, cotangents = jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]), (inputs, cotangents))
         return Sensitivities(inputs, cotangents, free)
 
+    def _orbitals(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Value:
+        orbitals = self._network(layers, electrons, nuclei, self._spins)
+        return in_precision(orbitals, jnp.result_type(jets.value_of(electrons), nuclei.positions))
+
     def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
-        sign, log_abs = jets.log_determinant_sum(self._network(layers, electrons, nuclei, self._spins))
+        sign, log_abs = jets.log_determinant_sum(self._orbitals(layers, nuclei, electrons))
         if self._jastrow:
             log_abs += log_jastrow(layers, electrons, self._spins)
         if self._cusp:

@@ -44,6 +44,12 @@ def idle_keys(section: str, name: str) -> list[str]:
     return [key for key in everyones if key not in table.get(name, everyones)]
 
 
+def tolerated_keys(section: str, name: str) -> list[str]:
+    """Idle keys that pass with their defaults, since stored runs of Adam and LAMB spell those out."""
+    is_stored_so = section == "optimizer" and name in ("adam", "lamb")
+    return [key for key in idle_keys(section, name) if is_stored_so and key != "momentum"]
+
+
 def own_defaults(section: str, name: str) -> dict[str, Any]:
     if section == "ansatz":
         return {"jastrow": name in ("psiformer", "lapnet")}

@@ -9,7 +9,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults
+from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerated_keys
 from qmc_mpi.config.settings import MoleculeSettings, RunSettings, Settings
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
@@ -135,20 +135,20 @@ def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -
     old, new = chosen_name(section, given), chosen_name(section, given | changes.get(section, {}))
     if old == new:
         return []
-    # A resolved config.yaml spells out its own choice's defaults, which are not another's.
-    defaults = Settings.model_fields[section].default.model_dump() | own_defaults(section, old)
-    for key in own_defaults(section, old):
-        if given.get(key) == defaults[key]:
-            del given[key]
-    dropped = [
-        f"{section}.{key}"
-        for key in idle_keys(section, new)
-        if (given.pop(key, None) if key not in idle_keys(section, old) else given.get(key))
-        not in (None, defaults[key])
-    ]
+    defaults = dict(Settings.model_fields[section].default) | own_defaults(section, old)
+    # What applied to neither stays, to be refused.
+    outdated = [key for key in idle_keys(section, new) if key not in idle_keys(section, old)]
+    dropped = [key for key in outdated if given.pop(key, None) not in (None, defaults[key])]
     for key in idle_keys(section, old):
-        if given.get(key, 0) is None:
+        if key in given and given[key] in (None, *[defaults[key]] * (key in tolerated_keys(section, old))):
             del given[key]
+    for key, value in own_defaults(section, new).items():
+        # A resolved config.yaml spells out its own choice's defaults, which are not another's. A script's
+        # optimizer has a rate of its own, which the input's would multiply.
+        is_outdated = new == "optax" or ("name" in given and given.get(key) == defaults[key])
+        if is_outdated and given.pop(key, None) not in (None, value):
+            dropped.append(key)
+    dropped = [f"{section}.{key}" for key in dropped if key not in changes[section]]
     if new == "function" and sections.get("pretrain", {}).pop("steps", 0):
         dropped.append("pretrain.steps")
     return [f"Left out of the input, since {section}.name is {new}: {', '.join(dropped)}."] * bool(dropped)

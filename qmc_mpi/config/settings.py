@@ -1,7 +1,7 @@
 """Every setting, with its type and default. The defaults suit production on a GPU."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_serializer, model_validator
 
@@ -11,6 +11,7 @@ from qmc_mpi.config.choices import (
     does_not_apply,
     idle_keys,
     own_defaults,
+    tolerated_keys,
 )
 from qmc_mpi.config.fields import (
     Address,
@@ -58,16 +59,42 @@ class MoleculeSettings(Section):
         return _unavailable(value, "pseudopotentials")
 
 
-def _with_own_defaults(section: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Null asks for the choice's own default, and is how a key that does not apply is written."""
-    name = chosen_name(section, given)
-    idle, defaults = idle_keys(section, name), own_defaults(section, name)
-    return defaults | {
-        key: value for key, value in given.items() if value is not None or key not in (*idle, *defaults)
-    }
+class Choice(Section):
+    """A section whose `name` decides which other keys apply. Those that do not are written as null."""
+
+    section: ClassVar[str]
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_what_applies(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        name = chosen_name(cls.section, given)
+        idle, defaults = idle_keys(cls.section, name), own_defaults(cls.section, name)
+        for key in idle:
+            is_tolerated = key in tolerated_keys(cls.section, name)
+            if given.get(key) is not None and not is_tolerated:
+                raise does_not_apply(cls.section, key, name)
+        return defaults | {
+            key: value for key, value in given.items() if value is not None or key not in (*idle, *defaults)
+        }
+
+    @model_validator(mode="after")
+    def _tolerated_keys_are_at_their_defaults(self) -> Self:
+        for key in tolerated_keys(self.section, self.name):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise does_not_apply(self.section, key, self.name)
+        return self
+
+    @model_serializer(mode="wrap")
+    def _idle_is_null(self, dump: Any) -> dict[str, Any]:
+        idle = {*idle_keys(self.section, self.name)} - {*tolerated_keys(self.section, self.name)}
+        return {key: None if key in idle else value for key, value in dump(self).items()}
 
 
-class AnsatzSettings(Section):
+class AnsatzSettings(Choice):
+    section = "ansatz"
     name: Annotated[Literal["ferminet", "psiformer", "lapnet", "custom", "function"], AnyCase] = "ferminet"
     layers: PositiveCount = 4
     width: PositiveCount = 256
@@ -77,17 +104,6 @@ class AnsatzSettings(Section):
     jastrow: bool = False
     cusp: bool = False
 
-    @model_validator(mode="before")
-    @classmethod
-    def _no_idle_setting(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        name = chosen_name("ansatz", given)
-        for key in idle_keys("ansatz", name):
-            if given.get(key) is not None:
-                raise does_not_apply("ansatz", key, name)
-        return _with_own_defaults("ansatz", given)
-
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
         if "heads" not in idle_keys("ansatz", self.name) and self.width % self.heads:
@@ -96,11 +112,6 @@ class AnsatzSettings(Section):
                 "an equal share of it; change one of them"
             )
         return self
-
-    @model_serializer(mode="wrap")
-    def _idle_is_null(self, dump: Any) -> dict[str, Any]:
-        idle = idle_keys("ansatz", self.name)
-        return {key: None if key in idle else value for key, value in dump(self).items()}
 
 
 class SamplerSettings(Section):
@@ -121,7 +132,8 @@ class PretrainSettings(Section):
     learning_rate: Positive = 3e-3
 
 
-class OptimizerSettings(Section):
+class OptimizerSettings(Choice):
+    section = "optimizer"
     name: Annotated[Literal["kfac", "spring", "minsr", "adam", "lamb", "optax"], AnyCase] = "kfac"
     learning_rate: Positive = DEFAULT_LEARNING_RATES["kfac"]
     decay_steps: Positive = 10_000.0
@@ -131,29 +143,6 @@ class OptimizerSettings(Section):
     curvature_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
     inverse_period: PositiveCount = 1
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.99
-
-    @model_validator(mode="before")
-    @classmethod
-    def _own_defaults(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        name = chosen_name("optimizer", given)
-        if given.get("momentum") is not None and "momentum" in idle_keys("optimizer", name):
-            raise does_not_apply("optimizer", "momentum", name)
-        return _with_own_defaults("optimizer", given)
-
-    @model_validator(mode="after")
-    def _no_idle_setting(self) -> Self:
-        # Their defaults pass, since every config.yaml spells those out.
-        for key in idle_keys("optimizer", self.name):
-            if getattr(self, key) != type(self).model_fields[key].default:
-                raise does_not_apply("optimizer", key, self.name)
-        return self
-
-    @model_serializer(mode="wrap")
-    def _idle_momentum_is_null(self, dump: Any) -> dict[str, Any]:
-        values = dump(self)
-        return values | {"momentum": None} if self.name != "spring" and "momentum" in values else values
 
 
 class TrainSettings(Section):

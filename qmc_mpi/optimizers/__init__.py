@@ -3,8 +3,9 @@
 import optax
 
 from qmc_mpi.ansatz import Wavefunction
+from qmc_mpi.ansatz.plain import PlainWavefunction
 from qmc_mpi.config.settings import OptimizerSettings
-from qmc_mpi.optimizers.first_order import DIRECTIONS, FirstOrder, storable
+from qmc_mpi.optimizers.first_order import DIRECTIONS, FirstOrder, on_own_tree, storable
 from qmc_mpi.optimizers.interface import Optimizer
 from qmc_mpi.optimizers.kfac import Kfac
 from qmc_mpi.optimizers.spring import Spring
@@ -20,6 +21,7 @@ def build_optimizer(
 ) -> Optimizer:
     """`own` is the user's, which takes the place of the named optimizer. `tile` is SPRING's."""
     if own is not None:
+        own = on_own_tree(own, wavefunction) if isinstance(wavefunction, PlainWavefunction) else own
         return FirstOrder(wavefunction, storable(own), chunk_size)
     if settings.name == "kfac":
         return Kfac(wavefunction, settings, chunk_size)

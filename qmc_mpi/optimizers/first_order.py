@@ -10,6 +10,7 @@ import optax
 
 from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import Parameters
+from qmc_mpi.ansatz.plain import PlainWavefunction
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import InputError
 from qmc_mpi.optimizers.interface import WeightedWalkers
@@ -59,6 +60,18 @@ def storable(given: optax.GradientTransformation) -> optax.GradientTransformatio
         return updates, jax.tree.map(store, state, like)
 
     return optax.GradientTransformation(init, update)
+
+
+def on_own_tree(
+    given: optax.GradientTransformation, function: PlainWavefunction
+) -> optax.GradientTransformation:
+    """Shows the optimizer a plain function's pytree, to which its masks and labels refer."""
+
+    def update(gradient: Any, state: Any, parameters: Any = None) -> tuple[Any, Any]:
+        updates, state = given.update(function.as_tree(gradient), state, function.as_tree(parameters))
+        return function.by_name(updates), state
+
+    return optax.GradientTransformation(lambda parameters: given.init(function.as_tree(parameters)), update)
 
 
 def descend(

@@ -1,11 +1,15 @@
 """One shard a rank, with mpi4jax's collectives inside jit."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
+import jax
 import mpi4jax
+import numpy as np
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.parallel.backend import Backend
+from qmc_mpi.parallel.backend import Backend, CompiledStep, Step
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.parallel.hardware import Hardware
 from qmc_mpi.parallel.mpi_library import choose_gpu_transport
@@ -39,3 +43,12 @@ class MpiBackend(Backend):
             sum_buffer=partial(mpi4jax.allreduce, op=MPI.SUM, comm=self._communicator),
             gather_buffer=partial(mpi4jax.allgather, comm=self._communicator),
         )
+
+    def compile(self, step: Step) -> CompiledStep:
+        """The rank is an argument. As a constant it would give each rank a program of its own, and XLA may
+        round two programs differently, which would part the replicas."""
+        collectives, rank = self.collectives(), jax.device_put(np.int32(self.team.rank))
+        jitted = jax.jit(lambda index, *arguments: step(replace(collectives, index=index), *arguments))
+        compiled: Any = partial(jitted, rank)
+        compiled.trace = partial(jitted.trace, rank)
+        return compiled

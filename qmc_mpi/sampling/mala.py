@@ -56,6 +56,7 @@ def limited_drift(
     gradient: jax.Array, positions: jax.Array, nuclei: Nuclei, time_step: jax.Array
 ) -> jax.Array:
     """(N, 3). It stays bounded at a node, and carries no electron past its nearest nucleus."""
+    nuclei = jax.tree.map(jnp.asarray, nuclei)
     vectors = jets.value_of(jets.electron_nucleus(positions, nuclei.positions))
     nearest = (vectors**2).sum(-1).argmin(1)
     outward = positions - nuclei.positions[nearest]

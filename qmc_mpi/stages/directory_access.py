@@ -12,6 +12,7 @@ from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
 from qmc_mpi.storage.journal import show
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.tables import StepTable
 
 
 @contextmanager
@@ -48,6 +49,11 @@ def open_directory(job: Job, plan: Plan, recorded: Settings | None) -> None:
         directory.saved.retire([path for path in plan.damaged if path in own and path.exists()], "damaged")
         if recorded:
             directory.adopt(recorded)
+            directory.saved.keep_existing(recorded.run)
+        if recorded and plan.start and not plan.trains and directory.table("train").exists():
+            # Drops the rows of steps that a kill took back, which training would otherwise do.
+            with StepTable(directory.table("train"), plan.start.step):
+                pass
 
     job.write(prepare)
 

@@ -25,9 +25,10 @@ def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) 
         watch = watch.after(energy, report["variance"], energy_floor(job.molecule.atomic_numbers), margin)
 
     if (streak := report["skipped_streak"]) >= LONGEST_SKIPPED_STREAK:
+        # While the energy is finite, the fault lies in the update, and the parameters before it are sound.
         _give_up(
             job,
-            step - max(streak, watch.streak),
+            step - max(streak - (report["samples"] > 0), watch.streak),
             f"{streak} updates in a row, up to step {step}, were not finite.",
             "Or try run.precision=float64; run.debug=true finds the first NaN.",
         )
@@ -48,11 +49,18 @@ def _give_up(job: Job, first_bad: int, cause: str, other_remedy: str) -> NoRetur
     def retire_bad_checkpoints() -> str:
         saved = job.directory.saved
         found = saved.paths(TRAINING_STAGES)
+        # A step that a result measured, and so the run's finished past, is never taken back.
+        measured = [
+            result["train_steps"]
+            for result in job.directory.results().values()
+            if result["energy"] is not None
+        ]
+        first = max(first_bad, max(measured, default=-1) + 1)
         # The oldest stays whatever it holds, since a run with none would start afresh.
-        bad = [path for path, (stage, step) in [*found.items()][1:] if stage == "train" and step >= first_bad]
+        bad = [path for path, (stage, step) in [*found.items()][1:] if stage == "train" and step >= first]
         last_good = next(path for path in reversed(found) if path not in bad)
         kept = saved.kept.paths(("train",))
-        saved.retire([*(path for path in kept if kept[path][1] >= first_bad), *bad], "diverged")
+        saved.retire([*(path for path in kept if kept[path][1] >= first), *bad], "diverged")
         return str(last_good)
 
     last_good = job.write(retire_bad_checkpoints)

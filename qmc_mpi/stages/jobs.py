@@ -209,6 +209,10 @@ def _begin(job: Job, plan: Plan) -> None:
     for path in plan.damaged:
         used = (plan.unfinished or start) if path.name.startswith("evaluate") else start
         job.journal.warn(f"{path} is damaged. Falling back to {used and used.path}.")
+    if plan.restarted_for:
+        job.journal.warn(
+            f"The evaluation under way starts again, since {', '.join(plan.restarted_for)} changed."
+        )
     for change in plan.changes:
         job.journal.say(change)
     job.history.extend([*plan.history, *plan.changes])

@@ -12,7 +12,7 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.stages.saving import evaluation_in, parameters_sha256
 from qmc_mpi.stages.transfer import read_origin
-from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
+from qmc_mpi.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
 
@@ -26,6 +26,9 @@ class Plan:
     origin: Checkpoint | None = None  # another run's, to start from
     trains: bool = False
     unfinished: Checkpoint | None = None  # of an evaluation of `start`, to carry on from
+    restarted_for: list[str] = field(
+        default_factory=list
+    )  # the keys that make such an evaluation start again
     finished: tuple[Path, dict[str, Any]] | None = None  # the result to report, if nothing is left to do
     damaged: list[Path] = field(default_factory=list)  # passed over
     history: list[str] = field(default_factory=list)
@@ -53,7 +56,9 @@ def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: boo
 
     stored = directory.stored_settings() or asked
     results = results_of(directory, start.step, parameters_sha256(start))
-    if directory.read_result() and any(found["steps"] >= asked.evaluate.steps for found in results.values()):
+    # With no result.json, another checkpoint's evaluation may be under way, which must be left as it is.
+    is_concluded = directory.read_result() or _measures_another(directory, start)
+    if is_concluded and any(found["steps"] >= asked.evaluate.steps for found in results.values()):
         free = EXECUTION | {"evaluate.steps"} | ({"train.steps"} if resuming else set())
         remedy = (
             f"It is finished, at training step {start.step}: raise train.steps to go on with the change, "
@@ -137,6 +142,20 @@ def _changes(start: Checkpoint, asked: Settings) -> list[str]:
     ]
 
 
+def _measures_another(directory: RunDirectory, trained: Checkpoint) -> bool:
+    checkpoint = directory.saved.newest(EVALUATION_STAGES, lambda _: None)
+    evaluation = evaluation_in(checkpoint) if checkpoint else None
+    return evaluation is not None and evaluation.parameters_sha256 != parameters_sha256(trained)
+
+
+def _sampling_changes(unfinished: Checkpoint, asked: Settings) -> list[str]:
+    """The keys with which the rest of an evaluation would not match its beginning."""
+    keys = SAMPLING & set(changed_keys(unfinished.settings, asked))
+    if unfinished.settings.evaluation_walkers == asked.evaluation_walkers:
+        keys -= {"sampler.walkers", "evaluate.walkers"}
+    return sorted(keys - {"sampler.burn_in"})
+
+
 def _find_unfinished(plan: Plan, directory: RunDirectory, asked_keys: frozenset[str]) -> None:
     """One that the evaluate command began keeps its own settings, other than `asked_keys`."""
     assert plan.start is not None
@@ -151,7 +170,9 @@ def _find_unfinished(plan: Plan, directory: RunDirectory, asked_keys: frozenset[
         settings = settings.taking(checkpoint.settings, MEASUREMENT - asked_keys)
     is_same = evaluation.train_steps == plan.start.step
     is_same &= evaluation.parameters_sha256 == parameters_sha256(plan.start)
-    if is_same and not SAMPLING & set(changed_keys(checkpoint.settings, settings)):
+    if is_same and (keys := _sampling_changes(checkpoint, settings)):
+        plan.restarted_for = keys
+    elif is_same:
         plan.unfinished, plan.calculation = checkpoint, replace(plan.calculation, settings=settings)
 
 
@@ -183,7 +204,13 @@ def _chosen(directory: RunDirectory, choice: int | str) -> Checkpoint:
             f"{directory.path} has no checkpoint {choice!r}. Give evaluate.checkpoint a file, or one of its "
             f"last training steps that have one: {steps}."
         )
-    checkpoint = read_checkpoint(path)
+    try:
+        checkpoint = read_checkpoint(path)
+    except DamagedCheckpoint as error:
+        spare = directory.saved.kept.path / path.name
+        if not isinstance(choice, int) or spare == path or not spare.exists():
+            raise InputError(f"{error} Restore it, or choose another checkpoint.") from None
+        checkpoint = read_checkpoint(spare)
     if checkpoint.stage != "train":
         raise InputError(f"{path} is from the {checkpoint.stage} stage. Choose one of training's.")
     return checkpoint

@@ -58,7 +58,7 @@ def train_step(
     proposed = optimizer.update(collectives, state.optimizer, state.parameters, weighted, learning_rate)
 
     # The proposal comes from reduced values alone, so all shards decide alike.
-    finite = jnp.isfinite(ravel_pytree(proposed)[0]).all()
+    finite = jnp.isfinite(ravel_pytree(proposed)[0]).all() & (found.columns["samples"] > 0)
     parameters, optimizer_state = jax.tree.map(
         partial(jnp.where, finite), proposed, (state.parameters, state.optimizer)
     )

@@ -97,13 +97,12 @@ def _vet(job: Job) -> np.ndarray:
                     "sign and keep log|psi|, or the energy can fall below the true one. Treat electrons of "
                     "one spin alike."
                 )
-    if job.settings.run.laplacian == "forward":
-        _check_laplacian(wavefunction, parameters, nuclei, positions)
+    _check_laplacian(wavefunction, parameters, nuclei, positions, job.settings.run.laplacian)
     return logs
 
 
 def _check_laplacian(
-    wavefunction: Wavefunction, parameters: Any, nuclei: Nuclei, positions: np.ndarray
+    wavefunction: Wavefunction, parameters: Any, nuclei: Nuclei, positions: np.ndarray, chosen: str
 ) -> None:
     def derivatives(method: str, parameters: Any, electrons: jax.Array) -> jax.Array:
         def log_abs(electrons: Value) -> Value:
@@ -116,6 +115,14 @@ def _check_laplacian(
         compiled = jax.jit(partial(derivatives, method))
         return np.array([compiled(parameters, electrons) for electrons in positions])
 
+    reference = kinetic("loop")
+    if not np.isfinite(reference).any():
+        raise InputError(
+            "the script's network has no finite Laplacian. The usual cause is the length of r_i - r_i: "
+            "leave those pairs out, or use jets.norm(vectors, zero_diagonal=True)."
+        )
+    if chosen == "loop":
+        return
     remedy = "Build it from layers and qmc_mpi.jets, or set run.laplacian=loop."
     try:
         fast = kinetic("forward")
@@ -124,12 +131,11 @@ def _check_laplacian(
         raise InputError(
             f"the script's network cannot take the forward Laplacian ({cause}). {remedy}"
         ) from None
-    reference = kinetic("loop")
     scale = np.maximum(1, np.abs(reference))
     if _differ(fast / scale, reference / scale):
         raise InputError(
             "the forward Laplacian of the script's network is wrong, as when jets.per_feature is given a map "
-            f"that is not linear or that mixes electrons. {remedy}"
+            f"that is not linear or mixes electrons, or jets.electron_electron shifted positions. {remedy}"
         )
 
 

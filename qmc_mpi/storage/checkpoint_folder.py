@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
-from qmc_mpi.storage.atomic import writing_to
+from qmc_mpi.storage.atomic import write_bytes, writing_to
 from qmc_mpi.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, write_checkpoint
 
 # Two lines of checkpoints, each in the order of its stages. An evaluation's never displace training's.
@@ -70,6 +70,14 @@ class CheckpointFolder:
                 folder.path.mkdir(parents=True, exist_ok=True)
             write_checkpoint(folder.path_of(checkpoint.stage, checkpoint.step), checkpoint)
         return self.path_of(checkpoint.stage, checkpoint.step)
+
+    def keep_existing(self, settings: RunSettings) -> None:
+        """For a wish to keep a step that is already past."""
+        for path, (stage, step) in self.paths(("train",)).items():
+            if is_kept(settings, stage, step) and not (copy := self.kept.path_of(stage, step)).exists():
+                with writing_to(copy):
+                    self.kept.path.mkdir(exist_ok=True)
+                    write_bytes(copy, path.read_bytes())
 
     def prune(self, newest: Checkpoint, spared: Collection[str]) -> None:
         """Leaves the last few of `newest`'s line, and the files whose names are `spared`."""

@@ -43,12 +43,13 @@ class DirectoryLock:
         with writing_to(self._directory):
             lineage = (self._directory, *self._directory.parents)
             self._created = [folder for folder in lineage if not os.path.lexists(folder)]
-            self._directory.mkdir(parents=True, exist_ok=True)
-            self._signature = json.dumps(
-                _identity(self._directory) | {"token": secrets.token_hex(8)}
-            ).encode()
-            while not self._take(say):
-                pass
+            while True:
+                # Each time, since the job that is waited for may remove the directory as it leaves.
+                self._directory.mkdir(parents=True, exist_ok=True)
+                identity = _identity(self._directory) | {"token": secrets.token_hex(8)}
+                self._signature = json.dumps(identity).encode()
+                if self._take(say):
+                    break
         threading.Thread(target=self._keep_fresh, daemon=True).start()
 
     def confirm(self) -> None:

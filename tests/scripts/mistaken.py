@@ -23,6 +23,11 @@ def network(layers, electrons, nuclei, spins):
         features = jets.append_constant(features, np.arange(features.shape[0])[:, None])
     if mistake == "edited" or (mistake == "edited on one rank" and launch.rank):
         features *= 2.0
+    if mistake == "own distance":
+        pairs = jets.norm(jets.electron_electron(electrons))
+        features += jets.mean_over_partners(pairs, range(pairs.shape[0]))
+    if mistake == "same name":
+        features *= layers.parameter("hidden", (3,), lambda _, shape: np.ones(shape))
     hidden = layers.dense("hidden", [features], 5 if mistake == "widened" else 4)
     if mistake == "no orbitals":
         return hidden
