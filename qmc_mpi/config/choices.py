@@ -24,7 +24,7 @@ OPTIMIZER_KEYS = {
 DEFAULT_LEARNING_RATES = {
     "kfac": 0.05,
     "spring": 0.02,
-    "minsr": 0.05,
+    "minsr": 0.1,
     "adam": 1e-3,
     "lamb": 3e-3,
     "optax": 1.0,
@@ -53,7 +53,11 @@ def tolerated_keys(section: str, name: str) -> list[str]:
 def own_defaults(section: str, name: str) -> dict[str, Any]:
     if section == "ansatz":
         return {"jastrow": name in ("psiformer", "lapnet")}
-    return {"learning_rate": DEFAULT_LEARNING_RATES.get(name, DEFAULT_LEARNING_RATES["kfac"])}
+    rate = {"learning_rate": DEFAULT_LEARNING_RATES.get(name, DEFAULT_LEARNING_RATES["kfac"])}
+    if name not in ("kfac", "spring", "minsr"):
+        return rate
+    # With no momentum to add them up, steps as short as SPRING's make little headway.
+    return rate | {"norm_constraint": 1e-2 if name == "minsr" else 1e-3}
 
 
 def does_not_apply(section: str, key: str, name: str) -> ValueError:
