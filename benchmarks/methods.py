@@ -25,6 +25,9 @@ METHODS = {
     "Psiformer, KFAC": "ansatz.name=psiformer ansatz.layers=2",
     "LapNet, KFAC": "ansatz.name=lapnet ansatz.layers=2",
     "FermiNet, SPRING": "optimizer.name=spring",
+    "FermiNet, SPRING, short steps": (
+        "optimizer.name=spring optimizer.learning_rate=0.02 optimizer.norm_constraint=1e-3"
+    ),
     "FermiNet, MinSR": "optimizer.name=minsr",
     "FermiNet, Adam": "optimizer.name=adam",
     "FermiNet, LAMB": "optimizer.name=lamb",

@@ -23,7 +23,7 @@ OPTIMIZER_KEYS = {
 }
 DEFAULT_LEARNING_RATES = {
     "kfac": 0.05,
-    "spring": 0.02,
+    "spring": 0.1,
     "minsr": 0.1,
     "adam": 1e-3,
     "lamb": 3e-3,
@@ -56,8 +56,8 @@ def own_defaults(section: str, name: str) -> dict[str, Any]:
     rate = {"learning_rate": DEFAULT_LEARNING_RATES.get(name, DEFAULT_LEARNING_RATES["kfac"])}
     if name not in ("kfac", "spring", "minsr"):
         return rate
-    # With no momentum to add them up, steps as short as SPRING's make little headway.
-    return rate | {"norm_constraint": 1e-2 if name == "minsr" else 1e-3}
+    # Their cap is on the Euclidean length. At KFAC's value, they spend hundreds of steps leaving the start.
+    return rate | {"norm_constraint": 1e-3 if name == "kfac" else 1e-2}
 
 
 def does_not_apply(section: str, key: str, name: str) -> ValueError:
