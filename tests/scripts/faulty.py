@@ -14,16 +14,18 @@ elif fault == "one_scf_cycle":
     pyscf_bridge._MOST_CYCLES = 1
 elif fault in ("segfault_on_0", "segfault_on_1", "corrupt_sum"):
     import ctypes
+    import os
 
     import jax
 
     from qmc_mpi.parallel.collectives import Collectives
+    from qmc_mpi.parallel.launchers import detect_launch
 
     def crash(buffer):
         ctypes.memset(0, 0, 1)
 
     def broken_sum(collectives, buffer, original=Collectives.sum):
-        if fault == f"segfault_on_{collectives.index}":
+        if fault == f"segfault_on_{detect_launch(os.environ).rank}":
             buffer = jax.pure_callback(crash, buffer, buffer)
         return original(collectives, buffer).at[-5].add(fault == "corrupt_sum" and collectives.index)
 
