@@ -14,7 +14,6 @@ elif fault == "one_scf_cycle":
     pyscf_bridge._MOST_CYCLES = 1
 elif fault in ("segfault_on_0", "segfault_on_1", "corrupt_sum"):
     import ctypes
-    import os
 
     import jax
 
