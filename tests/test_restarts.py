@@ -49,6 +49,16 @@ def test_the_warning_is_passed_on_and_the_job_requeued(job):
     assert "restart 3 of at most 3" in log
 
 
+@pytest.mark.parametrize(
+    ("left", "requests"), [("config.yaml", ["requeue 7"]), ("config.yaml result.json", [])]
+)
+def test_a_launcher_that_reports_0_after_the_warning_is_believed_only_with_a_result(job, left, requests):
+    stop = f'{SAVES} cd "./-my run"; touch {left}; exit 0'
+    srun = f"trap '{stop}' USR1; sleep 0.2; echo ready; for i in $(seq 100); do sleep 0.1; done"
+    status, _, asked = job(srun, send=signal.SIGUSR1)
+    assert (status, asked) == (0, requests)
+
+
 def test_where_requeueing_is_forbidden_a_dependent_job_gets_the_count_and_the_log(job, tmp_path):
     status, _, asked = job(f"{SAVES} exit 75", may_requeue=False, SLURM_RESTART_COUNT="1")
     options = f"--export=ALL --dependency=afterany:7 --output={tmp_path}/100%%.log"

@@ -58,8 +58,10 @@ def last_step(directory):
 
 def test_signals_to_the_launcher_and_time_limits_stop_a_run_that_would_go_on(finished, tmp_path):
     steps, log = [20], finished / "run.log"
+    # The ranks tell their own status: MPICH's mpirun can report 0 once it has passed a signal on.
+    program = "import os, qmc_mpi.cli; s = qmc_mpi.cli.main(); os.write(2, b'status %d\\n' % s); exit(s)"
     for number in (signal.SIGUSR1, signal.SIGINT):
-        with started("-m", "qmc_mpi", "run", *ENDLESS, "-o", finished, ranks=2) as process:
+        with started("-c", program, "run", *ENDLESS, "-o", finished, ranks=2) as process:
             wait_until(
                 lambda: len((finished / "train.csv").read_text().split()) > steps[-1] + 9, 100, log.read_text
             )
@@ -67,7 +69,7 @@ def test_signals_to_the_launcher_and_time_limits_stop_a_run_that_would_go_on(fin
             _, errors = process.communicate(timeout=60)
         steps.append(last_step(finished))
         assert f"stopped the job at training step {steps[-1]}." in errors
-        assert process.returncode == 75
+        assert errors.count("status 75\n") == 2
 
     # This limit is over before the job has started, and the job still takes a step.
     done = qmc("resume", finished, "run.walltime=1s", ranks=2, status=75)

@@ -12,19 +12,28 @@ _FUNCTION = """\
 saved_work() {
   find -L @DIRECTORY@ \\( -name '*.h5' -o -name result.json \\) -printf '%p %T@\\n' 2>/dev/null | sort
 }
+unfinished_runs() {
+  find -L @DIRECTORY@ -name config.yaml -printf '%h\\n' 2>/dev/null | while IFS= read -r run; do
+    [ -e "$run/result.json" ] || echo "$run"
+  done
+}
 # Status 75 means that the job saved its work and stopped early: it then goes back into the queue.
 run_until_done() {
   local most_restarts=@MOST@ restarts=$((${QMC_MPI_RESTARTS:-0} + ${SLURM_RESTART_COUNT:-0}))
-  local before child log status cancelled='' signalled=yes
+  local before child log status warned='' cancelled='' signalled=yes
   before=$(saved_work)
   "$@" &
   child=$!
-  trap 'signalled=yes; kill -USR1 "$child" 2>/dev/null || true' USR1
+  trap 'signalled=yes; warned=yes; kill -USR1 "$child" 2>/dev/null || true' USR1
   trap 'signalled=yes; cancelled=yes' TERM
   while [ -n "$signalled" ]; do
     signalled='' status=0
     wait "$child" || status=$?
   done
+  # MPICH's mpirun can report 0 for ranks to which it has passed a signal.
+  if [ "$status" = 0 ] && [ -n "$warned" ] && [ -n "$(unfinished_runs)" ]; then
+    status=75
+  fi
   if [ "$status" != 75 ]; then
     return "$status"
   elif [ -n "$cancelled" ]; then
