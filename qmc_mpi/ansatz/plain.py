@@ -46,10 +46,8 @@ class PlainWavefunction(Wavefunction):
             )
 
     def initial_parameters(self, rng: np.random.Generator, dtype: DTypeLike) -> dict[str, np.ndarray]:
-        leaves = jax.tree.leaves(jax.jit(self._init)(rng.integers(2**32, dtype=np.uint32)))
-        return {
-            name: np.asarray(leaf, dtype) for name, leaf in zip(self.parameter_shapes, leaves, strict=True)
-        }
+        tree = jax.jit(self._init)(rng.integers(2**32, dtype=np.uint32))
+        return {name: np.asarray(leaf, dtype) for name, leaf in self.by_name(tree).items()}
 
     def as_tree(self, parameters: Parameters) -> Tree:
         """As the function's own pytree."""

@@ -36,8 +36,10 @@ def inspect(team: Team, arguments: Namespace) -> None:
         calculation, network = load_input(arguments), own_parts(arguments).network
         from qmc_mpi.cli.inspection import describe, facts
 
-        as_json = arguments.json and json.dumps(facts(calculation, network), indent=2)
-        show((as_json or describe(calculation, network)) + "\n")
+        if arguments.json:
+            show(json.dumps(facts(calculation, network), indent=2) + "\n")
+        else:
+            show(describe(calculation, network) + "\n")
 
     team.on_leader(present)
 

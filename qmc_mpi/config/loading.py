@@ -140,8 +140,9 @@ def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -
     outdated = [key for key in idle_keys(section, new) if key not in idle_keys(section, old)]
     dropped = [key for key in outdated if given.pop(key, None) not in (None, defaults[key])]
     for key in idle_keys(section, old):
-        if key in given and given[key] in (None, *[defaults[key]] * (key in tolerated_keys(section, old))):
-            del given[key]
+        is_tolerated = key in tolerated_keys(section, old) and given.get(key) == defaults[key]
+        if is_tolerated or given.get(key) is None:
+            given.pop(key, None)
     for key, value in own_defaults(section, new).items():
         # A resolved config.yaml spells out its own choice's defaults, which are not another's. A script's
         # optimizer has a rate of its own, which the input's would multiply.

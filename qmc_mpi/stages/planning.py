@@ -26,9 +26,7 @@ class Plan:
     origin: Checkpoint | None = None  # another run's, to start from
     trains: bool = False
     unfinished: Checkpoint | None = None  # of an evaluation of `start`, to carry on from
-    restarted_for: list[str] = field(
-        default_factory=list
-    )  # the keys that make such an evaluation start again
+    restarted_for: list[str] = field(default_factory=list)  # changed keys that make it start again
     finished: tuple[Path, dict[str, Any]] | None = None  # the result to report, if nothing is left to do
     damaged: list[Path] = field(default_factory=list)  # passed over
     history: list[str] = field(default_factory=list)

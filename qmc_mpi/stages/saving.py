@@ -18,7 +18,7 @@ from qmc_mpi.stages.job import Chain, Job
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.system import State
 from qmc_mpi.stages.vetting import recognition_marks
-from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
 # Arrays that a checkpoint of the first release lacks. They keep their starting values.
 _OPTIONAL = ("optimizer/damping_raises",)
@@ -77,10 +77,10 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
         Walkers(arrays["walkers/positions"].astype(dtype), arrays["walkers/ages"]),
         _hartree_fock(arrays) if "hartree_fock/energy" in arrays else None,
         checkpoint.stage,
-        EnergyWatch(**{name: value.item() for name, value in _group(arrays, "watch").items()}),
+        EnergyWatch(**{name: value.item() for name, value in array_group(arrays, "watch").items()}),
         arrays["settling"].item() if "settling" in arrays else None,
         evaluation_in(checkpoint),
-        _group(arrays, "evaluation") or None,
+        array_group(arrays, "evaluation") or None,
     )
 
 
@@ -94,7 +94,7 @@ def hash_parameters(parameters: Mapping[str, np.ndarray]) -> str:
 
 
 def parameters_sha256(checkpoint: Checkpoint) -> str:
-    return hash_parameters(_group(checkpoint.arrays, "parameters"))
+    return hash_parameters(array_group(checkpoint.arrays, "parameters"))
 
 
 def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
@@ -114,10 +114,6 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
     if job.own.network is not None:
         notes["network_marks"] = recognition_marks(job, arrays)
     return Checkpoint(snapshot.stage, step, job.settings, arrays, notes)
-
-
-def _group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
-    return {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{group}/")}
 
 
 def _hartree_fock(arrays: Mapping[str, np.ndarray]) -> HartreeFock:

@@ -15,7 +15,7 @@ from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.walkers import initial_walkers
 from qmc_mpi.stages.job import Job
-from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
 _WALKERS = 5
 # The checks are in float64, but a network may round to float32 inside.
@@ -44,19 +44,13 @@ def vet_network(job: Job) -> None:
 
 def recognition_marks(job: Job, arrays: dict[str, np.ndarray]) -> list[float]:
     """log|ψ| of a checkpoint's first walkers. It holds no code, so these stand for the network."""
-    parameters = {
-        name.removeprefix("parameters/"): array
-        for name, array in arrays.items()
-        if name.startswith("parameters/")
-    }
-    nuclei = Nuclei(*(arrays[f"nuclei/{name}"] for name in Nuclei._fields))
+    parameters, nuclei = array_group(arrays, "parameters"), Nuclei(**array_group(arrays, "nuclei"))
     shapes = job.wavefunction.parameter_shapes
     if {name: array.size for name, array in parameters.items()} != {n: np.prod(s) for n, s in shapes.items()}:
         return []
     parameters = {name: array.reshape(shapes[name]) for name, array in parameters.items()}
-    return _amplitudes(job.wavefunction, parameters, nuclei, arrays["walkers/positions"][:_WALKERS])[
-        1
-    ].tolist()
+    _, logs = _amplitudes(job.wavefunction, parameters, nuclei, arrays["walkers/positions"][:_WALKERS])
+    return logs.tolist()
 
 
 def check_same_network(job: Job, checkpoint: Checkpoint) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,11 @@ class Checkpoint:
     arrays: dict[str, np.ndarray]  # a scalar is stored with shape (1,), since HDF5 gives scalars no checksum
     notes: dict[str, Any] = field(default_factory=dict)  # what is not an array; stored as JSON
     path: Path | None = None  # where it was read from
+
+
+def array_group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
+    """The arrays called GROUP/NAME, by NAME."""
+    return {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{group}/")}
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
