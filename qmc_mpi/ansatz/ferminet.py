@@ -30,7 +30,7 @@ class FermiNet:
             singles = _residual(singles, jets.tanh(update))
             if index < self.size.layers - 1:
                 update = layers.dense(f"pair_{index}", [pairs], self.size.pair_width)
-                pairs = _residual(pairs, jets.tanh(update))
+                singles, pairs = jets.stored(singles), jets.stored(_residual(pairs, jets.tanh(update)))
 
         return enveloped_orbitals(layers, singles, distances, spins, self.size.determinants)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import pairwise
 from operator import add
 from typing import Any
 
@@ -14,16 +15,12 @@ import numpy as np
 from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import rounded_distances
 from qmc_mpi.errors import InputError
-from qmc_mpi.jets import Jet, Value
+from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
 
 # By name. A dense layer called NAME owns NAME/weight (inputs, outputs) and, with a bias, NAME/bias.
 Parameters = dict[str, jax.Array]
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
-
-# Up to this width the bias goes inside the matmul. Added afterwards, it keeps XLA from vectorising the
-# activation on a CPU, which then takes a third of the sampling time.
-_NARROW = 16
 
 
 def ones(_: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -53,6 +50,8 @@ class DenseShape:
     inputs: int  # without the bias
     outputs: int
     bias: bool
+    # Of each part of the input: its features, and whether all repeats share it.
+    parts: tuple[tuple[int, bool], ...] = ()
 
     @property
     def repeats(self) -> int:
@@ -75,13 +74,14 @@ class Layers:
         With ansatz.cusp the distances are rounded off near zero, so that the network has no cusp of its own.
         """
         vectors = jets.electron_nucleus(electrons, nuclei.positions)
-        distances = jets.norm(vectors)
-        return vectors, rounded_distances(distances, nuclei) if self._cusp else distances
+        distances = jets.stored(jets.norm(vectors))
+        return vectors, jets.stored(rounded_distances(distances, nuclei)) if self._cusp else distances
 
     def layer_norm(self, name: str, x: Value) -> Value:
         """Standardizes the features, then applies a learned scale and offset."""
         scale = self.parameter(f"{name}/scale", x.shape[-1:], ones)
-        return jets.standardize(x) * scale + self.parameter(f"{name}/offset", x.shape[-1:], zeros)
+        offset = self.parameter(f"{name}/offset", x.shape[-1:], zeros)
+        return jets.stored(jets.standardize(x) * scale + offset)
 
     def parameter(self, name: str, shape: tuple[int, ...], initializer: Initializer) -> jax.Array:
         """A free array. KFAC treats it with the exact diagonal of the curvature."""
@@ -105,14 +105,22 @@ class Layers:
         weight = self.parameter(f"{name}/weight", (int(ends[-1]), outputs), initializers[0])
         offset = self.parameter(f"{name}/bias", (outputs,), initializers[1]) if bias else None
         parts = [in_precision(part, weight.dtype) for part in parts]
-        if offset is not None and outputs <= _NARROW and not any(isinstance(part, Jet) for part in parts):
-            return _columns(parts, bias) @ jnp.vstack([weight, offset])
+        blocks = [
+            self._parameters[key]
+            if (key := block_name(name, index)) in self._parameters
+            else weight[start:end]
+            for index, (start, end) in enumerate(pairwise([0, *ends]))
+        ]
         products = [
-            jets.per_feature(partial(_times, weight[end - part.shape[-1] : end]), part)
-            for part, end in zip(parts, ends, strict=True)
+            jets.per_feature(partial(_times, block), x) for block, x in zip(blocks, parts, strict=True)
         ]
         result = reduce(add, products)
         return result if offset is None else result + offset
+
+
+def block_name(layer: str, part: int) -> str:
+    """Of the rows of a weight that one part of the input meets, where they have been cut out beforehand."""
+    return f"{layer}/weight/{part}"
 
 
 def in_precision(x: Value, dtype: np.dtype) -> Value:
@@ -165,7 +173,12 @@ class Survey(Layers):
     ) -> Value:
         result = super().dense(name, parts, outputs, bias=bias, **options)
         inputs = sum(part.shape[-1] for part in parts)
-        self.dense_layers.append(DenseShape(name, result.shape[:-1], inputs, outputs, bias))
+        is_shared = [math.prod(part.shape[:-1]) == 1 for part in parts]
+        kinds = tuple(
+            (part.shape[-1], shared and not all(is_shared))
+            for part, shared in zip(parts, is_shared, strict=True)
+        )
+        self.dense_layers.append(DenseShape(name, result.shape[:-1], inputs, outputs, bias, kinds))
         return result
 
 
@@ -181,9 +194,13 @@ class Probe(Layers):
         super().__init__(parameters, cusp=cusp)
         self._offsets = offsets
         self.inputs: dict[str, jax.Array] = {}
+        self.parts: dict[str, list[jax.Array]] = {}  # of the inputs, before they are broadcast and joined
 
     def dense(
         self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True, **options: Any
     ) -> Value:
-        self.inputs[name] = _columns(parts, bias).astype(self._offsets[name].dtype)
-        return super().dense(name, parts, outputs, bias=bias, **options) + self._offsets[name]
+        offset = self._offsets[name]
+        self.parts[name] = [jets.value_of(part).astype(offset.dtype) for part in parts]
+        self.inputs[name] = _columns(self.parts[name], bias)
+        # Stored, and with it the cotangent, which several matmuls read.
+        return jets.stored(super().dense(name, parts, outputs, bias=bias, **options) + offset)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.layers import Layers, Parameters, ones
+from qmc_mpi.fusion import short_sum
 from qmc_mpi.jets import Value
 
 # 1/bohr; about the decay of H-, for an electron that Hartree-Fock binds weakly or not at all.
@@ -25,7 +26,7 @@ def enveloped_orbitals(
         exponent = layers.parameter(f"envelope_{spin}/exponent", (n_nuclei, columns), ones)
         # The absolute value keeps the wavefunction normalisable wherever training takes the exponent.
         terms = jets.exp(jets.of_electrons(distances, rows) * -jnp.abs(exponent)) * amplitude
-        blocks.append(linear * jets.per_feature(lambda array: array.sum(1), terms))
+        blocks.append(linear * jets.stored(jets.per_feature(lambda array: short_sum(array, 1), terms)))
     matrices = jets.concatenate(blocks, axis=0)
     return jets.per_feature(lambda array: array.reshape(n_electrons, determinants, n_electrons), matrices)
 

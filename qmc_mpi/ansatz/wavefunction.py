@@ -1,7 +1,7 @@
 """A network bound to a molecule's electron and nucleus counts. Its methods take one walker."""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import log_cusp_factors
 from qmc_mpi.ansatz.jastrow import log_jastrow
-from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey, in_precision
+from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey, block_name, in_precision
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Molecule, Nuclei
@@ -87,6 +87,16 @@ class Wavefunction:
     def initial_parameters(self, rng: np.random.Generator, dtype: DTypeLike) -> dict[str, np.ndarray]:
         return {name: draw(rng, shape).astype(dtype) for name, (shape, draw) in self._declared.items()}
 
+    def with_blocks(self, parameters: Parameters) -> Parameters:
+        """The parameters for a loop, which would otherwise cut up the weights on every turn."""
+        blocks = {}
+        for layer in self.dense_layers:
+            if len(layer.parts) > 1:
+                cuts = np.cumsum([width for width, _ in layer.parts[:-1]])
+                for index, block in enumerate(jnp.split(parameters[f"{layer.name}/weight"], cuts)):
+                    blocks[block_name(layer.name, index)] = block
+        return parameters | blocks
+
     def orbitals(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
         """(N, 3) -> (N, determinant, N). They hold the cusp factor, as Hartree-Fock's roughly do."""
         orbitals = self._orbitals(Layers(parameters, cusp=self._cusp), nuclei, electrons)
@@ -102,9 +112,23 @@ class Wavefunction:
         return jets.value_of(self.amplitude(parameters, nuclei, electrons).log_abs)
 
     def sensitivities(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> Sensitivities:
-        def probed(offsets: Parameters, free: Parameters) -> tuple[Value, dict[str, jax.Array]]:
+        (inputs, _), cotangents, free = self._probed(parameters, nuclei, electrons, 1.0)
+        inputs, cotangents = jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]), (inputs, cotangents))
+        return Sensitivities(inputs, cotangents, free)
+
+    def backward_pass(
+        self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array, scale: jax.Array
+    ) -> tuple[dict[str, list[jax.Array]], Parameters, Parameters]:
+        """As `sensitivities`, of scale × log|ψ|, with each input in its parts and nothing flattened."""
+        (_, parts), cotangents, free = self._probed(parameters, nuclei, electrons, scale)
+        return parts, cotangents, free
+
+    def _probed(
+        self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array, scale: jax.Array | float
+    ) -> tuple[Any, Parameters, Parameters]:
+        def probed(offsets: Parameters, free: Parameters) -> tuple[Value, Any]:
             probe = Probe(parameters | free, offsets, cusp=self._cusp)
-            return self._amplitude(probe, nuclei, electrons).log_abs, probe.inputs
+            return self._amplitude(probe, nuclei, electrons).log_abs * scale, (probe.inputs, probe.parts)
 
         (cotangents, free), inputs = jax.grad(probed, argnums=(0, 1), has_aux=True)(
             {
@@ -113,8 +137,7 @@ class Wavefunction:
             },
             {name: parameters[name] for name in self.free_parameters},
         )
-        inputs, cotangents = jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]), (inputs, cotangents))
-        return Sensitivities(inputs, cotangents, free)
+        return inputs, cotangents, free
 
     def _orbitals(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Value:
         orbitals = self._network(layers, electrons, nuclei, self._spins)

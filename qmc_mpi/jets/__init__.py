@@ -14,6 +14,7 @@ from qmc_mpi.jets.functions import (
     of_electrons,
     per_feature,
     standardize,
+    stored,
     tanh,
     total,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "of_electrons",
     "per_feature",
     "standardize",
+    "stored",
     "tanh",
     "total",
     "track",

@@ -1,19 +1,22 @@
 """The logarithm of a sum of determinants, for arrays and jets."""
 
-from functools import partial
+from functools import reduce
+from operator import add
 
 import jax
 import jax.numpy as jnp
 
-from qmc_mpi.jets.jet import Jet, Sparsity, Value, short_sum, value_of
+from qmc_mpi.fusion import materialised, short_dot
+from qmc_mpi.jets.elimination import slogdet, slogdet_and_inverse
+from qmc_mpi.jets.jet import Jet, Sparsity, Value, value_of
 
 
 def log_determinant_sum(orbitals: Value) -> tuple[jax.Array, Value]:
     """(electron, determinant, orbital) -> sign and log|Σ_k det|."""
-    matrices = value_of(orbitals).swapaxes(0, 1)
-    if matrices.shape[-1] == 1:
+    if orbitals.shape[-1] == 1:
         return _log_sum(orbitals)
-    signs, logs = jnp.linalg.slogdet(matrices)
+    matrices = materialised(value_of(orbitals)).swapaxes(0, 1)
+    signs, logs, *inverses = (slogdet_and_inverse if isinstance(orbitals, Jet) else slogdet)(matrices)
     # The result does not depend on this shift, which only prevents overflow.
     shift = jax.lax.stop_gradient(logs.max())
     terms = signs * jnp.exp(logs - shift)
@@ -22,7 +25,7 @@ def log_determinant_sum(orbitals: Value) -> tuple[jax.Array, Value]:
     if not isinstance(orbitals, Jet):
         return jnp.sign(total), value
 
-    gradients, laplacians = _log_determinant_derivatives(orbitals.dense(), _inverse(matrices))
+    gradients, laplacians = _log_determinant_derivatives(orbitals.dense(), *inverses)
     weights = terms / total
     gradient = weights @ gradients
     laplacian = weights @ (laplacians + (gradients**2).sum(1)) - gradient @ gradient
@@ -31,25 +34,13 @@ def log_determinant_sum(orbitals: Value) -> tuple[jax.Array, Value]:
 
 def _log_determinant_derivatives(orbitals: Jet, inverses: jax.Array) -> tuple[jax.Array, jax.Array]:
     """∇ log|det A| = tr(A⁻¹∇A), as (determinant, slot), and its Laplacian, as (determinant,)."""
-    # k: determinant; c: slot; i, l: electrons; j: orbital.
-    products = jnp.einsum("cikj,kjl->kcil", orbitals.gradient, inverses)
-    gradients = short_sum(jnp.diagonal(products, axis1=2, axis2=3), 2)
-    first_order = (inverses * orbitals.laplacian.transpose(1, 2, 0)).sum((1, 2))
-    return gradients, first_order - jnp.einsum("kcil,kcli->k", products, products)
-
-
-def _inverse(matrices: jax.Array) -> jax.Array:
-    """As `jnp.linalg.inv`, which spends most of its time in a loop over the pivots when N is small."""
-    factors, pivots, _ = jax.lax.linalg.lu(matrices)
-    rows = jnp.arange(matrices.shape[-1], dtype=pivots.dtype)
-    destinations = rows
-    for row, pivot in enumerate(jnp.unstack(pivots[..., None], axis=-2)):
-        destinations = jnp.where(
-            destinations == row, pivot, jnp.where(destinations == pivot, row, destinations)
-        )
-    permutation = (rows[:, None] == destinations[..., None, :]).astype(matrices.dtype)
-    solve = partial(jax.lax.linalg.triangular_solve, factors, left_side=True)
-    return solve(solve(permutation, lower=True, unit_diagonal=True), lower=False)
+    # k: determinant; c: slot; i, l: electrons; j: orbital. With the slots last, the traces vectorise.
+    slopes = materialised(materialised(orbitals.gradient).transpose(2, 3, 1, 0))
+    products = jnp.einsum("kjl,kjic->klic", inverses, slopes)
+    gradients = reduce(add, (products[:, i, i] for i in range(len(inverses[0]))))
+    first_order = (inverses * materialised(orbitals.laplacian).transpose(1, 2, 0)).sum((1, 2))
+    second_order = materialised(short_dot(products, products.swapaxes(1, 2), -3))
+    return materialised(gradients), first_order - second_order.sum((1, 2))
 
 
 def _log_sum(orbitals: Value) -> tuple[jax.Array, Value]:

@@ -7,7 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.jets.jet import Jet, Sparsity, Value, common_slots, short_sum, value_of
+from qmc_mpi.fusion import materialised, short_sum
+from qmc_mpi.jets.jet import Jet, Sparsity, Value, common_slots, value_of
+
+
+def stored(x: Value) -> Value:
+    """The same value, computed once. It speeds up a CPU where several later steps read the value."""
+    return per_feature(materialised, x)
+
+
+def _mean(array: jax.Array, axis: int) -> jax.Array:
+    return materialised(short_sum(array, axis) / array.shape[axis])
 
 
 def tanh(x: Value) -> Value:
@@ -88,15 +98,15 @@ def mean_over_electrons(x: Value, rows: range) -> Value:
     """(N, ...) -> (1, ...): the mean over some consecutive electrons."""
     x = of_electrons(x, rows)
     if not isinstance(x, Jet):
-        return x.mean(0, keepdims=True)
+        return _mean(x, 0)[None]
     if x.sparsity is Sparsity.DENSE:
-        return x.linear(lambda array: array.mean(0, keepdims=True))
+        return x.linear(lambda array: _mean(array, 0)[None])
     # Each electron's slots hear from its own row alone.
     slots = _pad_electrons(x.gradient.swapaxes(0, 1), x.first_electron, x.n_electrons) / len(rows)
     return Jet(
-        x.value.mean(0, keepdims=True),
+        _mean(x.value, 0)[None],
         slots.reshape(-1, 1, *x.shape[1:]),
-        x.laplacian.mean(0, keepdims=True),
+        _mean(x.laplacian, 0)[None],
         Sparsity.DENSE,
         x.n_electrons,
     )
@@ -107,7 +117,7 @@ def mean_over_partners(pairs: Value, partners: range) -> Value:
     chosen = slice(partners.start, partners.stop)
 
     def mean(array: jax.Array) -> jax.Array:
-        return array[:, chosen].mean(1)
+        return _mean(array[:, chosen], 1)
 
     if not isinstance(pairs, Jet):
         return mean(pairs)
@@ -141,11 +151,15 @@ def append_constant(x: Value, constant: jax.Array | np.ndarray) -> Value:
 
 def standardize(x: Value, epsilon: float = 1e-5) -> Value:
     """To zero mean and unit variance along the last axis."""
-    centred = per_feature(lambda array: array - array.mean(-1, keepdims=True), x)
+
+    def mean(array: jax.Array) -> jax.Array:
+        return materialised(array.mean(-1, keepdims=True))
+
+    centred = per_feature(lambda array: array - mean(array), stored(x))
     if not isinstance(centred, Jet):
-        return centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + epsilon)
-    variance = (centred * centred).linear(lambda array: array.mean(-1, keepdims=True))
-    return centred * elementwise(jax.lax.rsqrt, variance + epsilon)
+        return centred * materialised(jax.lax.rsqrt(mean(centred**2) + epsilon))
+    variance = centred.chain(centred.value**2, 2 * centred.value, jnp.asarray(2, centred.value.dtype))
+    return centred * stored(elementwise(jax.lax.rsqrt, variance.linear(mean) + epsilon))
 
 
 def _pad_electrons(slots: jax.Array, first: int, n_electrons: int) -> jax.Array:

@@ -3,20 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import reduce
-from operator import add
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-
-def short_sum(array: jax.Array, axis: int) -> jax.Array:
-    """`array.sum(axis)`, written out if the axis is short: XLA fuses additions, but not a reduction."""
-    if array.shape[axis] > 12:
-        return array.sum(axis)
-    return reduce(add, jnp.unstack(array, axis=axis))
+from qmc_mpi.fusion import short_dot, short_sum  # noqa: F401 (short_sum is imported from here too)
 
 
 class Sparsity(Enum):
@@ -65,10 +58,10 @@ class Jet:
         """∇self · ∇other over all 3N coordinates, entry by entry."""
         if self._same_slots(other):
             electrons_per_slot = 2 if self.sparsity is Sparsity.PAIR else 1
-            return electrons_per_slot * short_sum(self.gradient * other.gradient, 0)
+            return electrons_per_slot * _over_slots(self.gradient, other.gradient)
         for sparse, dense in ((self, other), (other, self)):
             if (sparse.sparsity, dense.sparsity) == (Sparsity.ELECTRON, Sparsity.DENSE):
-                return short_sum(sparse.gradient * dense._own_slots(sparse), 0)
+                return _over_slots(sparse.gradient, dense._own_slots(sparse))
         return self.dense().gradient_dot(other.dense())
 
     def dense(self) -> "Jet":
@@ -150,6 +143,10 @@ class Jet:
 
 
 Value = jax.Array | Jet
+
+
+def _over_slots(left: jax.Array, right: jax.Array) -> jax.Array:
+    return short_dot(left, right, -left.ndim)
 
 
 def value_of(x: Value) -> jax.Array:

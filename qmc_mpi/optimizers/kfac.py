@@ -1,7 +1,8 @@
 """KFAC: natural gradient with F = 2⟨OOᵀ⟩, O = ∂log|ψ|/∂θ, in Kronecker and diagonal blocks."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import jax
@@ -13,21 +14,19 @@ from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.config.settings import OptimizerSettings
-from qmc_mpi.molecule import Nuclei
+from qmc_mpi.fusion import materialised
+from qmc_mpi.optimizers.curvature import Curvature, Statistics, chunk_sums, means
 from qmc_mpi.optimizers.damping import factorise_surely
+from qmc_mpi.optimizers.dealing import Group, owners, solve_groups
 from qmc_mpi.optimizers.interface import WeightedWalkers
-from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, solve
+from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, diagonals, solve
+from qmc_mpi.optimizers.stacks import Stack, stacks
 from qmc_mpi.parallel.collectives import Collectives
 
+__all__ = ["Curvature", "Kfac", "KfacState", "Statistics"]
 
-class Curvature(NamedTuple):
-    dense: dict[str, Factors]  # by layer
-    diagonal: Parameters  # by free parameter
-
-
-class Statistics(NamedTuple):
-    gradient: dict[str, jax.Array]  # by layer, with the bias as the last row, and by free parameter
-    curvature: Curvature
+Blocks = dict[str, jax.Array]  # by layer, with the bias as the last row, or by free parameter
+Stacked = tuple[list[Factors], Parameters]  # a Curvature, with its layers in stacks
 
 
 class KfacState(NamedTuple):
@@ -36,6 +35,7 @@ class KfacState(NamedTuple):
     inverted: Curvature  # Cholesky factors and damped diagonals, from the last refresh
     updates: jax.Array
     damping_raises: Any = np.int32(0)  # how often the last update multiplied the damping by ten
+    has_inverted: Any = np.True_  # not after an update with inverse_period=1, which has no use for them
 
 
 @dataclass(frozen=True)
@@ -70,64 +70,89 @@ class Kfac:
         learning_rate: jax.Array,
     ) -> tuple[Parameters, KfacState]:
         own = sum_in_chunks(
-            partial(self._chunk_sums, parameters, walkers.nuclei),
+            partial(chunk_sums, self.wavefunction, self.wavefunction.with_blocks(parameters), walkers.nuclei),
             (walkers.positions, walkers.weights),
             walkers.included,
             self.chunk_size,
         )
-        means = jax.tree.map(lambda summed: summed / walkers.total.astype(summed.dtype), collectives.sum(own))
-
+        gradient, fresh = means(self.wavefunction, collectives.sum(own), walkers.total)
         weight = self.settings.curvature_decay * state.average_weight + 1
-        average = jax.tree.map(lambda old, new: old + (new - old) / weight, state.average, means.curvature)
-        if self.settings.inverse_period == 1:
-            inverted, raises = self._invert_surely(average, state.inverted)
-        else:
-            is_due = state.updates % self.settings.inverse_period == 0
-            inverted, raises = jax.lax.cond(
-                is_due, self._invert_surely, lambda _, old: (old, jnp.int32(0)), average, state.inverted
-            )
-
-        natural = {name: solve(factors, means.gradient[name]) for name, factors in inverted.dense.items()}
-        natural |= {name: means.gradient[name] / diagonal for name, diagonal in inverted.diagonal.items()}
-        # The norm constraint caps the step's length in the Fisher metric.
-        square_length = sum(jnp.vdot(natural[name], means.gradient[name]) for name in sorted(natural))
-        rate = jnp.minimum(learning_rate, jnp.sqrt(self.settings.norm_constraint / jnp.abs(square_length)))
-        steps = self._by_parameter(natural)
-        parameters = {name: old - (rate * steps[name]).astype(old.dtype) for name, old in parameters.items()}
-        return parameters, KfacState(average, weight, inverted, state.updates + 1, raises)
-
-    def _chunk_sums(
-        self, parameters: Parameters, nuclei: Nuclei, chunk: tuple[jax.Array, jax.Array], included: jax.Array
-    ) -> Statistics:
-        """Sums over a chunk's walkers, all from one backward pass."""
-        positions, weights = chunk
-        found = jax.vmap(partial(self.wavefunction.sensitivities, parameters, nuclei))(positions)
-        found = jax.tree.map(lambda rows: jnp.where(_along_walkers(included, rows), rows, 0), found)
-
-        gradient, dense = {}, {}
-        for layer in self.wavefunction.dense_layers:
-            inputs, cotangents = found.inputs[layer.name], found.cotangents[layer.name]
-            gradient[layer.name] = _outer_sum(inputs, _along_walkers(weights, cotangents) * cotangents)
-            dense[layer.name] = Factors(
-                _outer_sum(inputs, inputs) / layer.repeats,
-                2 * _outer_sum(cotangents, cotangents) / layer.repeats,
-            )
-        gradient |= {name: jnp.tensordot(weights, rows, 1) for name, rows in found.free.items()}
-        diagonal = {name: 2 * (rows**2).sum(0) for name, rows in found.free.items()}
-        return Statistics(gradient, Curvature(dense, diagonal))
-
-    def _invert_surely(self, average: Curvature, old: Curvature) -> tuple[Curvature, jax.Array]:
-        invert = partial(self._invert, average)
-        return factorise_surely(invert, _has_finite_diagonals, average, old, self.settings.damping)
-
-    def _invert(self, average: Curvature, damping: jax.Array) -> Curvature:
-        return Curvature(
-            {
-                layer.name: damped_cholesky(average.dense[layer.name], layer.repeats, damping)
-                for layer in self.wavefunction.dense_layers
-            },
-            {name: diagonal.astype(jnp.float64) + damping for name, diagonal in average.diagonal.items()},
+        novelty = materialised(1 / weight)
+        average = jax.tree.map(
+            lambda old, new: materialised(old + (new - old) * novelty), state.average, fresh
         )
+
+        if self.settings.inverse_period == 1:
+            inverted = state.inverted
+            natural, raises = self._solve_afresh(collectives, average, gradient)
+        else:
+            is_due = (state.updates % self.settings.inverse_period == 0) | ~jnp.asarray(state.has_inverted)
+            inverted, raises = jax.lax.cond(
+                is_due, lambda: self._invert_all(average), lambda: (state.inverted, jnp.int32(0))
+            )
+            every = stacks(self.wavefunction.dense_layers)
+            cholesky = [stack.factors(inverted.dense, padding_diagonal=True) for stack in every]
+            natural = _solve(every, (cholesky, inverted.diagonal), gradient)
+
+        # The norm constraint caps the step's length in the Fisher metric.
+        square_length = _flat(natural).astype(jnp.float64) @ _flat(gradient).astype(jnp.float64)
+        rate = jnp.minimum(learning_rate, jnp.sqrt(self.settings.norm_constraint / jnp.abs(square_length)))
+        rate, steps = materialised(rate.astype(weight.dtype)), self._by_parameter(natural)
+        parameters = {name: materialised(old - rate * steps[name]) for name, old in parameters.items()}
+        keeps = jnp.bool_(self.settings.inverse_period > 1)
+        return parameters, KfacState(average, weight, inverted, state.updates + 1, raises, keeps)
+
+    def _solve_afresh(
+        self, collectives: Collectives, average: Curvature, gradient: Blocks
+    ) -> tuple[Blocks, jax.Array]:
+        """If there are several groups and shards, each group is solved by one, and a sum shares them."""
+
+        def solved(group: Group, diagonal: Parameters) -> tuple[Blocks, jax.Array]:
+            inverted, raises = self._invert_surely(stacks(group), average.dense, diagonal)
+            return _solve(stacks(group), inverted, gradient), raises
+
+        def if_owner(owner: int, group: Group, diagonal: Parameters) -> tuple[Blocks, jax.Array]:
+            zeros = {name: jnp.zeros_like(gradient[name]) for name in [*(x.name for x in group), *diagonal]}
+            is_owner = collectives.index == owner
+            return jax.lax.cond(is_owner, partial(solved, group, diagonal), lambda: (zeros, jnp.int32(0)))
+
+        groups, free = self._groups(average)
+        if len(groups) == 1 or collectives.count == 1:
+            found = list(map(solved, groups, free))
+        else:
+            found = collectives.sum(list(map(if_owner, owners(groups, collectives.count), groups, free)))
+        blocks, raises = zip(*found, strict=True)
+        return reduce(or_, blocks), reduce(jnp.maximum, raises)
+
+    def _invert_all(self, average: Curvature) -> tuple[Curvature, jax.Array]:
+        found, most_raises = Curvature({}, {}), jnp.int32(0)
+        for group, diagonal in zip(*self._groups(average), strict=True):
+            (cholesky, damped), raises = self._invert_surely(stacks(group), average.dense, diagonal)
+            for stack, factors in zip(stacks(group), cholesky, strict=True):
+                found.dense.update(stack.factors_by_layer(factors))
+            found.diagonal.update(damped)
+            most_raises = jnp.maximum(most_raises, raises)
+        return found, most_raises
+
+    def _groups(self, curvature: Curvature) -> tuple[list[Group], list[Parameters]]:
+        """The first group also takes the diagonal blocks."""
+        groups = solve_groups(self.wavefunction.dense_layers)
+        return groups, [curvature.diagonal, *({} for _ in groups[1:])]
+
+    def _invert_surely(
+        self, layers: list[Stack], dense: dict[str, Factors], diagonal: Parameters
+    ) -> tuple[Stacked, jax.Array]:
+        given = [stack.factors(dense) for stack in layers], diagonal
+
+        def invert(damping: jax.Array) -> Stacked:
+            cholesky = [
+                damped_cholesky(factors, stack.repeats, damping, stack.sizes)
+                for stack, factors in zip(layers, given[0], strict=True)
+            ]
+            return cholesky, {name: values.astype(jnp.float64) + damping for name, values in diagonal.items()}
+
+        blank = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float64), given)
+        return factorise_surely(invert, _has_finite_diagonals, given, blank, self.settings.damping)
 
     def _by_parameter(self, by_block: dict[str, jax.Array]) -> Parameters:
         steps = {name: by_block[name] for name in self.wavefunction.free_parameters}
@@ -137,16 +162,22 @@ class Kfac:
         return steps
 
 
-def _has_finite_diagonals(curvature: Curvature) -> jax.Array:
+def _has_finite_diagonals(curvature: Stacked) -> jax.Array:
     """A failed Cholesky factor is all NaN, and a NaN in a sum of outer products reaches its diagonal."""
-    diagonals = [jnp.diagonal(factor) for factor in jax.tree.leaves(curvature.dense)]
-    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *diagonals])).all()
+    found = [diagonals(factor).ravel() for factor in jax.tree.leaves(curvature[0])]
+    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *found])).all()
 
 
-def _along_walkers(values: jax.Array, like: jax.Array) -> jax.Array:
-    return values.reshape((-1,) + (1,) * (like.ndim - 1))
+def _solve(layers: list[Stack], inverted: Stacked, gradient: Blocks) -> Blocks:
+    """In the gradient's precision."""
+    found = {
+        name: (gradient[name] / values).astype(gradient[name].dtype) for name, values in inverted[1].items()
+    }
+    for stack, cholesky in zip(layers, inverted[0], strict=True):
+        stacked = stack.gradients(gradient)
+        found |= stack.gradients_by_layer(materialised(solve(cholesky, stacked).astype(stacked.dtype)))
+    return found
 
 
-def _outer_sum(left: jax.Array, right: jax.Array) -> jax.Array:
-    """(walker, repeat, m) and (walker, repeat, n) -> (m, n)."""
-    return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
+def _flat(blocks: Blocks) -> jax.Array:
+    return materialised(jnp.concatenate([blocks[name].ravel() for name in sorted(blocks)]))

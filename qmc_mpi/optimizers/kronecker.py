@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qmc_mpi.fusion import materialised
 
 
 class Factors(NamedTuple):
@@ -12,29 +15,56 @@ class Factors(NamedTuple):
     outputs: jax.Array  # G, (outputs, outputs)
 
 
-def damped_cholesky(factors: Factors, repeats: int, damping: jax.Array | float) -> Factors:
+def damped_cholesky(
+    factors: Factors, repeats: ArrayLike, damping: jax.Array | float, sizes: ArrayLike | None = None
+) -> Factors:
     """Lower Cholesky factors of two matrices whose Kronecker product stands for F + damping.
 
-    In float64: one walker near a node gives G a condition number beyond float32's reach.
+    In float64: one walker near a node gives G a condition number beyond float32's reach. The factors may be
+    stacks of layers, padded with zeros; `sizes` (2, layer) then has the sides without the padding.
     """
-    a, g = (factor.astype(jnp.float64) for factor in factors)
-    a_identity, g_identity = jnp.eye(len(a), dtype=a.dtype), jnp.eye(len(g), dtype=g.dtype)
-    if len(g) == 1:
-        a, g = repeats * g * a + damping * a_identity, g_identity
-    elif len(a) == 1:
-        a, g = a_identity, repeats * a * g + damping * g_identity
-    else:
-        a_scale, g_scale = jnp.trace(a) / len(a), jnp.trace(g) / len(g)
-        vanishes = (a_scale == 0) | (g_scale == 0)
-        # The damping is split between the factors in proportion to their sizes.
-        balance = jnp.sqrt(jnp.where(vanishes, 1, a_scale) / jnp.where(vanishes, 1, g_scale))
-        root = (damping / repeats) ** 0.5
-        a = jnp.where(vanishes, damping * a_identity, repeats * (a + root * balance * a_identity))
-        g = jnp.where(vanishes, g_identity, g + root / balance * g_identity)
-    return Factors(*(jax.lax.linalg.cholesky(matrix, symmetrize_input=False) for matrix in (a, g)))
+    a_size, g_size = np.asarray([factor.shape[-1] for factor in factors] if sizes is None else sizes)
+    repeats = np.asarray(repeats, np.float64)
+    a_scale, g_scale = (
+        materialised(diagonals(factor).astype(jnp.float64).sum(-1) / size)
+        for factor, size in zip(factors, (a_size, g_size), strict=True)
+    )
+    # Each factor is scaled, and shifted along its diagonal. The damping is split between the two in
+    # proportion to their sizes, unless one is a number or zero: then the other can take it all, exactly.
+    shift = jnp.sqrt(damping / repeats * a_scale / g_scale)
+    split = (repeats, repeats * shift, 1, damping / repeats / shift)
+    all_in_a, all_in_g = (repeats * g_scale, damping, 0, 1), (0, 1, repeats * a_scale, damping)
+    is_all_in_a, is_all_in_g = (g_size == 1) | (g_scale == 0), (a_size == 1) | (a_scale == 0)
+    coefficients = jnp.stack(
+        [
+            jnp.where(is_all_in_a, in_a, jnp.where(is_all_in_g, in_g, in_both))
+            for in_a, in_g, in_both in zip(all_in_a, all_in_g, split, strict=True)
+        ]
+    )
+    coefficients = materialised(coefficients)[..., None, None]
+
+    def cholesky(factor: jax.Array, scale: jax.Array, shift: jax.Array) -> jax.Array:
+        identity = jnp.eye(factor.shape[-1], dtype=bool)
+        # The transpose changes nothing, but is what LAPACK's column order asks for.
+        damped = (scale * factor.astype(jnp.float64) + jnp.where(identity, shift, 0)).mT
+        return jax.lax.linalg.cholesky(damped, symmetrize_input=False)
+
+    return Factors(cholesky(factors.inputs, *coefficients[:2]), cholesky(factors.outputs, *coefficients[2:]))
 
 
 def solve(cholesky: Factors, gradient: jax.Array) -> jax.Array:
-    """(F + damping)⁻¹ applied to a layer's gradient (inputs + bias, outputs), in float64."""
-    half = cho_solve((cholesky.inputs, True), gradient.astype(jnp.float64))
-    return cho_solve((cholesky.outputs, True), half.T).T
+    """(F + damping)⁻¹ applied to a layer's gradient (inputs + bias, outputs), or a stack's, in float64."""
+    found = jnp.asarray(gradient, jnp.float64)
+    for factor, on_left in zip(cholesky, (True, False), strict=True):
+        for transposed in (not on_left, on_left):
+            found = jax.lax.linalg.triangular_solve(
+                factor, found, left_side=on_left, lower=True, transpose_a=transposed
+            )
+    return found
+
+
+def diagonals(matrices: jax.Array) -> jax.Array:
+    """As a strided slice, which fuses with its neighbours; `jnp.diagonal` is a gather."""
+    side = matrices.shape[-1]
+    flat = jnp.reshape(matrices, (*matrices.shape[:-2], side * side))
+    return jax.lax.slice_in_dim(flat, 0, None, side + 1, axis=-1)

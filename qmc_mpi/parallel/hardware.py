@@ -9,11 +9,12 @@ import jax
 
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
+from qmc_mpi.parallel.compiler_flags import tune_for_cpu
 from qmc_mpi.parallel.placement import Seat
 from qmc_mpi.parallel.team import Team
 
 # Measured on FermiNet: chunks whose largest array is about this big, for each core, run fastest.
-_CACHE_BYTES = 2**20
+_CACHE_BYTES = 2**19
 # A chunk holds some tens of arrays as big as its largest.
 _SHARE_OF_MEMORY = 1 / 64
 # What one recent core makes of the operation count in stages/cost.py, in float32.
@@ -74,6 +75,8 @@ def claim_devices(settings: RunSettings, seat: Seat) -> tuple[Any, ...]:
     """Starts JAX's devices, and returns this process's."""
     if settings.local_devices:
         jax.config.update("jax_num_cpu_devices", settings.local_devices)
+    if not seat.cards:
+        tune_for_cpu()
     if settings.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     try:

@@ -1,11 +1,13 @@
 """Random-walk Metropolis moves of all electrons at once, and the adaptation of their width."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from qmc_mpi.fusion import materialised
 from qmc_mpi.sampling.walkers import Walkers
 
 TARGET_ACCEPTANCE = 0.525
@@ -29,11 +31,16 @@ def sweep(
     def move(now: Sweep, drawn: tuple[jax.Array, jax.Array]) -> tuple[Sweep, None]:
         displacement, threshold = drawn
         proposal = now.walkers.positions + displacement
-        return decide(now, proposal, log_abs(proposal), threshold)[0], None
+        proposed = materialised(log_abs(materialised(proposal)))
+        moved = decide(now, proposal, proposed, threshold)[0]
+        return jax.tree.map(
+            partial(jnp.where, now.accepted < 0), Sweep(walker, proposed, jnp.int32(0)), moved
+        ), None
 
-    displacements = width.astype(normals.dtype) * normals
-    start = Sweep(walker, log_abs(walker.positions), jnp.zeros((), jnp.int32))
-    return jax.lax.scan(move, start, (displacements, thresholds))[0]
+    # A move of no length comes first, only to learn log|ψ| at the start: so the network is compiled once.
+    displacements = jnp.pad(width.astype(normals.dtype) * normals, [(1, 0), (0, 0), (0, 0)])
+    start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
+    return jax.lax.scan(move, start, (displacements, jnp.pad(thresholds, (1, 0))))[0]
 
 
 def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:

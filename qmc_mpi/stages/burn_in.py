@@ -4,11 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION
+from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, Sweep
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages import saving
@@ -16,10 +15,7 @@ from qmc_mpi.stages.census import take_census
 from qmc_mpi.stages.job import Chain, Job, Snapshot
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.stepping import stop_if_asked, take_steps
-from qmc_mpi.stages.system import Inputs, State, System
-
-# Gives log|ψ| of the distribution to sample.
-Target = Callable[[State, Inputs], Callable[[jax.Array], jax.Array]]
+from qmc_mpi.stages.system import Inputs, State, System, Target
 
 
 def burn_in_step(
@@ -28,7 +24,7 @@ def burn_in_step(
     adaptation: float,
     collectives: Collectives,
     state: State,
-    walkers: Walkers,
+    walkers: Walkers | Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
     moved = system.move(collectives, target(state, inputs), state, walkers, inputs)
@@ -60,7 +56,7 @@ def burn_in(
         return start
     system = job.system(len(start.walkers.ages))
     step = partial(burn_in_step, system, target or system.network_log_abs, adaptation)
-    chain = Chain(job, step, start, stream, repeat)
+    chain = Chain(job, step, start, stream, repeat, mover=job.mover(system.n_walkers, target))
     with Progress(job.journal, "burn-in", steps, done=done, lines=1) as progress:
         for number, report in take_steps(job, chain, steps, save):
             progress.count_faults(number, report)

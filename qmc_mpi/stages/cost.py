@@ -31,12 +31,17 @@ def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int
     layers = _layers(wavefunction)
     value = max(layer.repeats * layer.outputs for layer in layers)
     jet = max(layer.repeats * layer.outputs * _passes(wavefunction, layer.rows) for layer in layers)
-    # A backward pass holds every layer at once. It is allowed more, since each chunk also pays for
-    # adding its curvature factors to the total.
-    backward = sum(layer.repeats * (layer.inputs + 2 * layer.outputs) for layer in layers) // 8 + 1
+    # A backward pass holds every layer at once, so it is allowed more.
+    held = sum(layer.repeats * (layer.inputs + 2 * layer.outputs) for layer in layers)
+    backward = held // 8 + 1
     energy = jet if settings.run.laplacian == "forward" else 2 * backward
-    moving = backward if settings.sampler.name == "mala" else value
-    sampling, energy, gradient = (max(1, numbers // footprint) for footprint in (moving, energy, backward))
+    moving = backward if settings.sampler.name == "mala" else 2 * value
+    sampling, energy, gradient = (_power_of_two(numbers // size) for size in (moving, energy, backward))
+    # Every chunk reads all the weights.
+    sampling = max(sampling, _power_of_two(6 * wavefunction.n_parameters // held))
+    # Each chunk's sums are added to the total, which must not take longer than making them.
+    sums = sum((layer.inputs + layer.outputs) ** 2 for layer in layers)
+    gradient = max(gradient, _power_of_two(4 * sums // held))
     return ChunkSizes(sampling, energy, gradient, max(gradient, _LEAST_KERNEL_TILE))
 
 
@@ -66,6 +71,11 @@ def long_run_warning(seconds: float) -> str:
         f"These settings will take about {seconds / DAY:,.1f} days on this hardware. The defaults suit GPUs. "
         "For a trial, lower train.steps, sampler.walkers and ansatz.width, as the files in examples/ do."
     )
+
+
+def _power_of_two(most: int) -> int:
+    """The largest up to `most`, or 1. Such chunks fill whole vectors, and divide the usual walker counts."""
+    return 1 << max(most, 1).bit_length() - 1
 
 
 def _layers(wavefunction: Wavefunction) -> list[DenseShape]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from qmc_mpi.errors import Diverged
 from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers, resized
 from qmc_mpi.stages.burn_in import burn_in
@@ -20,7 +21,7 @@ from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
 
 
 def evaluate_step(
-    system: System, collectives: Collectives, state: State, walkers: Walkers, inputs: Inputs
+    system: System, collectives: Collectives, state: State, walkers: Walkers | Sweep, inputs: Inputs
 ) -> tuple[State, Walkers, dict[str, Any]]:
     found = measure(system, collectives, state, walkers, inputs)
     return (
@@ -51,7 +52,7 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
         columns[name][:done] = values[:done]
 
     step = partial(evaluate_step, job.system(count))
-    chain = Chain(job, step, start._replace(columns=columns), Stream.EVALUATE, repeat)
+    chain = Chain(job, step, start._replace(columns=columns), Stream.EVALUATE, repeat, mover=job.mover(count))
     total = columns["energy"].sum()
     with (
         job.table("evaluate", done) as table,

@@ -13,12 +13,15 @@ from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.molecule import Molecule
-from qmc_mpi.parallel.backend import Backend, Step
+from qmc_mpi.parallel.backend import Backend, CompiledStep, Step
+from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Stream, stream_key
+from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.cost import chunk_sizes
 from qmc_mpi.stages.pacing import Pacer
 from qmc_mpi.stages.snapshot import Snapshot
-from qmc_mpi.stages.system import Inputs, System
+from qmc_mpi.stages.system import Inputs, State, System, Target
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -42,10 +45,27 @@ class Job:
     history: list[str] = field(default_factory=list)  # where the run started from, and what changed since
     lock: DirectoryLock | None = None  # the leader's
     own: OwnParts = NO_PARTS
+    # Not copied by `replace`, whose job may have other settings.
+    _movers: dict[tuple[int, Target | None], CompiledStep] = field(default_factory=dict, init=False)
 
     def system(self, n_walkers: int) -> System:
         chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)
         return System(self.settings, self.wavefunction, chunks, n_walkers)
+
+    def mover(self, n_walkers: int, target: Target | None = None) -> CompiledStep:
+        """The moves with which every step begins, on the network unless another target is given.
+
+        They are a program of their own, so that burn-in, training and evaluation compile them once.
+        """
+        system = self.system(n_walkers)
+
+        def move(collectives: Collectives, state: State, walkers: Walkers, inputs: Inputs) -> Any:
+            log_abs = (target or system.network_log_abs)(state, inputs)
+            return None, system.move(collectives, log_abs, state, walkers, inputs), None
+
+        if (n_walkers, target) not in self._movers:
+            self._movers[n_walkers, target] = self.backend.compile(move)
+        return self._movers[n_walkers, target]
 
     def write(self, action: Callable[[], T]) -> T:
         """Runs `action` on the leader, if the directory is still this job's. Every process must call this."""
@@ -74,10 +94,20 @@ class Job:
 class Chain:
     """A compiled step, with its state and walkers on the devices."""
 
-    def __init__(self, job: Job, step: Step, start: Snapshot, stream: Stream, repeat: int = 0) -> None:
+    def __init__(
+        self,
+        job: Job,
+        step: Step,
+        start: Snapshot,
+        stream: Stream,
+        repeat: int = 0,
+        *,
+        mover: CompiledStep | None = None,
+    ) -> None:
+        """With a `mover`, the step is handed its Sweep in place of the walkers."""
         self._backend = job.backend
         self.start = start  # snapshots take from it all that no step changes
-        self._step = job.backend.compile(step)
+        self._step, self._mover = job.backend.compile(step), mover
         self.state = job.backend.replicate(start.state)
         self._walkers = job.backend.distribute(start.walkers)
         nuclei = job.molecule.nuclei(job.settings.run.precision)
@@ -88,19 +118,24 @@ class Chain:
 
     def advance(self, *, checkpoint_due: bool = False) -> dict[str, Any]:
         """Takes one step, and returns its report as Python numbers."""
-        self.state, self._walkers, report = self._step(
-            self.state, self._walkers, self._inputs[checkpoint_due]
-        )
+        inputs = self._inputs[checkpoint_due]
+        walkers = self.moved() if self._mover else self._walkers
+        self.state, self._walkers, report = self._step(self.state, walkers, inputs)
         # A host collective must not overtake the step's own.
         jax.block_until_ready(self.state)
         return {name: value.item() for name, value in jax.device_get(report).items()}
+
+    def moved(self) -> Sweep:
+        """What the next step's moves give, on the devices. The chain stays where it is."""
+        assert self._mover is not None
+        return self._mover(self.state._replace(optimizer=None), self._walkers, self._inputs[False])[1]
 
     def note(self, **fields: Any) -> None:
         """Updates what snapshots hold besides the state and the walkers."""
         self.start = self.start._replace(**fields)
 
     def trace(self) -> Any:
-        """The step as JAX has traced it, ready to be lowered for any platform and examined."""
+        """The step, moves included, as JAX traces it: ready to be lowered for any platform and examined."""
         return self._step.trace(self.state, self._walkers, self._inputs[False])  # type: ignore[attr-defined]
 
     def snapshot(self) -> Snapshot:

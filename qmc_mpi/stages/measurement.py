@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from qmc_mpi.estimators.local_energies import valid_mean
 from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.census import take_census
 from qmc_mpi.stages.system import Inputs, State, System
@@ -32,7 +33,7 @@ class Measurement(NamedTuple):
 
 
 def measure(
-    system: System, collectives: Collectives, state: State, walkers: Walkers, inputs: Inputs
+    system: System, collectives: Collectives, state: State, walkers: Walkers | Sweep, inputs: Inputs
 ) -> Measurement:
     """Makes one collective call."""
     moved = system.move(collectives, system.network_log_abs(state, inputs), state, walkers, inputs)

@@ -18,7 +18,7 @@ from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
 from qmc_mpi.optimizers.first_order import DIRECTIONS, descend, initial_state
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.burn_in import burn_in
@@ -59,7 +59,7 @@ def pretrain_step(
     direction: optax.GradientTransformation,
     collectives: Collectives,
     state: State,
-    walkers: Walkers,
+    walkers: Walkers | Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
     moved = system.move(collectives, _target(orbitals, state, inputs), state, walkers, inputs)
@@ -105,17 +105,18 @@ def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
 def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
     """Goes on from `start`, if that lies in pretraining or its burn-in."""
     settings, orbitals = job.settings.pretrain, solution.orbitals
+    target = partial(_target, orbitals)
     if start.stage not in ("pretrain_burn_in", "pretrain"):
         start = pretraining_start(start, solution)
     if start.stage == "pretrain_burn_in":
-        start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=partial(_target, orbitals))
+        start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=target)
     start = start.entering("pretrain", pretraining_optimizer(job, start.state.parameters))
     done = int(start.state.step)
     if done >= settings.steps:
         return start
     system = job.system(job.settings.sampler.walkers)
     step = partial(pretrain_step, system, orbitals, DIRECTIONS[settings.optimizer]())
-    chain = Chain(job, step, start, Stream.PRETRAIN)
+    chain = Chain(job, step, start, Stream.PRETRAIN, mover=job.mover(system.n_walkers, target))
     with (
         job.table("pretrain", done) as table,
         Progress(job.journal, "pretrain", settings.steps, done=done) as progress,

@@ -20,8 +20,8 @@ from qmc_mpi.stages.system import State
 from qmc_mpi.stages.vetting import recognition_marks
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
-# Arrays that a checkpoint of the first release lacks. They keep their starting values.
-_OPTIONAL = ("optimizer/damping_raises",)
+# Arrays that checkpoints of earlier releases lack. They keep their starting values.
+_OPTIONAL = ("optimizer/damping_raises", "optimizer/has_inverted")
 
 
 def save(job: Job, chain: Chain) -> Snapshot:

@@ -38,6 +38,10 @@ class Inputs(NamedTuple):
     checkpoint_due: Any  # this process's wish; the step makes it everyone's
 
 
+# Gives log|ψ| of the distribution to sample.
+Target = Callable[[State, Inputs], Callable[[jax.Array], jax.Array]]
+
+
 @dataclass(frozen=True)
 class System:
     settings: Settings
@@ -51,16 +55,21 @@ class System:
         return collectives.index * per_shard + jnp.arange(per_shard, dtype=jnp.int32)
 
     def network_log_abs(self, state: State, inputs: Inputs) -> Callable[[jax.Array], jax.Array]:
-        return partial(self.wavefunction.log_abs, state.parameters, inputs.nuclei)
+        return partial(
+            self.wavefunction.log_abs, self.wavefunction.with_blocks(state.parameters), inputs.nuclei
+        )
 
     def move(
         self,
         collectives: Collectives,
         log_abs: Callable[[jax.Array], jax.Array],
         state: State,
-        walkers: Walkers,
+        walkers: Walkers | Sweep,
         inputs: Inputs,
     ) -> Sweep:
+        """A Sweep has been moved already, by the program that the stages share: see `Job.mover`."""
+        if isinstance(walkers, Sweep):
+            return walkers
         sampler = self.settings.sampler
         keys = walker_keys(inputs.key, state.step, self.walker_ids(collectives))
 
@@ -84,8 +93,10 @@ class System:
         return accepted.astype(jnp.float64) / (self.n_walkers * self.settings.sampler.moves)
 
     def local_energies(self, state: State, inputs: Inputs, positions: jax.Array) -> jax.Array:
+        parameters = self.wavefunction.with_blocks(state.parameters)
+
         def log_abs(electrons: Any) -> Any:
-            return self.wavefunction.amplitude(state.parameters, inputs.nuclei, electrons).log_abs
+            return self.wavefunction.amplitude(parameters, inputs.nuclei, electrons).log_abs
 
         energy = partial(local_energy, log_abs, inputs.nuclei, laplacian=self.settings.run.laplacian)
         return map_in_chunks(energy, positions, self.chunks.energy)

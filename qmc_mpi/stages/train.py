@@ -1,20 +1,21 @@
 """Minimises the energy."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
+from qmc_mpi.chunks import Tree
 from qmc_mpi.estimators.local_energies import clipping
+from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages import divergence, measurement
@@ -37,7 +38,7 @@ def train_step(
     optimizer: Optimizer,
     collectives: Collectives,
     state: State,
-    walkers: Walkers,
+    walkers: Walkers | Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
     settings = system.settings.optimizer
@@ -58,10 +59,9 @@ def train_step(
     proposed = optimizer.update(collectives, state.optimizer, state.parameters, weighted, learning_rate)
 
     # The proposal comes from reduced values alone, so all shards decide alike.
-    finite = jnp.isfinite(ravel_pytree(proposed)[0]).all() & (found.columns["samples"] > 0)
-    parameters, optimizer_state = jax.tree.map(
-        partial(jnp.where, finite), proposed, (state.parameters, state.optimizer)
-    )
+    current = (state.parameters, state.optimizer)
+    finite = _is_finite(proposed, current) & (found.columns["samples"] > 0)
+    parameters, optimizer_state = jax.lax.cond(finite, lambda: proposed, lambda: current)
     state = State(
         parameters,
         optimizer_state,
@@ -81,6 +81,17 @@ def train_step(
     return state, found.healed, report
 
 
+def _is_finite(proposed: Tree, current: Tree) -> jax.Array:
+    """Of the leaves that are new. Those of a type are joined, since every reduction is compiled apart."""
+    by_type = defaultdict(list)
+    for new, old in zip(jax.tree.leaves(proposed), jax.tree.leaves(current), strict=True):
+        if new is not old and jnp.issubdtype(jnp.result_type(new), jnp.inexact):
+            by_type[jnp.result_type(new)].append(materialised(new).ravel())
+    return jnp.stack(
+        [jnp.isfinite(materialised(jnp.concatenate(each))).all() for each in by_type.values()]
+    ).all()
+
+
 def job_optimizer(job: Job) -> Optimizer:
     settings, chunks = job.settings.optimizer, job.system(job.settings.sampler.walkers).chunks
     return build_optimizer(settings, job.wavefunction, chunks.gradient, job.own.optimizer, tile=chunks.kernel)
@@ -88,7 +99,7 @@ def job_optimizer(job: Job) -> Optimizer:
 
 def training_chain(job: Job, start: Snapshot) -> Chain:
     step = partial(train_step, job.system(job.settings.sampler.walkers), job_optimizer(job))
-    return Chain(job, step, start, Stream.TRAIN)
+    return Chain(job, step, start, Stream.TRAIN, mover=job.mover(job.settings.sampler.walkers))
 
 
 def train(job: Job, start: Snapshot) -> Snapshot:

@@ -1,0 +1,31 @@
+"""How XLA is asked to compile for a CPU. Each choice was measured; docs/performance.md has the gains."""
+
+import os
+
+import jaxlib.version
+
+_FLAGS = {
+    # YNNPACK's matmuls are the quickest, but its reductions over a short axis are far slower than loops.
+    "xla_cpu_experimental_ynn_fusion_type": "individual_dot",
+    "xla_cpu_prefer_vector_width": "512",
+    # LLVM would unroll a loop over 16 features whole, and then vectorise the loop around it with gathers.
+    # The older emitters' loops are as fast, and compile in a third of the time.
+    "xla_backend_extra_options": "xla_cpu_disable_loop_unrolling,xla_cpu_disable_new_fusion_emitters",
+}
+# Before JAX 0.11, this pass removes the barriers of `fusion.materialised` before they have had any effect.
+_BEFORE_0_11 = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+def with_cpu_flags(given: str) -> str:
+    """Adds to the value of XLA_FLAGS. A flag that it already names stays as it is."""
+    flags = _FLAGS | (_BEFORE_0_11 if jaxlib.version.__version_info__ < (0, 11) else {})
+    added = [f"--{name}={value}" for name, value in flags.items() if f"--{name}" not in given]
+    return " ".join([*added, given]).strip()
+
+
+def tune_for_cpu() -> None:
+    """XLA reads its flags once, when JAX starts its devices."""
+    given = os.environ.get("XLA_FLAGS", "").strip()
+    # Anything else is the name of a file of flags.
+    if not given or given.startswith("-"):
+        os.environ["XLA_FLAGS"] = with_cpu_flags(given)
