@@ -29,6 +29,14 @@ def pytest_runtest_setup(item):
     os.environ["XLA_FLAGS"] = " ".join([GIVEN_FLAGS] if is_as_users_run_it else [GIVEN_FLAGS, *flags]).strip()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_home(tmp_path_factory):
+    """The tests' jobs share what they compile with one another, and not with the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def unavailable(reason):
     """CI must run every rig; a user's machine need not."""
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

@@ -94,7 +94,7 @@ def _dispatch(
         team.everywhere(lambda: own.overrides)
         for each in filter(None, (arguments, own_arguments)):
             each.own = own
-        if arguments.command in _COMMANDS_THAT_SAVE:
+        if arguments.command in (*_COMMANDS_THAT_SAVE, "bench"):
             check_ranks_agree(team, own_arguments)
         arguments.began = began
         COMMANDS[arguments.command](team, arguments)

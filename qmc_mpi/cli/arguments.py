@@ -4,7 +4,7 @@ import argparse
 import io
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.version import __version__
@@ -70,14 +70,29 @@ def _parser() -> argparse.ArgumentParser:
     inspect = command("inspect", "show what would run; compiles nothing and writes nothing", "INPUT", _INPUT)
     doctor = command("doctor", "check this launch: ranks, devices, MPI, an allreduce and a solve")
     batch = command("batch", "print a job script for a scheduler, or hand it in")
+    bench = command("bench", "time the training step; writes no run directory", "INPUT", _INPUT)
+    compare = command(
+        "compare", "start the same job on mpi and on pmap: agreement and speed", "INPUT", _INPUT
+    )
     for writer in (run, batch):
         writer.add_argument(
             "-o", "--output", metavar="DIR", help="the run directory (default: runs/NAME, after INPUT)"
         )
-    for printer in (inspect, doctor):
+    for printer in (inspect, doctor, bench, compare):
         printer.add_argument("--json", action="store_true", help="print one JSON document")
     _add_batch_options(batch)
+    _add_timing_options(bench, compare)
     return parser
+
+
+def _add_timing_options(bench: argparse.ArgumentParser, compare: argparse.ArgumentParser) -> None:
+    count: dict[str, Any] = {"type": _positive_count, "metavar": "N"}
+    for timer in (bench, compare):
+        timer.add_argument("--steps", **count, default=20, help="how many to time (default: 20)")
+    bench.add_argument("--no-phases", action="store_true", help="do not compile and time the step's parts")
+    compare.add_argument("--shards", **count, default=2, help="ranks for mpi, devices for pmap (default: 2)")
+    compare.add_argument("--pairs", **count, default=5, help="timed launches of each, in turns (default: 5)")
+    compare.add_argument("--launcher", metavar="COMMAND", help="starts the ranks (default: mpirun -n SHARDS)")
 
 
 def _add_batch_options(batch: argparse.ArgumentParser) -> None:

@@ -1,17 +1,15 @@
 """The `batch` command: checks the job now, so that it does not fail after hours in a queue."""
 
 import os
-import sys
 from argparse import Namespace
-from collections.abc import Sequence
 
-from qmc_mpi.cli.requests import REQUESTS, TASK, launch_settings, own_parts, run_path
+from qmc_mpi.cli.requests import REQUESTS, TASK, launch_settings, own_parts, program, run_path
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.parallel.batch.restarts import MOST_RESTARTS, Restarts
-from qmc_mpi.parallel.batch.script import OWN_PROGRAM, job_script, launcher_command, submit
+from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
@@ -49,21 +47,9 @@ def _script_or_receipt(arguments: Namespace) -> str:
         words.append(f"run.walltime={job.seconds - job.warning_seconds}s")
     start = launcher_command(launcher, job, needs_mpi=settings.run.backend != "serial")
     script = job_script(
-        arguments.scheduler, job, start, words, arguments.setup, restarts, program=_program(arguments)
+        arguments.scheduler, job, start, words, arguments.setup, restarts, program=program(arguments)
     )
     return submit(arguments.scheduler, script) + "\n" if arguments.submit else script
-
-
-def _program(arguments: Namespace) -> Sequence[str]:
-    """What Python is to start: a job with a script's own parts needs that script."""
-    if not own_parts(arguments):
-        return OWN_PROGRAM
-    module = sys.modules["__main__"]
-    if (spec := getattr(module, "__spec__", None)) is not None:
-        return ["-m", spec.name]
-    if not os.path.isfile(path := getattr(module, "__file__", "")):
-        raise InputError("a job needs its network or optimizer in a file. Save the script, and start that.")
-    return [os.path.abspath(path)]
 
 
 def _check_fit(job: Resources, settings: Settings) -> None:

@@ -4,6 +4,8 @@ import json
 from argparse import Namespace
 
 from qmc_mpi.cli.batch import batch
+from qmc_mpi.cli.bench import bench
+from qmc_mpi.cli.compare import compare
 from qmc_mpi.cli.requests import evaluate_request, load_input, own_parts, resume_request, run_request
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import IndependentTask, Team
@@ -62,4 +64,6 @@ COMMANDS = {
     "inspect": inspect,
     "doctor": doctor,
     "batch": batch,
+    "bench": bench,
+    "compare": compare,
 }

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from qmc_mpi.config.loading import Calculation, load, load_run_settings
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
+from qmc_mpi.parallel.batch.script import OWN_PROGRAM
 from qmc_mpi.storage.run_directory import RunDirectory
 
 # In an independent task's arguments, this stands for the task's number.
@@ -19,14 +22,26 @@ TASK = "{task}"
 
 def launch_settings(arguments: Namespace) -> RunSettings | None:
     """None for the commands that compute nothing."""
-    if arguments.command not in (*REQUESTS, "doctor"):
+    if arguments.command not in (*REQUESTS, "doctor", "bench"):
         return None
-    source = _filled(arguments.subject, 0) if arguments.command == "run" else None
+    source = _filled(arguments.subject, 0) if arguments.command in ("run", "bench") else None
     return load_run_settings(source, [_filled(word, 0) for word in arguments.overrides])
 
 
 def own_parts(arguments: Namespace) -> OwnParts:
     return getattr(arguments, "own", NO_PARTS)
+
+
+def program(arguments: Namespace) -> Sequence[str]:
+    """What Python is to start: a job with a script's own parts needs that script."""
+    if not own_parts(arguments):
+        return OWN_PROGRAM
+    module = sys.modules["__main__"]
+    if (spec := getattr(module, "__spec__", None)) is not None:
+        return ["-m", spec.name]
+    if not os.path.isfile(path := getattr(module, "__file__", "")):
+        raise InputError("a job needs its network or optimizer in a file. Save the script, and start that.")
+    return [os.path.abspath(path)]
 
 
 def load_input(arguments: Namespace, task: int | None = None) -> Calculation:

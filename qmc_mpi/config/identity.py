@@ -14,6 +14,7 @@ LAUNCH = frozenset(
         "share_gpus",
         "cuda_aware_mpi",
         "debug",
+        "compilation_cache",
         "coordinator",
         "processes",
         "process_id",

@@ -184,6 +184,7 @@ class RunSettings(Section):
     matmul_precision: Annotated[Literal["highest", "high", "default"], AnyCase] = "highest"
     laplacian: Annotated[Literal["forward", "loop"], AnyCase] = "forward"
     chunk_size: PositiveCount | None = None
+    compilation_cache: PathText | None = "auto"
     checkpoint_every: StepsOrDuration = "10m"
     keep_last: Annotated[Integer, Field(ge=2)] = 3
     keep_every: PositiveCount | None = None
@@ -199,6 +200,18 @@ class RunSettings(Section):
         if value and duration_seconds(value) < 5:
             raise ValueError("it must be 5s or more, or null for no watchdog")
         return value
+
+    @field_validator("compilation_cache", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: Any) -> Any:
+        word = str(value).lower()
+        return (
+            None
+            if word in ("none", "false", "off", "no")
+            else "auto"
+            if word in ("auto", "true", "on", "yes")
+            else value
+        )
 
     @field_validator("walltime", mode="before")
     @classmethod

@@ -1,8 +1,12 @@
 """The devices that this process computes on."""
 
 import os
+import resource
 import socket
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -69,6 +73,19 @@ class Hardware:
     def flop_rate(self) -> float | None:
         """A rough rate for forecasts, or None where none has been measured."""
         return _CORE_FLOP_RATE * self.cores if self.platform == "cpu" else None
+
+    @property
+    def matmul_side(self) -> int:
+        """Of a square matmul that is large enough to show the device's full rate."""
+        return 1024 if self.platform == "cpu" else 4096
+
+    def peak_bytes(self) -> tuple[int, int]:
+        """So far: this process's resident memory, and the most in use on one device, or 0 on a CPU."""
+        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        # On Linux that figure starts from the size of the process that started this one.
+        with suppress(OSError, IndexError):
+            host = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        return host, max((device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in self.devices)
 
 
 def claim_devices(settings: RunSettings, seat: Seat) -> tuple[Any, ...]:

@@ -45,6 +45,7 @@ class Job:
     history: list[str] = field(default_factory=list)  # where the run started from, and what changed since
     lock: DirectoryLock | None = None  # the leader's
     own: OwnParts = NO_PARTS
+    warnings: tuple[str, ...] = ()  # of this process's set-up
     # Not copied by `replace`, whose job may have other settings.
     _movers: dict[tuple[int, Target | None], CompiledStep] = field(default_factory=dict, init=False)
 
@@ -107,6 +108,7 @@ class Chain:
         """With a `mover`, the step is handed its Sweep in place of the walkers."""
         self._backend = job.backend
         self.start = start  # snapshots take from it all that no step changes
+        self.step = step  # not compiled
         self._step, self._mover = job.backend.compile(step), mover
         self.state = job.backend.replicate(start.state)
         self._walkers = job.backend.distribute(start.walkers)
@@ -115,6 +117,11 @@ class Chain:
         self._inputs = {
             due: job.backend.replicate(Inputs(nuclei, key, np.bool_(due))) for due in (False, True)
         }
+
+    @property
+    def inputs(self) -> Inputs:
+        """Of a step after which no checkpoint is due."""
+        return self._inputs[False]
 
     def advance(self, *, checkpoint_due: bool = False) -> dict[str, Any]:
         """Takes one step, and returns its report as Python numbers."""
@@ -128,7 +135,7 @@ class Chain:
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""
         assert self._mover is not None
-        return self._mover(self.state._replace(optimizer=None), self._walkers, self._inputs[False])[1]
+        return self._mover(self.state._replace(optimizer=None), self._walkers, self.inputs)[1]
 
     def note(self, **fields: Any) -> None:
         """Updates what snapshots hold besides the state and the walkers."""
@@ -136,7 +143,7 @@ class Chain:
 
     def trace(self) -> Any:
         """The step, moves included, as JAX traces it: ready to be lowered for any platform and examined."""
-        return self._step.trace(self.state, self._walkers, self._inputs[False])  # type: ignore[attr-defined]
+        return self._step.trace(self.state, self._walkers, self.inputs)  # type: ignore[attr-defined]
 
     def snapshot(self) -> Snapshot:
         """Every process must call this."""

@@ -13,6 +13,7 @@ from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.errors import InputError, QmcError, WriteFailed
 from qmc_mpi.parallel import stop_signals
+from qmc_mpi.parallel.compilation_cache import caching
 from qmc_mpi.parallel.hardware import describe_rank, rank_map
 from qmc_mpi.parallel.start import check_script_left_jax_alone, numerics, start_backend
 from qmc_mpi.parallel.team import IndependentTask, Team
@@ -54,7 +55,8 @@ def open_job(
     # Independent tasks share one screen: they name themselves, and draw no bar.
     label = f"[task {team.launch.rank}] " if isinstance(team, IndependentTask) else ""
     journal = Journal(speaks=team.is_leader, columns=None if label else terminal_columns(), label=label)
-    with numerics(settings.run), journal.never_silent():
+    cache = caching(settings.run.compilation_cache, writes=team.local_rank == 0)
+    with numerics(settings.run), cache as cache_warning, journal.never_silent():
         wavefunction = team.everywhere(lambda: build_wavefunction(settings.ansatz, molecule, own.network))
         job = Job(
             settings,
@@ -68,6 +70,7 @@ def open_job(
             pacer=pacer,
             lock=lock,
             own=own,
+            warnings=(*backend.hardware.warnings, *filter(None, [cache_warning])),
         )
         with _failures_recorded(job), _memory_explained(job):
             yield job
@@ -124,7 +127,7 @@ def introduce(job: Job, notes: tuple[str, ...]) -> None:
     say(f"Backend {backend.name}: {backend.team.size} rank(s), {backend.shards} shard(s){transport}")
     for rank in job.placement:
         say(f"  {describe_rank(rank)}")
-    for warning in dict.fromkeys(chain(*backend.team.gather(backend.hardware.warnings))):
+    for warning in dict.fromkeys(chain(*backend.team.gather(job.warnings))):
         job.journal.warn(warning)
     if backend.team.size > 1 and backend.team.mailbox() is None:
         job.journal.warn("This MPI lacks MPI_THREAD_MULTIPLE, so the watchdog sees only a step that hangs.")

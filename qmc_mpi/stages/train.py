@@ -56,12 +56,9 @@ def train_step(
     # A script's optimizer brings its own schedule.
     decay_steps = math.inf if settings.name == "optax" else settings.decay_steps
     learning_rate = settings.learning_rate / (1 + state.step.astype(jnp.float64) / decay_steps)
-    proposed = optimizer.update(collectives, state.optimizer, state.parameters, weighted, learning_rate)
-
-    # The proposal comes from reduced values alone, so all shards decide alike.
-    current = (state.parameters, state.optimizer)
-    finite = _is_finite(proposed, current) & (found.columns["samples"] > 0)
-    parameters, optimizer_state = jax.lax.cond(finite, lambda: proposed, lambda: current)
+    parameters, optimizer_state, finite, raises = guarded_update(
+        optimizer, collectives, state, weighted, learning_rate
+    )
     state = State(
         parameters,
         optimizer_state,
@@ -75,10 +72,26 @@ def train_step(
         "skipped": (~finite).astype(jnp.int32),
         "skipped_streak": state.skipped_streak,
         "replaced": found.replaced,
-        "damping_raises": getattr(proposed[1], "damping_raises", 0),
+        "damping_raises": raises,
         "checkpoint_due": found.checkpoint_due,
     }
     return state, found.healed, report
+
+
+def guarded_update(
+    optimizer: Optimizer,
+    collectives: Collectives,
+    state: State,
+    walkers: WeightedWalkers,
+    learning_rate: jax.Array,
+) -> tuple[Tree, Tree, jax.Array, Any]:
+    """The next parameters and optimizer state, whether the update was taken, and its damping raises."""
+    current = (state.parameters, state.optimizer)
+    proposed = optimizer.update(collectives, state.optimizer, state.parameters, walkers, learning_rate)
+    # The proposal comes from reduced values alone, so all shards decide alike.
+    finite = _is_finite(proposed, current) & (walkers.total > 0)
+    parameters, optimizer_state = jax.lax.cond(finite, lambda: proposed, lambda: current)
+    return parameters, optimizer_state, finite, getattr(proposed[1], "damping_raises", 0)
 
 
 def _is_finite(proposed: Tree, current: Tree) -> jax.Array:

@@ -1,0 +1,51 @@
+"""The systems that the benchmarks time, as overrides of examples/lih.yaml."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from qmc_mpi.config.loading import load
+from qmc_mpi.parallel.team import Team
+from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.launching import open_job
+from qmc_mpi.storage.run_directory import RunDirectory
+
+EXAMPLE = str(Path(__file__).parent.parent / "examples/lih.yaml")
+
+
+def _atoms(*atoms: tuple[str, float, float]) -> str:
+    """In a plane, in bohr."""
+    return "molecule.atoms=" + "; ".join(f"{symbol} {x:.4f} {y:.4f} 0" for symbol, x, y in atoms)
+
+
+def _ring(symbol: str, radius: float) -> list[tuple[str, float, float]]:
+    return [
+        (symbol, radius * math.cos(n * math.pi / 3), radius * math.sin(n * math.pi / 3)) for n in range(6)
+    ]
+
+
+NAMES = {
+    "lih": [],
+    "n2": ["molecule.preset=N2"],
+    "benzene": [_atoms(*_ring("C", 2.635), *_ring("H", 4.686))],
+    **{f"h{count}": [_atoms(*(("H", 1.8 * n, 0) for n in range(count)))] for count in (4, 10, 20, 40)},
+    "ferminet": [],
+    "psiformer": ["ansatz={name: psiformer, layers: 2, heads: 4}"],
+    "lapnet": ["ansatz={name: lapnet, layers: 2, heads: 4}"],
+    "default_ferminet": ["ansatz={layers: 4, width: 256, pair_width: 32, determinants: 16}"],
+    "default_psiformer": ["ansatz={name: psiformer, layers: 4, width: 256, heads: 4, determinants: 16}"],
+}
+
+
+def overrides(workload: str) -> list[str]:
+    """Of a text such as 'n2 psiformer sampler.walkers=64', whose words are names above or settings."""
+    return [override for word in shlex.split(workload) for override in NAMES.get(word, [word])]
+
+
+@contextmanager
+def job_for(workload: str) -> Iterator[Job]:
+    """In this process. It writes nothing."""
+    with open_job(Team(), load(EXAMPLE, overrides(workload)), RunDirectory(Path()), trains=True) as job:
+        yield job

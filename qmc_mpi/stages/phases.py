@@ -1,0 +1,90 @@
+"""The parts of a training step, each compiled alone so that it can be timed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qmc_mpi.chunks import Tree
+from qmc_mpi.optimizers.interface import WeightedWalkers
+from qmc_mpi.optimizers.spring import Spring
+from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.stages.job import Chain, Job
+from qmc_mpi.stages.system import Inputs, State
+from qmc_mpi.stages.tally import Message
+from qmc_mpi.stages.train import guarded_update, job_optimizer
+
+T = TypeVar("T")
+Phase = Callable[[], Any]  # starts the work, and returns arrays to wait for
+
+
+@dataclass(frozen=True)
+class _Cut(Collectives):
+    """Sends nothing, and takes the other shards for copies of this one.
+
+    At call number `place` it can swap in a value from outside. The compiler drops what a program's result
+    does not need: so one that returns that call's argument is the part before it, and one that is given it
+    is the part after.
+    """
+
+    place: int = 0
+    given: Tree = None
+    sent: list[Tree] = field(default_factory=list)
+
+    def sum(self, tree: T) -> T:
+        self.sent.append(tree)
+        return self.given if self.given is not None and len(self.sent) == self.place + 1 else tree
+
+    def gather(self, tree: T) -> T:
+        return jax.tree.map(lambda rows: jnp.concatenate([rows] * self.count), self.sum(tree))
+
+
+def compute_phases(job: Job, chain: Chain, shards: int | None = None) -> dict[str, Phase]:
+    """At the chain's present state. Another shard count changes which solves fall to a shard."""
+    system, optimizer = job.system(job.settings.sampler.walkers), job_optimizer(job)
+    # SPRING's first call gathers positions, and its second the kernel.
+    place = int(isinstance(optimizer, Spring))
+
+    def energies(_: Collectives, state: State, positions: jax.Array, inputs: Inputs) -> Tree:
+        return system.local_energies(state, inputs, positions)
+
+    def update(collectives: Collectives, state: State, own: Tree, inputs: Inputs) -> Tree:
+        positions, found, given = own
+        valid = jnp.isfinite(found)
+        weights = jnp.where(valid, found, 0)
+        walkers = WeightedWalkers(inputs.nuclei, positions, weights - weights.mean(), valid, valid.sum())
+        cut = _Cut(shards or collectives.count, collectives.index, place=place, given=given)
+        updated = guarded_update(
+            optimizer, cut, state, walkers, jnp.float64(job.settings.optimizer.learning_rate)
+        )
+        return cut.sent[place] if given is None else updated
+
+    def phase(function: Callable[..., Tree], own: Tree) -> Phase:
+        compiled = job.backend.compile(lambda *arguments: (None, function(*arguments), None))
+        return lambda: compiled(chain.state, own, chain.inputs)[1]
+
+    positions = chain.moved().walkers.positions
+    local_energy = phase(energies, positions)
+    gradient = phase(update, (positions, local_energy(), None))
+    solve = phase(update, (positions, local_energy(), gradient()))
+    return {
+        "sampling": chain.moved,
+        "local_energy": local_energy,
+        "gradient_and_curvature": gradient,
+        "solve": solve,
+    }
+
+
+def communication_phase(job: Job, messages: Sequence[Message]) -> Phase:
+    """The step's calls, with buffers of the same sizes and nothing between them."""
+
+    def send(collectives: Collectives, _: None, buffers: list[jax.Array], __: None) -> Any:
+        calls = (getattr(collectives, message.kind) for message in messages)
+        return None, [call(buffer) for call, buffer in zip(calls, buffers, strict=True)], None
+
+    buffers = [np.ones((job.backend.shards, message.size), message.dtype) for message in messages]
+    return partial(job.backend.compile(send), None, job.backend.distribute(buffers), None)

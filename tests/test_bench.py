@@ -1,0 +1,142 @@
+"""`bench` and `compare`. What they count is checked; how long anything takes is not."""
+
+import json
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from processes import FAULTY, PROGRAMS, ROOT, TINY_RUN, columns, python, qmc, refusal
+from systems import trial
+
+from qmc_mpi.config.loading import load
+from qmc_mpi.fusion import short_dot
+from qmc_mpi.parallel.team import Team
+from qmc_mpi.stages import benchmark, phases
+from qmc_mpi.stages.cost import chunk_sizes
+from qmc_mpi.stages.launching import open_job
+from qmc_mpi.stages.system import Inputs, State, System
+from qmc_mpi.stages.tally import product_flops
+from qmc_mpi.storage.run_directory import RunDirectory
+
+JOB = ["He", *TINY_RUN, "--steps=3"]
+PHASES = ["sampling", "local_energy", "gradient_and_curvature", "solve", "communication"]
+
+
+@pytest.mark.parametrize(("ranks", "overrides"), [(2, []), (None, ["run.local_devices=2"])])
+def test_bench_gives_one_document_with_the_documented_messages_and_writes_nothing(tmp_path, ranks, overrides):
+    found = json.loads(qmc("bench", *JOB, *overrides, "--json", ranks=ranks, cwd=tmp_path).stdout)
+    assert not list(tmp_path.iterdir())
+    assert (found["shards"], found["collectives_per_step"], found["warnings"]) == (2, 2, [])
+    # Four walkers' flags and energies, and one position. Then, for the layers 12 + 8 shared + 1 -> 4 and
+    # twice 4 -> 2, the products of the inputs, of the cotangents and of both; and two sums for each envelope's 8.
+    gathered, summed = 4 * 4 + 8, 13 * 13 + 8 * 21 + 4 * 4 + 21 * 4 + 2 * (16 + 4 + 8) + 2 * 8
+    assert found["collective_bytes_per_step"] == 8 * gathered + 4 * summed
+    assert found["parameters"] == 21 * 4 + 2 * 8 + 8
+    assert list(found["phases"]) == PHASES
+    assert min(found["phases"].values()) > 0
+    assert found["seconds_per_step_q1"] <= found["seconds_per_step"] <= found["seconds_per_step_q3"]
+    assert found["seconds_per_step"] < found["seconds_to_first_step"]
+    assert found["walker_steps_per_second"] == pytest.approx(8 / found["seconds_per_step"])
+    assert 50 < found["peak_memory_mb"] < 5000
+    assert 0 < found["flop_rate"] < found["matmul_flop_rate"]
+
+
+def test_bench_shows_a_scripts_own_function_on_the_screen():
+    shown = python(ROOT / "examples/plain_function.py", "bench", "He", *TINY_RUN[1:], "--steps=2").stdout
+    assert shown.startswith("He: function with")
+    assert all(name.replace("_", " ") in shown for name in PHASES)
+    assert "Collective calls a step    0" in shown
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    overrides = [*TINY_RUN, "sampler.burn_in=3", "run={precision: float64, compilation_cache: null}"]
+    with open_job(
+        Team(), load("He", overrides), RunDirectory(tmp_path_factory.mktemp("x")), trains=True
+    ) as job:
+        yield job, benchmark.first_step(job), overrides
+
+
+def test_bench_takes_the_very_steps_that_run_does(started, tmp_path):
+    _, chain, overrides = started
+    qmc("run", "He", *overrides, "-o", tmp_path)
+    energies = [chain.advance()["energy"] for _ in range(2)]
+    np.testing.assert_allclose(energies, columns(tmp_path / "train.csv")["energy"][1:], rtol=0, atol=1e-10)
+
+
+def test_the_gradient_and_the_solve_are_timed_apart(started, monkeypatch):
+    job, chain, _ = started
+    programs = []
+
+    def compile_and_keep(step):
+        def call(*arguments):
+            compiled = jax.jit(partial(step, job.backend.collectives())).lower(*arguments).compile()
+            programs.append(compiled.as_text())
+            return compiled(*arguments)
+
+        return call
+
+    monkeypatch.setattr(job.backend, "compile", compile_and_keep)
+    found = phases.compute_phases(job, chain)
+    for name, has in (("gradient_and_curvature", (True, False)), ("solve", (False, True))):
+        found[name]()
+        assert (" tanh(" in programs[-1], "potrf" in programs[-1]) == has
+
+
+def test_products_are_counted_through_loops_and_calls():
+    def function(matrix, rows):
+        products = jax.lax.map(jax.jit(lambda row: row @ matrix), rows)
+        return jnp.tanh(short_dot(products[:, None], products, -1))
+
+    traced = jax.make_jaxpr(function)(np.ones((3, 5)), np.ones((7, 3)))
+    assert product_flops(traced.jaxpr) == 7 * 2 * 3 * 5 + 2 * 7 * 7 * 5
+
+
+def test_the_laplacians_memory_does_not_grow_with_the_walkers():
+    found, settings = trial("N2", "ansatz={layers: 2, width: 32}"), load("N2").settings
+    state, inputs = State(found.parameters, None, 0.1, 0, 0), Inputs(found.nuclei, None, None)
+
+    def scratch(count):
+        system = System(settings, found.wavefunction, chunk_sizes(found.wavefunction, settings, 2**19), count)
+        lowered = jax.jit(system.local_energies).lower(state, inputs, np.zeros((count, 14, 3)))
+        return lowered.compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch(2560) < 1.02 * scratch(256)
+
+
+def test_compare_starts_both_backends_and_finds_that_they_agree(tmp_path):
+    found = json.loads(qmc("compare", *JOB, "--pairs=2", "--json", cwd=tmp_path).stdout)
+    assert not list(tmp_path.iterdir())
+    assert (found["agree"], found["shards"], found["agreement_steps"]) == (True, 2, 10)
+    assert found["energy_difference"] < 1e-10
+    assert len(found["time_ratios"]) == 2
+    assert min(found[backend]["seconds_per_step"] for backend in ("mpi", "pmap")) > 0
+
+
+def test_compare_fails_when_the_backends_disagree(tmp_path):
+    launcher = tmp_path / "with another seed"
+    launcher.write_text(f'#!/bin/sh\nexec "{PROGRAMS / "mpirun"}" -n 2 "$@" run.seed=1\n')
+    launcher.chmod(0o755)
+    done = qmc("compare", *JOB, "--pairs=1", f"--launcher='{launcher}'", status=1)
+    assert "They DISAGREE" in done.stdout
+    assert "mpi and pmap differ" in done.stderr
+
+
+def test_compare_notices_a_launcher_that_starts_too_few_ranks():
+    assert "mpi ran on 1 shard(s), not 2" in qmc("compare", *JOB, "--launcher=env", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "ranks", "cause"),
+    [
+        (["-m", "qmc_mpi", "compare", *JOB], 2, "starts its own ranks"),
+        (["-m", "qmc_mpi", "compare", *JOB, "--shards=9"], None, "fewer than --shards"),
+        (["-m", "qmc_mpi", "compare", *JOB, "--launcher='"], None, "--launcher cannot be read"),
+        ([FAULTY, "no_mpi", "compare", *JOB], None, "compare needs MPI"),
+        (["-m", "qmc_mpi", "bench", "He", "--steps=0"], None, "1 or more"),
+    ],
+)
+def test_refusals(words, ranks, cause):
+    assert cause in refusal(*words, ranks=ranks)
