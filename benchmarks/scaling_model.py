@@ -18,7 +18,7 @@ import numpy as np
 from workloads import job_for
 
 from qmc_mpi.estimators.local_energies import clipping
-from qmc_mpi.optimizers.dealing import solve_groups
+from qmc_mpi.optimizers.dealing import group_flops, owners, solve_groups
 from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.benchmark import median_seconds
 from qmc_mpi.stages.job import Chain, Job
@@ -55,12 +55,13 @@ def measure(stack: ExitStack, workload: str) -> tuple[Job, Chain, dict[tuple[str
         job = stack.enter_context(job_for(f"{workload} sampler.walkers={count}"))
         chain = training_chain(job, untrained(job, None))
         actions |= {(name, count): run for name, run in compute_phases(job, chain).items() if name != "solve"}
-    # Shard 0 is dealt the heaviest group, and more shards than groups change nothing.
-    groups = len(solve_groups(job.wavefunction.dense_layers))
-    solves = {
-        shards: compute_phases(job, chain, shards)["solve"] for shards in {min(n, groups) for n in RANKS}
-    }
-    actions |= {("solve", ranks): solves[min(ranks, groups)] for ranks in RANKS}
+    groups = solve_groups(job.wavefunction.dense_layers)
+    solves = {}
+    # More shards than groups change nothing.
+    for shards in {min(ranks, len(groups)) for ranks in RANKS}:
+        loads = np.bincount(owners(groups, shards), [group_flops(group) for group in groups])
+        solves[shards] = compute_phases(job, chain, shards, int(loads.argmax()))["solve"]
+    actions |= {("solve", ranks): solves[min(ranks, len(groups))] for ranks in RANKS}
     for count in {total(ranks) for total in WALKERS.values() for ranks in RANKS}:
         energies = np.random.default_rng(0).standard_normal(count)
         actions["median", count] = partial(jax.jit(clipping), energies, np.ones(count, bool), 5.0)

@@ -30,7 +30,8 @@ def test_bench_gives_one_document_with_the_documented_messages_and_writes_nothin
     assert not list(tmp_path.iterdir())
     assert (found["shards"], found["collectives_per_step"], found["warnings"]) == (2, 2, [])
     # Four walkers' flags and energies, and one position. Then, for the layers 12 + 8 shared + 1 -> 4 and
-    # twice 4 -> 2, the products of the inputs, of the cotangents and of both; and two sums for each envelope's 8.
+    # twice 4 -> 2, the products of the inputs, of the cotangents and of both; and two sums for each of the
+    # envelopes' 8 parameters.
     gathered, summed = 4 * 4 + 8, 13 * 13 + 8 * 21 + 4 * 4 + 21 * 4 + 2 * (16 + 4 + 8) + 2 * 8
     assert found["collective_bytes_per_step"] == 8 * gathered + 4 * summed
     assert found["parameters"] == 21 * 4 + 2 * 8 + 8
@@ -40,6 +41,7 @@ def test_bench_gives_one_document_with_the_documented_messages_and_writes_nothin
     assert found["seconds_per_step"] < found["seconds_to_first_step"]
     assert found["walker_steps_per_second"] == pytest.approx(8 / found["seconds_per_step"])
     assert 50 < found["peak_memory_mb"] < 5000
+    assert found["total_memory_mb"] == pytest.approx((ranks or 1) * found["peak_memory_mb"], rel=0.3)
     assert 0 < found["flop_rate"] < found["matmul_flop_rate"]
 
 
@@ -48,6 +50,17 @@ def test_bench_shows_a_scripts_own_function_on_the_screen():
     assert shown.startswith("He: function with")
     assert all(name.replace("_", " ") in shown for name in PHASES)
     assert "Collective calls a step    0" in shown
+
+
+def test_bench_says_how_warm_the_cache_was(tmp_path):
+    def counts(cache):
+        words = ["bench", *JOB, "--no-phases", "--json", f"run.compilation_cache={cache}"]
+        found = json.loads(qmc(*words).stdout)
+        return found["cache_hits"], found["cache_misses"]
+
+    cold, warm = counts(tmp_path), counts(tmp_path)
+    assert cold[0] == warm[1] == 0
+    assert cold[1] == warm[0] > 0
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +130,9 @@ def test_compare_starts_both_backends_and_finds_that_they_agree(tmp_path):
 
 def test_compare_fails_when_the_backends_disagree(tmp_path):
     launcher = tmp_path / "with another seed"
-    launcher.write_text(f'#!/bin/sh\nexec "{PROGRAMS / "mpirun"}" -n 2 "$@" run.seed=1\n')
+    # It also talks, and labels its ranks' lines as `mpirun -l` does.
+    ranks = f'"{PROGRAMS / "mpirun"}" -n 2 "$@" run.seed=1'
+    launcher.write_text(f"#!/bin/sh\necho 'queued {{'\n{ranks} | sed 's/^/[0] /'\n")
     launcher.chmod(0o755)
     done = qmc("compare", *JOB, "--pairs=1", f"--launcher='{launcher}'", status=1)
     assert "They DISAGREE" in done.stdout
@@ -134,6 +149,8 @@ def test_compare_notices_a_launcher_that_starts_too_few_ranks():
         (["-m", "qmc_mpi", "compare", *JOB], 2, "starts its own ranks"),
         (["-m", "qmc_mpi", "compare", *JOB, "--shards=9"], None, "fewer than --shards"),
         (["-m", "qmc_mpi", "compare", *JOB, "--launcher='"], None, "--launcher cannot be read"),
+        (["-m", "qmc_mpi", "compare", *JOB, "--launcher=true"], None, "left no result"),
+        (["-m", "qmc_mpi", "bench", "He", "run.compilation_cache=s3://bucket"], None, "not an address"),
         ([FAULTY, "no_mpi", "compare", *JOB], None, "compare needs MPI"),
         (["-m", "qmc_mpi", "bench", "He", "--steps=0"], None, "1 or more"),
     ],

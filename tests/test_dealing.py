@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from processes import ROOT, arrays, assert_same_energies, python, result
+from processes import ROOT, TINY_RUN, arrays, assert_same_energies, python, qmc, result
 from systems import trial
 from test_kfac import batch
 
@@ -94,3 +94,15 @@ def test_a_longer_inverse_period_never_uses_factors_that_were_not_kept_up(update
         return state._replace(inverted=jax.tree.map(np.ones_like, state.inverted))
 
     assert_same(take([1, 5], with_stale_factors), expected)
+
+
+def test_a_checkpoint_holds_the_factors_whatever_the_inverse_period(tmp_path):
+    def stored(period):
+        job = ["train.steps=1", "evaluate.steps=0", "run.precision=float64", "-o", tmp_path / period]
+        qmc("run", "He", *TINY_RUN, f"optimizer.inverse_period={period}", *job)
+        return arrays(tmp_path / period / result(tmp_path / period)["checkpoint"])
+
+    found = stored("1")
+    assert_same(found, stored("2"))
+    assert all(array.any() for name, array in found.items() if name.startswith("optimizer/inverted/"))
+    assert "optimizer/has_inverted" not in found

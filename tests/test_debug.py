@@ -1,5 +1,8 @@
+import jax
 import numpy as np
 from processes import TINY_RUN, qmc, result
+
+from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky
 
 SHORT = [*TINY_RUN, "train.steps=2", "evaluate.steps=2", "run.debug=true"]
 
@@ -18,3 +21,9 @@ def test_the_first_nan_stops_the_run_with_its_place(tmp_path):
     assert "FloatingPointError: invalid value (nan)" in done.stderr
     assert "ferminet.py" in done.stderr
     assert len(done.stderr.splitlines()) < 150
+
+
+def test_a_curvature_of_zeros_makes_no_nan_on_the_way():
+    with jax.debug_nans(True):
+        found = damped_cholesky(Factors(np.zeros((3, 3)), np.zeros((2, 2))), 2, 0.25)
+    np.testing.assert_allclose(np.kron(*found), 0.5 * np.eye(6))

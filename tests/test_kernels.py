@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from systems import dense_derivatives, trial
 
+from qmc_mpi import jets
 from qmc_mpi.fusion import across_walkers, materialised, short_dot, short_sum
 from qmc_mpi.hamiltonian.kinetic import forward_laplacian
 from qmc_mpi.jets import attention_weights
@@ -36,6 +37,10 @@ def test_written_out_sums_and_their_second_derivatives_equal_reductions(length):
         return jax.jit(jax.vmap(lambda *given: [each(*given) for each in both], (2, None)))(*arguments)
 
     assert_close(everything(ours), everything(plain))
+
+
+def test_a_mean_of_flags_is_their_share():
+    assert jets.mean_over_electrons(jnp.array([[True], [True], [False], [True]]), range(4)) == 0.75
 
 
 def test_walkers_become_lanes_under_nested_and_partial_vmaps():

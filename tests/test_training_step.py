@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.cost import ChunkSizes
 from qmc_mpi.stages.system import Inputs, State, System
-from qmc_mpi.stages.train import train_step
+from qmc_mpi.stages.train import guarded_update, train_step
 
 
 @pytest.mark.parametrize("name", ["kfac", "spring"])
@@ -47,3 +48,15 @@ def test_a_non_finite_walker_counts_for_nothing_and_all_of_them_skip_the_update(
     skipped, _, report = nine(found.positions * np.nan)
     assert (report["skipped"], skipped.skipped_streak, skipped.step) == (1, 1, 1)
     jax.tree.map(np.testing.assert_array_equal, skipped[:2], state[:2])
+
+
+@pytest.mark.parametrize(("slope", "kept"), [(2.0, 2.0), (np.nan, 0.0)])
+def test_an_optimizers_state_may_start_as_a_plain_zero(slope, kept):
+    def update(_, total, parameters, *__):
+        return parameters - slope, total + slope * parameters
+
+    state = State(np.ones(3), np.float64(0), None, None, None)
+    parameters, total, *_ = guarded_update(
+        SimpleNamespace(update=update), Collectives(), state, SimpleNamespace(total=1), 1.0
+    )
+    assert (parameters.tolist(), total.tolist()) == ([1 - kept] * 3, [kept] * 3)

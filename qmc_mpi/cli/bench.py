@@ -40,16 +40,18 @@ def describe(found: dict[str, Any]) -> str:
 
     step, phases, on_device = found["seconds_per_step"], found["phases"], found["peak_device_memory_mb"]
     rate, plain = found["flop_rate"], found["matmul_flop_rate"]
-    all_phases = sum(phases.values())
+    all_phases, hits = sum(phases.values()), found["cache_hits"]
+    cache = "no cache" if hits is None else f"{hits} of {hits + found['cache_misses']} programs cached"
     rows = {
         "Step": f"{milliseconds(step)}, the median of {found['steps']}; quartiles "
         f"{milliseconds(found['seconds_per_step_q1'])} and {milliseconds(found['seconds_per_step_q3'])}",
+        **({"Phases, timed apart": f"{milliseconds(all_phases):>10}"} if phases else {}),
         **{
             f"  {name.replace('_', ' ')}": f"{milliseconds(seconds):>10} {seconds / all_phases:4.0%}"
             for name, seconds in phases.items()
         },
         "Walker-steps a second": f"{found['walker_steps_per_second']:,.0f}",
-        "To the first step": f"{found['seconds_to_first_step']:.1f} s, with the burn-in and no pretraining",
+        "To the first step": f"{found['seconds_to_first_step']:.1f} s, with no pretraining and {cache}",
         "Peak memory": f"{found['peak_memory_mb']:,.0f} MB a process"
         + (f", and {on_device:,.0f} MB a device" if on_device else ""),
         "Collective calls a step": f"{found['collectives_per_step']}, "

@@ -3,10 +3,12 @@
 import csv
 import json
 import math
+import re
 import shlex
 import sys
 import tempfile
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -22,7 +24,7 @@ from qmc_mpi.storage.journal import show
 # Hartree. Rounding leaves about 1e-12 after these few steps; in a long run it would change a move.
 TOLERANCE = 1e-8
 _AGREEMENT_STEPS = 10
-_SPEED_FIELDS = ("seconds_per_step", "walker_steps_per_second", "peak_memory_mb")
+_SPEED_FIELDS = ("seconds_per_step", "walker_steps_per_second", "peak_memory_mb", "total_memory_mb")
 
 
 def compare(team: Team, arguments: Namespace) -> None:
@@ -65,6 +67,11 @@ def _agreement(launch: LocalLaunch, given: list[str], settings: Settings) -> dic
             _say(f"{backend}: {_AGREEMENT_STEPS} training steps in float64")
             directory = Path(folder, backend)
             launch.output(backend, ["run", *given, *short, f"--output={directory}"])
+            if not (directory / "result.json").exists():
+                raise InputError(
+                    f"{backend} left no result in {folder}. --launcher must start its command, on this "
+                    "machine or on one that shares TMPDIR."
+                )
             if (shards := json.loads((directory / "result.json").read_text())["shards"]) != launch.shards:
                 raise InputError(
                     f"{backend} ran on {shards} shard(s), not {launch.shards}. Check --launcher."
@@ -88,8 +95,7 @@ def _speed(launch: LocalLaunch, given: list[str], pairs: int) -> dict[str, Any]:
         for backend in BACKENDS[:: -1 if pair % 2 else 1]:
             _say(f"{backend}: timing, pair {pair + 1} of {pairs}")
             shown = launch.output(backend, ["bench", *given, "sampler.burn_in=2", "--no-phases", "--json"])
-            # A launcher may print notices of its own.
-            runs[backend].append(json.JSONDecoder().raw_decode(shown, shown.index('{\n  "'))[0])
+            runs[backend].append(_document_in(shown))
     times = ([run["seconds_per_step"] for run in runs[backend]] for backend in BACKENDS)
     ratios = [ours / theirs for ours, theirs in zip(*times, strict=True)]
     first = runs["mpi"][0]
@@ -110,6 +116,15 @@ def _speed(launch: LocalLaunch, given: list[str], pairs: int) -> dict[str, Any]:
     }
 
 
+def _document_in(shown: str) -> dict[str, Any]:
+    """A launcher may print notices of its own, and put the rank before each line."""
+    if start := re.search(r'^(.*)\{\n\1  "', shown, re.MULTILINE):
+        lines = (line.removeprefix(start[1]) for line in shown[start.start() :].splitlines())
+        with suppress(ValueError):
+            return json.JSONDecoder().raw_decode("\n".join(lines))[0]
+    raise InputError("the timings did not come back. --launcher must pass its ranks' output on unchanged.")
+
+
 def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
@@ -123,6 +138,7 @@ def _describe(found: dict[str, Any]) -> str:
         "Step": [milliseconds(side["seconds_per_step"]) for side in sides],
         "Walker-steps a second": [f"{side['walker_steps_per_second']:,.0f}" for side in sides],
         "Peak memory a process": [f"{side['peak_memory_mb']:,.0f} MB" for side in sides],
+        "  of all processes": [f"{side['total_memory_mb']:,.0f} MB" for side in sides],
     }
     lines = [
         f"{heading(found)}, on {found['shards']} {found['device']} shard(s)",

@@ -205,13 +205,11 @@ class RunSettings(Section):
     @classmethod
     def _on_or_off(cls, value: Any) -> Any:
         word = str(value).lower()
-        return (
-            None
-            if word in ("none", "false", "off", "no")
-            else "auto"
-            if word in ("auto", "true", "on", "yes")
-            else value
-        )
+        if "://" in word:
+            raise ValueError("it must be a folder on a mounted disk, not an address")
+        if word in ("none", "false", "off", "no"):
+            return None
+        return "auto" if word in ("auto", "true", "on", "yes") else value
 
     @field_validator("walltime", mode="before")
     @classmethod

@@ -17,6 +17,8 @@ def stored(x: Value) -> Value:
 
 
 def _mean(array: jax.Array, axis: int) -> jax.Array:
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return jnp.mean(array, axis)
     return materialised(short_sum(array, axis) / array.shape[axis])
 
 

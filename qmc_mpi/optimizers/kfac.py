@@ -1,7 +1,8 @@
 """KFAC: natural gradient with F = 2⟨OOᵀ⟩, O = ∂log|ψ|/∂θ, in Kronecker and diagonal blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -101,6 +102,17 @@ class Kfac:
         parameters = {name: materialised(old - rate * steps[name]) for name, old in parameters.items()}
         keeps = jnp.bool_(self.settings.inverse_period > 1)
         return parameters, KfacState(average, weight, inverted, state.updates + 1, raises, keeps)
+
+    def with_inverses(self, state: KfacState) -> KfacState:
+        """The state as a checkpoint holds it, as host arrays."""
+        if state.has_inverted:
+            return state
+        inverted, _ = jax.device_get(self._invert_outside_a_step(state.average))
+        return state._replace(inverted=inverted, has_inverted=np.True_)
+
+    @cached_property
+    def _invert_outside_a_step(self) -> Callable[[Curvature], tuple[Curvature, jax.Array]]:
+        return jax.jit(self._invert_all)
 
     def _solve_afresh(
         self, collectives: Collectives, average: Curvature, gradient: Blocks

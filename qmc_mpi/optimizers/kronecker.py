@@ -31,7 +31,8 @@ def damped_cholesky(
     )
     # Each factor is scaled, and shifted along its diagonal. The damping is split between the two in
     # proportion to their sizes, unless one is a number or zero: then the other can take it all, exactly.
-    shift = jnp.sqrt(damping / repeats * a_scale / g_scale)
+    ratio = jnp.where(a_scale == 0, 1, a_scale) / jnp.where(g_scale == 0, 1, g_scale)
+    shift = jnp.sqrt(damping / repeats * ratio)
     split = (repeats, repeats * shift, 1, damping / repeats / shift)
     all_in_a, all_in_g = (repeats * g_scale, damping, 0, 1), (0, 1, repeats * a_scale, damping)
     is_all_in_a, is_all_in_g = (g_size == 1) | (g_scale == 0), (a_size == 1) | (a_scale == 0)

@@ -31,8 +31,10 @@ class SharedStore(CacheInterface):
 
     def __init__(self, folder: Path, *, writes: bool) -> None:
         self._path, self._writes = folder, writes
+        self.asked = self.found = 0
 
     def get(self, key: str) -> bytes | None:
+        self.asked += 1
         path = self._entry(key)
         try:
             stored = path.read_bytes()
@@ -40,6 +42,7 @@ class SharedStore(CacheInterface):
             return None
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() != stored[:_DIGEST_BYTES]:
             return None
+        self.found += 1
         if self._writes:
             with suppress(OSError):
                 os.utime(path)
@@ -102,11 +105,19 @@ def caching(setting: str | None, *, writes: bool) -> Iterator[str | None]:
             jax.config.update(name, value)
 
 
+def hits_and_misses() -> tuple[int, int] | tuple[None, None]:
+    """Of this job's programs so far, in this process. None without a cache."""
+    store = compilation_cache._cache
+    return (store.found, store.asked - store.found) if isinstance(store, SharedStore) else (None, None)
+
+
 def _private_folder(setting: str) -> Path:
     root = Path(setting).expanduser()
     if setting == "auto":
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        root = Path(jax.config.values["jax_compilation_cache_dir"] or home / "qmc_mpi")
+        chosen = jax.config.values["jax_compilation_cache_dir"]
+        # JAX also takes a bucket's address, which this store cannot use.
+        root = Path(chosen) if chosen and "://" not in chosen else home / "qmc_mpi"
     folder = root / f"compiled-{os.getuid()}-{_processor()}"
     folder.mkdir(0o700, parents=True, exist_ok=True)
     # Entries are machine code, which this process will run.

@@ -12,6 +12,7 @@ import numpy as np
 
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.parallel.compilation_cache import hits_and_misses
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.burn_in import burn_in
@@ -43,6 +44,7 @@ def benchmark(
     with open_job(team, calculation, RunDirectory(Path()), trains=True, began=began, own=own) as job:
         chain = first_step(job)
         to_first_step = max(team.gather(time.monotonic() - (began or job.started)))
+        hits, misses = hits_and_misses()
         skipped = sum(chain.advance()["skipped"] for _ in range(WARM_UP_STEPS))
         seconds = []
         for _ in range(steps):
@@ -50,9 +52,7 @@ def benchmark(
             skipped += chain.advance()["skipped"]
             seconds.append(time.perf_counter() - start)
         # Before the phases are compiled, which a run does not do.
-        host, device = (
-            max(each) for each in zip(*team.gather(job.backend.hardware.peak_bytes()), strict=True)
-        )
+        host, device = zip(*team.gather(job.backend.hardware.peak_bytes()), strict=True)
 
         counted = tally(chain.step, chain.start.state, chain.start.walkers, chain.inputs, job.backend.shards)
         low, median, high = np.percentile(np.max(team.gather(seconds), axis=0), [25, 50, 75]).tolist()
@@ -66,8 +66,11 @@ def benchmark(
             "seconds_per_step_q3": high,
             "walker_steps_per_second": job.settings.sampler.walkers / median,
             "seconds_to_first_step": to_first_step,
-            "peak_memory_mb": host / 1e6,
-            "peak_device_memory_mb": device / 1e6 or None,
+            "cache_hits": hits,
+            "cache_misses": misses,
+            "peak_memory_mb": max(host) / 1e6,
+            "total_memory_mb": sum(host) / 1e6,
+            "peak_device_memory_mb": max(device) / 1e6 or None,
             "collectives_per_step": len(counted.messages),
             "collective_bytes_per_step": sum(message.bytes for message in counted.messages),
             "flops_per_step": counted.flops * job.backend.shards,

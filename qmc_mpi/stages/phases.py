@@ -26,28 +26,29 @@ Phase = Callable[[], Any]  # starts the work, and returns arrays to wait for
 class _Cut(Collectives):
     """Sends nothing, and takes the other shards for copies of this one.
 
-    At call number `place` it can swap in a value from outside. The compiler drops what a program's result
-    does not need: so one that returns that call's argument is the part before it, and one that is given it
+    It can swap in values from outside for the first calls. The compiler drops what a program's result does
+    not need: so one that returns those calls' arguments is the part before them, and one that is given them
     is the part after.
     """
 
-    place: int = 0
-    given: Tree = None
+    given: Sequence[Tree] = ()
     sent: list[Tree] = field(default_factory=list)
 
     def sum(self, tree: T) -> T:
         self.sent.append(tree)
-        return self.given if self.given is not None and len(self.sent) == self.place + 1 else tree
+        return self.given[len(self.sent) - 1] if len(self.sent) <= len(self.given) else tree
 
     def gather(self, tree: T) -> T:
         return jax.tree.map(lambda rows: jnp.concatenate([rows] * self.count), self.sum(tree))
 
 
-def compute_phases(job: Job, chain: Chain, shards: int | None = None) -> dict[str, Phase]:
-    """At the chain's present state. Another shard count changes which solves fall to a shard."""
+def compute_phases(
+    job: Job, chain: Chain, shards: int | None = None, index: int | None = None
+) -> dict[str, Phase]:
+    """At the chain's present state. Another shard count and index change which solves fall to this shard."""
     system, optimizer = job.system(job.settings.sampler.walkers), job_optimizer(job)
-    # SPRING's first call gathers positions, and its second the kernel.
-    place = int(isinstance(optimizer, Spring))
+    # SPRING gathers the residuals, and then the kernel.
+    calls_before_solve = 2 if isinstance(optimizer, Spring) else 1
 
     def energies(_: Collectives, state: State, positions: jax.Array, inputs: Inputs) -> Tree:
         return system.local_energies(state, inputs, positions)
@@ -57,11 +58,13 @@ def compute_phases(job: Job, chain: Chain, shards: int | None = None) -> dict[st
         valid = jnp.isfinite(found)
         weights = jnp.where(valid, found, 0)
         walkers = WeightedWalkers(inputs.nuclei, positions, weights - weights.mean(), valid, valid.sum())
-        cut = _Cut(shards or collectives.count, collectives.index, place=place, given=given)
+        cut = _Cut(
+            shards or collectives.count, collectives.index if index is None else jnp.int32(index), given=given
+        )
         updated = guarded_update(
             optimizer, cut, state, walkers, jnp.float64(job.settings.optimizer.learning_rate)
         )
-        return cut.sent[place] if given is None else updated
+        return updated if given else cut.sent[:calls_before_solve]
 
     def phase(function: Callable[..., Tree], own: Tree) -> Phase:
         compiled = job.backend.compile(lambda *arguments: (None, function(*arguments), None))
@@ -69,7 +72,7 @@ def compute_phases(job: Job, chain: Chain, shards: int | None = None) -> dict[st
 
     positions = chain.moved().walkers.positions
     local_energy = phase(energies, positions)
-    gradient = phase(update, (positions, local_energy(), None))
+    gradient = phase(update, (positions, local_energy(), []))
     solve = phase(update, (positions, local_energy(), gradient()))
     return {
         "sampling": chain.moved,

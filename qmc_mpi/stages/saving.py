@@ -1,7 +1,7 @@
 """From a snapshot to a checkpoint's named arrays, and back."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -20,14 +20,23 @@ from qmc_mpi.stages.system import State
 from qmc_mpi.stages.vetting import recognition_marks
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
-# Arrays that checkpoints of earlier releases lack. They keep their starting values.
-_OPTIONAL = ("optimizer/damping_raises", "optimizer/has_inverted")
+# True of every checkpoint, so not written.
+_IMPLIED = "optimizer/has_inverted"
+# Arrays that a checkpoint may lack. They keep their starting values.
+_OPTIONAL = ("optimizer/damping_raises", _IMPLIED)
 
 
-def save(job: Job, chain: Chain) -> Snapshot:
-    """Writes a checkpoint of the chain's stage. Every process must call this."""
+def save(job: Job, chain: Chain, complete: Callable[[Tree], Tree] | None = None) -> Snapshot:
+    """Writes a checkpoint of the chain's stage. Every process must call this.
+
+    `complete` fills in the parts of the optimizer's state that steps do not keep up.
+    """
     began = time.monotonic()
     snapshot = chain.snapshot()
+    if complete:
+        snapshot = snapshot._replace(
+            state=snapshot.state._replace(optimizer=complete(snapshot.state.optimizer))
+        )
     if len(set(job.backend.fingerprints(chain.state.parameters))) > 1:
         raise Diverged(
             f"the shards hold different parameters at {snapshot.place}. Use one kind of device and one set "
@@ -111,6 +120,8 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
     if snapshot.evaluation:
         notes["evaluation"] = snapshot.evaluation._asdict()
     arrays = _named(snapshot.state) | _named(others)
+    if job.settings.optimizer.name == "kfac" and arrays.get(_IMPLIED):
+        del arrays[_IMPLIED]
     if job.own.network is not None:
         notes["network_marks"] = recognition_marks(job, arrays)
     return Checkpoint(snapshot.stage, step, job.settings, arrays, notes)

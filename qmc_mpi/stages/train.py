@@ -14,6 +14,7 @@ from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
+from qmc_mpi.optimizers.kfac import Kfac
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
 from qmc_mpi.sampling.streams import Stream
@@ -90,7 +91,11 @@ def guarded_update(
     proposed = optimizer.update(collectives, state.optimizer, state.parameters, walkers, learning_rate)
     # The proposal comes from reduced values alone, so all shards decide alike.
     finite = _is_finite(proposed, current) & (walkers.total > 0)
-    parameters, optimizer_state = jax.lax.cond(finite, lambda: proposed, lambda: current)
+    if jax.tree.map(jnp.shape, proposed) == jax.tree.map(jnp.shape, current):
+        parameters, optimizer_state = jax.lax.cond(finite, lambda: proposed, lambda: current)
+    else:
+        # A script's optimizer may start an array of its state as a plain zero.
+        parameters, optimizer_state = jax.tree.map(partial(jnp.where, finite), proposed, current)
     return parameters, optimizer_state, finite, getattr(proposed[1], "damping_raises", 0)
 
 
@@ -118,13 +123,14 @@ def training_chain(job: Job, start: Snapshot) -> Chain:
 def train(job: Job, start: Snapshot) -> Snapshot:
     """Goes on from `start`'s step, saves as it goes, and returns what the last checkpoint holds."""
     done, steps = int(start.state.step), job.settings.train.steps
-    chain = training_chain(job, start)
+    chain, optimizer = training_chain(job, start), job_optimizer(job)
+    save_whole = partial(save, complete=optimizer.with_inverses if isinstance(optimizer, Kfac) else None)
     recent: deque[float] = deque(maxlen=_RUNNING_STEPS)
     with (
         job.table("train", done) as table,
         Progress(job.journal, "train", steps, done=done, lines=100) as progress,
     ):
-        for number, report in take_steps(job, chain, steps, save, table):
+        for number, report in take_steps(job, chain, steps, save_whole, table):
             table.append({"step": number} | {name: report[name] for name in _LOGGED})
             progress.count_faults(number, report)
             chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
@@ -135,4 +141,4 @@ def train(job: Job, start: Snapshot) -> Snapshot:
             seconds_left = report["seconds"] * (steps - number)
             if number == done + _STEPS_BEFORE_FORECAST and seconds_left > DAY:
                 job.journal.warn(long_run_warning(seconds_left))
-    return save(job, chain)
+    return save_whole(job, chain)
