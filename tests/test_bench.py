@@ -141,6 +141,7 @@ def test_compare_fails_when_the_backends_disagree(tmp_path):
 
 def test_compare_notices_a_launcher_that_starts_too_few_ranks():
     assert "mpi ran on 1 shard(s), not 2" in qmc("compare", *JOB, "--launcher=env", status=2).stderr
+    assert "left no result" in qmc("compare", *JOB, "--launcher=true", status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -149,7 +150,6 @@ def test_compare_notices_a_launcher_that_starts_too_few_ranks():
         (["-m", "qmc_mpi", "compare", *JOB], 2, "starts its own ranks"),
         (["-m", "qmc_mpi", "compare", *JOB, "--shards=9"], None, "fewer than --shards"),
         (["-m", "qmc_mpi", "compare", *JOB, "--launcher='"], None, "--launcher cannot be read"),
-        (["-m", "qmc_mpi", "compare", *JOB, "--launcher=true"], None, "left no result"),
         (["-m", "qmc_mpi", "bench", "He", "run.compilation_cache=s3://bucket"], None, "not an address"),
         ([FAULTY, "no_mpi", "compare", *JOB], None, "compare needs MPI"),
         (["-m", "qmc_mpi", "bench", "He", "--steps=0"], None, "1 or more"),

@@ -96,16 +96,9 @@ def test_heavier_atoms_train_with_kfac_across_all_cards(cards, tmp_path, atom):
     assert table["energy"][-20:].mean() < table["energy"][:5].mean()
 
 
-def test_timings_of_the_default_network_on_n2(tmp_path):
+def test_timings_of_the_default_network_on_n2():
     walkers = 16 if REHEARSAL else 4096
-    stages = [
-        "pretrain.steps=0",
-        f"sampler={{walkers: {walkers}, burn_in: 2}}",
-        "train.steps=11",
-        "evaluate.steps=0",
-    ]
-    on_device("run", "N2", "-o", tmp_path, *stages, "run.backend=serial")
-    table = columns(tmp_path / "train.csv")
-    device, seconds = result(tmp_path)["placement"][0]["device"], table["seconds"]
-    print(f"\n{device}, {walkers} walkers: {np.median(seconds[1:]):.3f} s a step; first {seconds[0]:.0f} s")
-    assert np.isfinite(table["energy"]).all()
+    words = ["bench", "N2", f"sampler={{walkers: {walkers}, burn_in: 2}}", "run.backend=serial", "--json"]
+    shown = on_device(*words, "--steps=10").stdout
+    print(f"\n{shown}")
+    assert (json.loads(shown)["device"], json.loads(shown)["warnings"]) == (DEVICE, [])

@@ -1,4 +1,4 @@
-"""How XLA is asked to compile for a CPU. Each choice was measured; docs/performance.md has the gains."""
+"""How XLA is asked to compile for a CPU. docs/performance.md has what these choices gain."""
 
 import os
 

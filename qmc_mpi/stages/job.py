@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from qmc_mpi.ansatz import Wavefunction
+from qmc_mpi.chunks import Tree
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.molecule import Molecule
@@ -104,9 +105,13 @@ class Chain:
         repeat: int = 0,
         *,
         mover: CompiledStep | None = None,
+        complete: Callable[[Tree], Tree] | None = None,
     ) -> None:
-        """With a `mover`, the step is handed its Sweep in place of the walkers."""
-        self._backend = job.backend
+        """With a `mover`, the step is handed its Sweep in place of the walkers.
+
+        `complete` fills in, for a snapshot, the parts of the optimizer's state that steps do not keep up.
+        """
+        self._backend, self._complete = job.backend, complete
         self.start = start  # snapshots take from it all that no step changes
         self.step = step  # not compiled
         self._step, self._mover = job.backend.compile(step), mover
@@ -148,4 +153,7 @@ class Chain:
     def snapshot(self) -> Snapshot:
         """Every process must call this."""
         walkers = self._backend.collect(self._walkers, len(self.start.walkers.ages))
-        return self.start._replace(state=jax.device_get(self.state), walkers=walkers)
+        state = jax.device_get(self.state)
+        if self._complete:
+            state = state._replace(optimizer=self._complete(state.optimizer))
+        return self.start._replace(state=state, walkers=walkers)

@@ -1,7 +1,7 @@
 """From a snapshot to a checkpoint's named arrays, and back."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -26,17 +26,10 @@ _IMPLIED = "optimizer/has_inverted"
 _OPTIONAL = ("optimizer/damping_raises", _IMPLIED)
 
 
-def save(job: Job, chain: Chain, complete: Callable[[Tree], Tree] | None = None) -> Snapshot:
-    """Writes a checkpoint of the chain's stage. Every process must call this.
-
-    `complete` fills in the parts of the optimizer's state that steps do not keep up.
-    """
+def save(job: Job, chain: Chain) -> Snapshot:
+    """Writes a checkpoint of the chain's stage. Every process must call this."""
     began = time.monotonic()
     snapshot = chain.snapshot()
-    if complete:
-        snapshot = snapshot._replace(
-            state=snapshot.state._replace(optimizer=complete(snapshot.state.optimizer))
-        )
     if len(set(job.backend.fingerprints(chain.state.parameters))) > 1:
         raise Diverged(
             f"the shards hold different parameters at {snapshot.place}. Use one kind of device and one set "

@@ -116,21 +116,22 @@ def job_optimizer(job: Job) -> Optimizer:
 
 
 def training_chain(job: Job, start: Snapshot) -> Chain:
-    step = partial(train_step, job.system(job.settings.sampler.walkers), job_optimizer(job))
-    return Chain(job, step, start, Stream.TRAIN, mover=job.mover(job.settings.sampler.walkers))
+    optimizer, walkers = job_optimizer(job), job.settings.sampler.walkers
+    step = partial(train_step, job.system(walkers), optimizer)
+    complete = optimizer.with_inverses if isinstance(optimizer, Kfac) else None
+    return Chain(job, step, start, Stream.TRAIN, mover=job.mover(walkers), complete=complete)
 
 
 def train(job: Job, start: Snapshot) -> Snapshot:
     """Goes on from `start`'s step, saves as it goes, and returns what the last checkpoint holds."""
     done, steps = int(start.state.step), job.settings.train.steps
-    chain, optimizer = training_chain(job, start), job_optimizer(job)
-    save_whole = partial(save, complete=optimizer.with_inverses if isinstance(optimizer, Kfac) else None)
+    chain = training_chain(job, start)
     recent: deque[float] = deque(maxlen=_RUNNING_STEPS)
     with (
         job.table("train", done) as table,
         Progress(job.journal, "train", steps, done=done, lines=100) as progress,
     ):
-        for number, report in take_steps(job, chain, steps, save_whole, table):
+        for number, report in take_steps(job, chain, steps, save, table):
             table.append({"step": number} | {name: report[name] for name in _LOGGED})
             progress.count_faults(number, report)
             chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
@@ -141,4 +142,4 @@ def train(job: Job, start: Snapshot) -> Snapshot:
             seconds_left = report["seconds"] * (steps - number)
             if number == done + _STEPS_BEFORE_FORECAST and seconds_left > DAY:
                 job.journal.warn(long_run_warning(seconds_left))
-    return save_whole(job, chain)
+    return save(job, chain)
