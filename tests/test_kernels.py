@@ -1,5 +1,6 @@
 """The hand-steered kernels against NumPy and against JAX's own, on both sides of every size limit."""
 
+import re
 from functools import partial
 
 import jax
@@ -103,3 +104,13 @@ def test_attention_by_matmuls_has_the_same_value_and_the_right_laplacian(network
     values, ours, oracle = by_matmuls(found.positions)
     assert_close(values, written_out)
     assert_close(ours, oracle, 1e-8)
+
+
+def test_a_cpu_gets_no_batch_large_enough_for_jaxlib_to_wait_on_its_own_threads():
+    def batches(platform):
+        traced = jax.jit(jax.vmap(jax.vmap(slogdet_and_inverse))).trace(np.ones((2, 50, 4, 20, 20)))
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        return [int(size) for size in re.findall(r"getrf.*: \(tensor<(\d+)x20x20xf64>", text)]
+
+    assert 0 < max(batches("cpu")) * 20**3 < 200_000
+    assert set(batches("cuda")) == {400}

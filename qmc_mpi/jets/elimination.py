@@ -4,6 +4,7 @@ LAPACK takes one matrix a call, and on a small one the call costs more than the 
 matrix of every walker is one lane of the same vector operations.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi.fusion import across_walkers, materialised, short_dot, short_sum
+from qmc_mpi.lapack import in_small_batches
 
 # Measured on a CPU: beyond this size LAPACK is the quicker.
 _LARGEST_SIDE_BY_SIDE = 16
@@ -20,7 +22,7 @@ _LARGEST_SIDE_BY_SIDE = 16
 def slogdet(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
     """(..., N, N) -> sign and log|det|, as `jnp.linalg.slogdet`."""
     if matrices.shape[-1] > _LARGEST_SIDE_BY_SIDE:
-        return tuple(jnp.linalg.slogdet(matrices))
+        return _by_lapack(lambda some: tuple(jnp.linalg.slogdet(some)), matrices)
     return _side_by_side(matrices, inverts=False)
 
 
@@ -28,7 +30,7 @@ def slogdet(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
 def slogdet_and_inverse(matrices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The inverse of a singular matrix is not finite."""
     if matrices.shape[-1] > _LARGEST_SIDE_BY_SIDE:
-        return (*jnp.linalg.slogdet(matrices), jnp.linalg.inv(matrices))
+        return _by_lapack(lambda some: (*jnp.linalg.slogdet(some), jnp.linalg.inv(some)), matrices)
     return _side_by_side(matrices, inverts=True)
 
 
@@ -45,11 +47,16 @@ def _slogdet_and_inverse_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Arra
     return (signs, logs, inverses), (jnp.zeros_like(signs), log_slopes, -inverses @ change @ inverses)
 
 
+def _by_lapack(function: Callable[[jax.Array], Any], matrices: jax.Array) -> Any:
+    found = in_small_batches(function, matrices.reshape(-1, *matrices.shape[-2:]))
+    return tuple(array.reshape(matrices.shape[:-2] + array.shape[1:]) for array in found)
+
+
 def _side_by_side(matrices: jax.Array, *, inverts: bool) -> Any:
     stack, side = matrices.shape[:-2], matrices.shape[-1]
     lanes = jnp.moveaxis(matrices.reshape(-1, side, side), 0, -1)
     found = across_walkers(partial(_eliminate, inverts=inverts))(lanes)
-    return tuple(jnp.moveaxis(array, -1, 0).reshape(*stack, *array.shape[:-1]) for array in found)
+    return tuple(jnp.moveaxis(array, -1, 0).reshape(stack + array.shape[:-1]) for array in found)
 
 
 def _eliminate(matrices: jax.Array, *, inverts: bool) -> tuple[jax.Array, ...]:
@@ -73,7 +80,10 @@ def _eliminate(matrices: jax.Array, *, inverts: bool) -> tuple[jax.Array, ...]:
         pivot = column[index]
         # A singular matrix must end with the logarithm -inf, not NaN: its fellows may still be regular.
         ratios = materialised(jnp.where(is_pivot | (pivot == 0), 0, row / pivot))
-        owners, pivots = jnp.where(is_pivot, index.astype(dtype), owners), jnp.where(is_pivot, row, pivots)
+        owners, pivots = (
+            jnp.where(is_pivot, jnp.asarray(index, dtype), owners),
+            jnp.where(is_pivot, row, pivots),
+        )
         return materialised(work - column[:, None] * ratios).ravel(), owners, pivots
 
     # Flat, and two rows a turn, so that two buffers alternate: XLA does not vectorise an update in place.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qmc_mpi.fusion import materialised
+from qmc_mpi.lapack import in_small_batches
 
 
 class Factors(NamedTuple):
@@ -44,18 +45,26 @@ def damped_cholesky(
     )
     coefficients = materialised(coefficients)[..., None, None]
 
-    def cholesky(factor: jax.Array, scale: jax.Array, shift: jax.Array) -> jax.Array:
+    def damped(factor: jax.Array, scale: jax.Array, shift: jax.Array) -> jax.Array:
         identity = jnp.eye(factor.shape[-1], dtype=bool)
-        # The transpose changes nothing, but is what LAPACK's column order asks for.
-        damped = (scale * factor.astype(jnp.float64) + jnp.where(identity, shift, 0)).mT
-        return jax.lax.linalg.cholesky(damped, symmetrize_input=False)
+        return scale * factor.astype(jnp.float64) + jnp.where(identity, shift, 0)
 
-    return Factors(cholesky(factors.inputs, *coefficients[:2]), cholesky(factors.outputs, *coefficients[2:]))
+    def cholesky(matrices: Factors) -> Factors:
+        # The transpose changes nothing, but is what LAPACK's column order asks for.
+        return Factors(*(jax.lax.linalg.cholesky(each.mT, symmetrize_input=False) for each in matrices))
+
+    both = Factors(damped(factors.inputs, *coefficients[:2]), damped(factors.outputs, *coefficients[2:]))
+    return in_small_batches(cholesky, both) if both.inputs.ndim == 3 else cholesky(both)
 
 
 def solve(cholesky: Factors, gradient: jax.Array) -> jax.Array:
     """(F + damping)⁻¹ applied to a layer's gradient (inputs + bias, outputs), or a stack's, in float64."""
-    found = jnp.asarray(gradient, jnp.float64)
+    given = cholesky, jnp.asarray(gradient, jnp.float64)
+    return in_small_batches(_solve, given) if gradient.ndim == 3 else _solve(given)
+
+
+def _solve(given: tuple[Factors, jax.Array]) -> jax.Array:
+    cholesky, found = given
     for factor, on_left in zip(cholesky, (True, False), strict=True):
         for transposed in (not on_left, on_left):
             found = jax.lax.linalg.triangular_solve(

@@ -14,6 +14,7 @@ from qmc_mpi.ansatz.orbitals import widen_envelopes
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.trust import UNCONVERGED_START
+from qmc_mpi.jets.elimination import slogdet
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
 from qmc_mpi.optimizers.first_order import DIRECTIONS, descend, initial_state
@@ -50,7 +51,7 @@ def hartree_fock_start(job: Job) -> HartreeFock:
 
 
 def _target(orbitals: GaussianOrbitals, _: State, inputs: Inputs) -> Callable[[jax.Array], jax.Array]:
-    return partial(orbitals.log_abs, inputs.nuclei.positions)
+    return lambda electrons: slogdet(orbitals.matrix(inputs.nuclei.positions, electrons))[1]
 
 
 def pretrain_step(
