@@ -65,6 +65,8 @@ class DenseShape:
 class Layers:
     """Hands a network its parameters by name, and its inputs."""
 
+    skips_layers = True  # not if every layer must be seen
+
     def __init__(self, parameters: Mapping[str, jax.Array], *, cusp: bool = False) -> None:
         self._parameters, self._cusp = parameters, cusp
 
@@ -117,6 +119,16 @@ class Layers:
         result = reduce(add, products)
         return result if offset is None else result + offset
 
+    def dense_after(self, earlier: str, source: Value, name: str, x: Value, outputs: int) -> Value:
+        """A layer without bias on x, which the layer `earlier`, also without, made of `source`.
+
+        If that is the narrower, it meets the product of the two weights instead.
+        """
+        if not self.skips_layers or source.shape[-1] >= x.shape[-1]:
+            return self.dense(name, [x], outputs, bias=False)
+        both = self._parameters[f"{earlier}/weight"] @ self._parameters[f"{name}/weight"]
+        return jets.per_feature(partial(_times, both), in_precision(source, both.dtype))
+
 
 def block_name(layer: str, part: int) -> str:
     """Of the rows of a weight that one part of the input meets, where they have been cut out beforehand."""
@@ -146,6 +158,8 @@ class BadName(InputError, ValueError):
 
 class Survey(Layers):
     """Notes the parameters and dense layers that a network asks for."""
+
+    skips_layers = False
 
     def __init__(self) -> None:
         super().__init__({})
@@ -187,6 +201,8 @@ class Probe(Layers):
 
     The derivative by a zero offset is that output's cotangent.
     """
+
+    skips_layers = False
 
     def __init__(
         self, parameters: Mapping[str, jax.Array], offsets: Mapping[str, jax.Array], *, cusp: bool = False

@@ -19,11 +19,15 @@ class Psiformer:
     def __call__(self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]) -> Value:
         vectors, distances = layers.from_nuclei(electrons, nuclei)
         dense = partial(layers.dense, outputs=self.size.width)
-        stream = dense("embedding", [electron_features(vectors, distances, spins)], bias=False)
+        features = jets.stored(electron_features(vectors, distances, spins))
+        stream = dense("embedding", [features], bias=False)
 
         for index in range(self.size.layers):
             queries, keys, values = (
-                dense(f"{role}_{index}", [stream], bias=False) for role in ("query", "key", "value")
+                dense(f"{role}_{index}", [stream], bias=False)
+                if index
+                else layers.dense_after("embedding", features, f"{role}_0", stream, self.size.width)
+                for role in ("query", "key", "value")
             )
             heard = jets.attention(queries, keys, values, self.size.heads)
             stream += dense(f"attended_{index}", [heard], bias=False)

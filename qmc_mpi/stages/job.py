@@ -135,7 +135,7 @@ class Chain:
         self.state, self._walkers, report = self._step(self.state, walkers, inputs)
         # A host collective must not overtake the step's own.
         jax.block_until_ready(self.state)
-        return {name: value.item() for name, value in jax.device_get(report).items()}
+        return {name: np.asarray(value).item() for name, value in report.items()}
 
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""
