@@ -2,6 +2,8 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from processes import TINY_RUN, columns, qmc
@@ -9,7 +11,7 @@ from processes import TINY_RUN, columns, qmc
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel import compilation_cache
 from qmc_mpi.parallel.compilation_cache import SharedStore, caching
-from qmc_mpi.parallel.compiler_flags import with_cpu_flags
+from qmc_mpi.parallel.compiler_flags import missed_cpu_options, with_cpu_flags
 
 
 def test_a_second_job_compiles_nothing_a_damaged_entry_is_mended_and_all_give_the_same_bits(tmp_path):
@@ -96,3 +98,19 @@ def test_a_users_own_compiler_flag_wins_and_a_child_process_adds_nothing():
     assert "vector_width=128" in flags
     assert "ynn_fusion_type" in flags
     assert with_cpu_flags(flags) == flags
+
+
+def test_a_cpu_that_started_without_the_flags_gets_them_program_by_program(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", with_cpu_flags(""))
+    assert missed_cpu_options() == {}
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_prefer_vector_width=128")
+    assert "xla_cpu_prefer_vector_width" not in missed_cpu_options()
+
+    def library_calls(options):
+        compiled = jax.jit(lambda x: jnp.tanh(x).sum(-1), compiler_options=options).lower(
+            np.ones((512, 512), "f4")
+        )
+        return compiled.compile().as_text().count("__ynn_fusion")
+
+    assert library_calls(missed_cpu_options()) == 0
+    assert library_calls({"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}) > 0

@@ -34,7 +34,7 @@ class Backend:
         return Collectives()
 
     def compile(self, step: Step) -> CompiledStep:
-        return jax.jit(partial(step, self.collectives()))
+        return jax.jit(partial(step, self.collectives()), compiler_options=self.hardware.compiler_options)
 
     def replicate(self, tree: Tree) -> Tree:
         """Host arrays -> the same arrays on every shard."""

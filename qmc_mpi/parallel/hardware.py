@@ -13,7 +13,7 @@ import jax
 
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
-from qmc_mpi.parallel.compiler_flags import tune_for_cpu
+from qmc_mpi.parallel.compiler_flags import missed_cpu_options, tune_for_cpu
 from qmc_mpi.parallel.placement import Seat
 from qmc_mpi.parallel.team import Team
 
@@ -73,6 +73,10 @@ class Hardware:
     def flop_rate(self) -> float | None:
         """A rough rate for forecasts, or None where none has been measured."""
         return _CORE_FLOP_RATE * self.cores if self.platform == "cpu" else None
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        return missed_cpu_options() if self.platform == "cpu" else {}
 
     @property
     def matmul_side(self) -> int:

@@ -48,7 +48,10 @@ class MpiBackend(Backend):
         """The rank is an argument. As a constant it would give each rank a program of its own, and XLA may
         round two programs differently, which would part the replicas."""
         collectives, rank = self.collectives(), jax.device_put(np.int32(self.team.rank))
-        jitted = jax.jit(lambda index, *arguments: step(replace(collectives, index=index), *arguments))
+        jitted = jax.jit(
+            lambda index, *arguments: step(replace(collectives, index=index), *arguments),
+            compiler_options=self.hardware.compiler_options,
+        )
         compiled: Any = partial(jitted, rank)
         compiled.trace = partial(jitted.trace, rank)
         return compiled
