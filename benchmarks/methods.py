@@ -4,11 +4,9 @@ Each run has one core to itself, and all cores are kept busy. Runs that FOLDER h
 Usage: python benchmarks/methods.py FOLDER [KEY=VALUE ...]
 """
 
-import csv
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -50,17 +48,13 @@ def run(directory: Path, overrides: list[str], free_cores: SimpleQueue[int]) -> 
     return json.loads((directory / "result.json").read_text())
 
 
-def method_cells(system: str, directory: Path, result: dict[str, Any]) -> str:
-    with (directory / "train.csv").open() as file:
-        step = statistics.median(float(row["seconds"]) for row in csv.DictReader(file))
+def method_cells(system: str, result: dict[str, Any]) -> str:
     excess = f"{1e3 * (result['energy'] - EXACT[system]):.1f} ± {1e3 * result['energy_error']:.1f}"
-    return f"{excess} | {result['variance']:.3f} | {1e3 * step:.0f} | {result['timings']['total']:.0f}"
+    return f"{excess} | {result['variance']:.3f}"
 
 
-def sampler_cells(_: str, directory: Path, result: dict[str, Any]) -> str:
-    step = float(re.findall(r"evaluate .* (\S+) s/step", (directory / "run.log").read_text())[-1])
-    steps = result["autocorrelation_time"]
-    return f"{steps:.1f} | {1e3 * step:.0f} | {1e3 * steps * step:.0f}"
+def sampler_cells(_: str, result: dict[str, Any]) -> str:
+    return f"{result['autocorrelation_time']:.1f}"
 
 
 def main() -> None:
@@ -82,7 +76,7 @@ def main() -> None:
                     overrides += [f"run.start_from={origin}", "train.steps=0", "evaluate.steps=2000"]
                 started[row, system] = pool.submit(run, place(system, row), overrides, free_cores)
             for row in rows:
-                found = [cells(system, place(system, row), started[row, system].result()) for system in EXACT]
+                found = [cells(system, started[row, system].result()) for system in EXACT]
                 print(f"| {row} | {' | '.join(found)} |", flush=True)
             print()
 
