@@ -1,11 +1,14 @@
 """Reads the text files that users hand in."""
 
 import codecs
+import re
 from pathlib import Path
 
 from qmc_mpi.errors import InputError
 
 LARGEST_FILE = 16 * 2**20  # bytes
+# What pasting from a PDF or joining files leaves behind.
+_ODD_SPACE, _INVISIBLE = re.compile("[\u00a0\u2000-\u200a\u202f]"), re.compile("[\u200b\ufeff]")
 
 
 def read_text(path: Path) -> str:
@@ -23,5 +26,5 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = data.decode("latin-1")
     if "\0" in text:
-        raise InputError(f"{path} is not a text file. Give a YAML settings file or an XYZ geometry.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+        raise InputError(f"{path} is not a text file. Give a YAML settings file or a geometry.")
+    return _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n")))

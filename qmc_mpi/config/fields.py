@@ -5,13 +5,21 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from qmc_mpi.molecule.atom_lines import number
+
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
-def _not_boolean(value: Any) -> Any:
+def _as_typed(value: Any) -> Any:
+    """YAML leaves a Fortran exponent, or a minus sign from a PDF, as text."""
     if isinstance(value, bool):
         raise ValueError("it must be a number")
-    return value
+    found = number(value.strip()) if isinstance(value, str) else None
+    return value if found is None else found
+
+
+def _frame(value: Any) -> Any:
+    return {"first": 0, "last": -1}.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def _lower_case(value: Any) -> Any:
@@ -74,10 +82,11 @@ def _listed(value: Any) -> Any:
 OneOrSeveral = BeforeValidator(_listed)
 AnyCase = BeforeValidator(_lower_case)
 # Counts index int32 arrays and random streams.
-Integer = Annotated[int, BeforeValidator(_not_boolean), Field(gt=-(2**31), lt=2**31)]
+Integer = Annotated[int, BeforeValidator(_as_typed), Field(gt=-(2**31), lt=2**31)]
+FrameNumber = Annotated[Integer, BeforeValidator(_frame)]
 Count = Annotated[Integer, Field(ge=0)]
 PositiveCount = Annotated[Integer, Field(ge=1)]
-Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)]
+Positive = Annotated[float, BeforeValidator(_as_typed), Field(gt=0, allow_inf_nan=False)]
 StepsOrDuration = Annotated[int | str, BeforeValidator(_steps_or_duration)]
 Duration = Annotated[str, BeforeValidator(_duration)]
 PathText = Annotated[str, BeforeValidator(_path)]

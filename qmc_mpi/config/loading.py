@@ -1,41 +1,32 @@
 """From INPUT and KEY=VALUE overrides to resolved settings and their molecule."""
 
-import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerated_keys
-from qmc_mpi.config.settings import MoleculeSettings, RunSettings, Settings
+from qmc_mpi.config.resolution import SOURCES, YAML_SUFFIXES, Calculation, resolve
+from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError, did_you_mean
-from qmc_mpi.molecule.geometry import format_atoms, parse_atoms, read_xyz
-from qmc_mpi.molecule.molecule import Molecule, default_multiplicity
-from qmc_mpi.molecule.presets import PRESETS, find_preset, is_preset
+from qmc_mpi.molecule.formats.objects import is_deepqmc
+from qmc_mpi.molecule.presets import PRESETS, is_preset
 from qmc_mpi.text_files import read_text
 
+__all__ = ["Calculation", "Sections", "load", "load_run_settings"]
+
 Sections = dict[str, dict[str, Any]]
-_SOURCES = ("atoms", "file", "preset")
-
-
-@dataclass(frozen=True)
-class Calculation:
-    settings: Settings  # resolved: the geometry is inline and in bohr, with charge and multiplicity
-    molecule: Molecule
-    multiplicity_assumed: bool
-    notes: tuple[str, ...]  # what was assumed or left unread, for the user to see
 
 
 def load(source: str, overrides: Sequence[str] = ()) -> Calculation:
-    """`source` is a YAML settings file, an XYZ file or a preset's name."""
-    sections = _read_source(source)
-    notes = _override(sections, overrides)
-    calculation = _resolve(validate(sections))
+    """`source` is a YAML settings file, a geometry file or a preset's name."""
+    sections = read_source(source)
+    notes = apply_changes(sections, parse_overrides(overrides))
+    calculation = resolve(validate(sections))
     return replace(calculation, notes=(*calculation.notes, *notes))
 
 
@@ -44,17 +35,21 @@ def load_run_settings(source: str | None, overrides: Sequence[str]) -> RunSettin
     sections: Sections = {}
     if source is not None:
         with suppress(InputError):
-            sections = _read_source(source)
+            sections = read_source(source)
     own = [override for override in overrides if override.startswith(("run.", "run="))]
-    _override(sections, own)
+    apply_changes(sections, parse_overrides(own))
     return validate({"run": sections.get("run", {})}).run
 
 
-def _override(sections: Sections, overrides: Sequence[str]) -> list[str]:
-    """Changes `sections`, and returns notes for the user."""
+def parse_overrides(overrides: Sequence[str]) -> Sections:
     changes: Sections = {}
     for override in overrides:
         _merge(changes, _parse_override(override))
+    return changes
+
+
+def apply_changes(sections: Sections, changes: Sections) -> list[str]:
+    """Changes `sections`, and returns notes for the user."""
     _drop_outdated_geometry(sections, changes)
     notes = [
         note for name in ("ansatz", "optimizer") for note in _drop_outdated_method(name, sections, changes)
@@ -63,7 +58,7 @@ def _override(sections: Sections, overrides: Sequence[str]) -> list[str]:
     return notes
 
 
-def _read_source(source: str) -> Sections:
+def read_source(source: str) -> Sections:
     path = Path(source)
     if is_preset(source) and not os.path.isfile(source):
         return {"molecule": {"preset": source}}
@@ -72,18 +67,20 @@ def _read_source(source: str) -> Sections:
     if not os.path.exists(source):
         raise InputError(
             f"{source[:100]!r} is neither a file nor a preset.{did_you_mean(source, PRESETS)} Give a YAML "
-            "settings file, an XYZ file or a name such as He or LiH; inline atoms go in molecule.atoms."
+            "settings file, a geometry or a name such as He or LiH; inline atoms go in molecule.atoms."
         )
-    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
+    if path.suffix.lower() not in YAML_SUFFIXES or is_deepqmc(
+        document := parse_yaml(read_text(path), source)
+    ):
         return {"molecule": {"file": source}}
-    sections = _sections(parse_yaml(read_text(path), source), source)
+    sections = as_sections(document, source)
     for name, key in (("molecule", "file"), ("run", "start_from")):
         if type(given := sections.get(name, {}).get(key)) in (str, int) and given != "":
             sections[name][key] = str(path.parent / os.path.expanduser(str(given)))
     return sections
 
 
-def _sections(raw: Any, source: str) -> Sections:
+def as_sections(raw: Any, source: str) -> Sections:
     if not isinstance(raw, dict):
         raise InputError(f"{source} holds no settings. It needs at least 'molecule: {{preset: He}}'.")
     sections = {}
@@ -104,9 +101,10 @@ def _parse_override(override: str) -> Sections:
     section, dot, name = key.strip().partition(".")
     if section not in Settings.model_fields:
         raise unknown_key(key)
+    text = text.replace("\N{NO-BREAK SPACE}", " ") if name not in ("file", "start_from") else text
     # YAML would fold the newlines that separate atoms.
     value = text if name == "atoms" and "\n" in text else parse_yaml(text, override)
-    return _sections({section: {name: value} if dot else value}, override)
+    return as_sections({section: {name: value} if dot else value}, override)
 
 
 def _merge(sections: Sections, changes: Sections) -> None:
@@ -117,14 +115,14 @@ def _merge(sections: Sections, changes: Sections) -> None:
 def _drop_outdated_geometry(sections: Sections, changes: Sections) -> None:
     """Removes the input's settings that described a geometry which the overrides replace."""
     molecule = sections.get("molecule", {})
-    for source in _SOURCES:
+    for source in SOURCES:
         if changes.get("molecule", {}).get(source) is None:
             continue
         outdated = []
         if source == "preset":
-            outdated = [*_SOURCES, "unit", "charge", "multiplicity"]
-        elif molecule.get(source) is None and any(map(molecule.get, _SOURCES)):
-            outdated = [*_SOURCES, "unit"]
+            outdated = [*SOURCES, "frame", "unit", "charge", "multiplicity"]
+        elif molecule.get(source) is None and any(map(molecule.get, SOURCES)):
+            outdated = [*SOURCES, "frame", "unit"]
         for key in outdated:
             molecule.pop(key, None)
 
@@ -153,55 +151,3 @@ def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -
     if new == "function" and sections.get("pretrain", {}).pop("steps", 0):
         dropped.append("pretrain.steps")
     return [f"Left out of the input, since {section}.name is {new}: {', '.join(dropped)}."] * bool(dropped)
-
-
-def _resolve(settings: Settings) -> Calculation:
-    given = settings.molecule
-    if sum(getattr(given, source) is not None for source in _SOURCES) != 1:
-        raise InputError("give exactly one of molecule.atoms, molecule.file and molecule.preset.")
-    notes = []
-    unit, charge = given.unit or "angstrom", 0
-    if given.preset is not None:
-        if given.unit == "angstrom":
-            raise InputError("molecule.unit does not apply to a preset. Leave it out.")
-        atoms, charge = find_preset(given.preset)
-        geometry, unit = parse_atoms(atoms), "bohr"
-    elif given.file is not None:
-        geometry = read_xyz(Path(os.path.expanduser(given.file)))
-        if geometry.unread_comment:
-            notes.append(
-                f"The comment line of {given.file} ({geometry.unread_comment[:80]!r}) is not read. "
-                "Set molecule.charge, molecule.multiplicity and molecule.unit to what it means."
-            )
-    else:
-        geometry = parse_atoms(given.atoms or "")
-
-    charge = charge if given.charge is None else given.charge
-    multiplicity = given.multiplicity
-    if multiplicity is None:
-        multiplicity, rule = default_multiplicity(geometry.symbols, charge)
-        notes.append(f"Multiplicity {multiplicity} was assumed ({rule}); molecule.multiplicity sets it.")
-    molecule = Molecule(geometry.symbols, geometry.in_bohr(unit), charge, multiplicity)
-    if len(molecule.symbols) > 1:
-        shortest = min(math.dist(*pair) for pair in combinations(geometry.coordinates, 2))
-        notes.append(
-            f"The coordinates are taken to be in {unit}; the closest atoms are {shortest:.4g} apart."
-        )
-    if settings.pretrain.steps and settings.pretrain.method == "rhf" and multiplicity > 1:
-        raise InputError(
-            f"pretrain.method=rhf needs a singlet, not multiplicity {multiplicity}. Use uhf or rohf."
-        )
-
-    if settings.sampler.exchanges and not molecule.n_down:
-        raise InputError("sampler.exchanges needs both spins, but every electron here is up. Leave it out.")
-
-    resolved = MoleculeSettings(
-        atoms=format_atoms(molecule.symbols, molecule.coordinates),
-        unit="bohr",
-        charge=charge,
-        multiplicity=multiplicity,
-    )
-    origin = settings.run.start_from and os.path.realpath(os.path.expanduser(settings.run.start_from))
-    run = settings.run.model_copy(update={"start_from": origin})
-    settings = settings.model_copy(update={"molecule": resolved, "run": run})
-    return Calculation(settings, molecule, given.multiplicity is None, tuple(notes))

@@ -18,6 +18,7 @@ from qmc_mpi.config.fields import (
     AnyCase,
     Count,
     Duration,
+    FrameNumber,
     Integer,
     OneOrSeveral,
     PathText,
@@ -46,7 +47,8 @@ class MoleculeSettings(Section):
     """As given. Loading resolves it to `atoms` in bohr, with charge and multiplicity stated."""
 
     atoms: str | None = None
-    file: str | None = None
+    file: PathText | None = None
+    frame: FrameNumber | None = None
     preset: str | None = None
     unit: Annotated[Literal["angstrom", "bohr"], AnyCase] | None = None
     charge: Integer | None = None
@@ -96,7 +98,7 @@ class Choice(Section):
 class AnsatzSettings(Choice):
     section = "ansatz"
     name: Annotated[Literal["ferminet", "psiformer", "lapnet", "custom", "function"], AnyCase] = "ferminet"
-    layers: PositiveCount = 4
+    layers: Annotated[PositiveCount, Field(le=1000)] = 4
     width: PositiveCount = 256
     pair_width: PositiveCount = 32
     heads: PositiveCount = 4

@@ -1,4 +1,4 @@
-"""Element symbols, and the ground-state spin of a free atom or ion."""
+"""Element symbols, covalent radii, and the ground-state spin of a free atom or ion."""
 
 from qmc_mpi.errors import InputError
 
@@ -12,6 +12,10 @@ Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy Ho Er Tm Yb Lu Hf Ta W Re Os Ir Pt Au Hg Tl 
 """
 SYMBOLS = tuple(_PERIODS.split())
 ATOMIC_NUMBERS = {symbol: index + 1 for index, symbol in enumerate(SYMBOLS)}
+
+# Angstrom, for H to Ca. Good enough to tell a bond in bohr from one in angstrom.
+_RADII = (0.37, 0.32, 1.28, 0.96, 0.84, 0.76, 0.71, 0.66, 0.62, 0.58)
+_MORE_RADII = (1.6, 1.41, 1.21, 1.11, 1.07, 1.05, 1.02, 1.06, 2.0, 1.7)
 
 # (n, l) in the order of filling.
 _SUBSHELLS = sorted(
@@ -28,6 +32,11 @@ def element_symbol(text: str) -> str:
     if text.capitalize() in ATOMIC_NUMBERS:
         return text.capitalize()
     raise InputError(f"unknown element {text[:20]!r}. Use a symbol from H to Rn, such as 'Li'.")
+
+
+def covalent_radius(symbol: str) -> float:
+    radii = _RADII + _MORE_RADII
+    return radii[ATOMIC_NUMBERS[symbol] - 1] if ATOMIC_NUMBERS[symbol] <= len(radii) else 1.3
 
 
 def hund_multiplicity(symbol: str, charge: int) -> int:

@@ -1,7 +1,7 @@
 """A checked, frozen molecule in atomic units."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ class Molecule:
     coordinates: tuple[Position, ...]  # bohr
     charge: int
     multiplicity: int  # 2S + 1
+    notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what was read from where
 
     def __post_init__(self) -> None:
         count = _electron_count(self.symbols, self.charge)

@@ -23,6 +23,7 @@ PRESETS = {symbol: Preset(f"{symbol} 0 0 0") for symbol in SYMBOLS[:18]} | {
     "Li2": Preset("Li 0 0 0; Li 0 0 5.051"),
     "N2": Preset("N 0 0 0; N 0 0 2.068"),
     "CO": Preset("C 0 0 0; O 0 0 2.173"),
+    "NO": Preset("N 0 0 0; O 0 0 2.175"),
     "H2O": Preset("O 0 0.22167 0; H 1.43053 -0.88647 0; H -1.43053 -0.88647 0"),
     "NH3": Preset(
         "N 0 0 0.22013; H 0 1.77583 -0.51364; H 1.53791 -0.88791 -0.51364; H -1.53791 -0.88791 -0.51364"

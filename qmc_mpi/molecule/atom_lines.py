@@ -1,0 +1,75 @@
+"""One atom's line of text: its fields, its element and its coordinates."""
+
+import csv
+import re
+from contextlib import suppress
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.elements import element_symbol
+from qmc_mpi.molecule.molecule import Position
+
+FARTHEST = 1e6  # the largest size of a coordinate, in the input's unit
+
+Atom = tuple[str, Position]
+
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
+# C1, H_2, Cl(3), H12A. A ghost atom, such as H: or H-Bq, is not among them.
+_LABEL = re.compile(r"([a-z]{1,2})(?:[_.-]?\(?\d{1,6}\)?[a-z']?)?|(\d{1,3})(?:\.0*)?", re.ASCII | re.I)
+_AS_TYPED = str.maketrans(dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "-"))
+_LONGEST_FIELD = 100
+
+
+def with_plain_minus(text: str) -> str:
+    return text.translate(_AS_TYPED)
+
+
+def number(text: str) -> float | None:
+    """Also in Fortran's 1.5D-3 and Mathematica's 1.5*^-3."""
+    plain = with_plain_minus(text[: _LONGEST_FIELD + 1]).lower().replace("d", "e").replace("*^", "e")
+    return float(plain) if len(text) <= _LONGEST_FIELD and _NUMBER.fullmatch(plain) else None
+
+
+def coordinate(text: str) -> float:
+    if (value := number(text)) is None or abs(value) > FARTHEST:
+        raise InputError(f"{text[:30]!r} is not a usable coordinate. Write a finite number such as -1.25.")
+    return value
+
+
+def element(label: str) -> str:
+    """Of a symbol, an atomic number or a label. Deuterium and tritium have hydrogen's electrons."""
+    if match := _LABEL.fullmatch(label):
+        name = match[1] or match[2]
+        with suppress(InputError):
+            return "H" if name.upper() in ("D", "T") else element_symbol(name)
+    return element_symbol(label)
+
+
+def is_element(label: str) -> bool:
+    with suppress(InputError):
+        return bool(element(label))
+    return False
+
+
+def fields_of(line: str) -> list[str]:
+    """Between spaces, semicolons or commas, up to a remark. A decimal comma is never split."""
+    line = re.split(r"[#!]", line, maxsplit=1)[0].strip().rstrip(",; \t")
+    if '"' in line and ";" not in line and "\t" not in line:
+        with suppress(csv.Error):
+            line = ";".join(next(csv.reader([line], skipinitialspace=True)))
+    if re.search(r"[,;] ?[,;]", line):
+        return [line]  # an empty cell would shift the columns
+    spaced = [field for field in (part.strip(',"') for part in line.replace(";", " ").split()) if field]
+    by_comma = [field for part in spaced for field in part.split(",")]
+    if len(spaced) >= 4:
+        return spaced if "." in line else [field.replace(",", ".") for field in spaced]
+    return by_comma if len(spaced) <= 2 and (len(by_comma) == 4 or "." in line) else spaced
+
+
+def read_atom(fields: list[str], place: str) -> Atom:
+    try:
+        if len(fields) != 4:
+            raise InputError(f"expected a symbol and three coordinates, not {' '.join(fields)[:60]!r}.")
+        x, y, z = map(coordinate, fields[1:])
+        return element(fields[0]), (x, y, z)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
