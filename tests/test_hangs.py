@@ -17,7 +17,6 @@ from processes import (
     free_port,
     messages,
     python,
-    qmc,
     refusal,
     result,
     started,
@@ -157,7 +156,7 @@ def test_running_out_of_memory_names_the_setting_to_lower(tmp_path):
     # The Laplacian of all these walkers at once would take terabytes.
     huge = ["ansatz={layers: 1, width: 2e5, determinants: 1}", "sampler={walkers: 1e5, burn_in: 0}"]
     settings = [*huge, "pretrain.steps=0", "train.steps=0", "optimizer.name=adam", "run.chunk_size=1e5"]
-    done = qmc("run", "He", "-o", tmp_path, *settings, ranks=2, status=1)
+    done = python(FAULTY, "unknown_memory", "run", "He", "-o", tmp_path, *settings, ranks=2, status=1)
     (message,) = messages(done)
     assert "out of memory" in message
     assert "Lower run.chunk_size" in message

@@ -1,14 +1,17 @@
-import contextlib
+import json
 import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from processes import ROOT
 from pyscf import gto
 from systems import molecule
 
+from qmc_mpi.cli.arguments import parse_arguments
+from qmc_mpi.cli.requests import load_input
+from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
@@ -93,10 +96,6 @@ def test_an_xyz_file_reads_the_same_however_it_was_saved(tmp_path, data):
 def test_a_bad_xyz_file_is_refused_with_its_place(tmp_path, data, message):
     with pytest.raises(InputError, match=message):
         from_file(tmp_path, data)
-
-
-def test_a_charge_on_the_comment_line_is_not_dropped_in_silence(tmp_path):
-    assert "is not read" in from_file(tmp_path, LIH.replace("lithium hydride", "1 2")).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -204,13 +203,74 @@ def test_config_yaml_repeats_the_run_exactly(tmp_path_factory, position, rate):
     assert (again.settings, again.molecule) == (calculation.settings, calculation.molecule)
 
 
-@given(
-    st.binary(max_size=40) | st.text("HLi 012.,;:-\n{}[]&*!?", max_size=40),
-    st.sampled_from(["a.xyz", "a.yaml"]),
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("a: " + "[" * 5000, "32 levels"),
+        ("a: &a [*a]", "30,000 values"),
+        ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "aliases"),
+        ("#" * 2**21, "over 1 MB"),
+    ],
+    ids=["deep", "circular", "aliases", "long"],
 )
-def test_any_file_gives_a_molecule_or_a_refusal(tmp_path_factory, data, name):
-    with contextlib.suppress(InputError):
-        assert from_file(tmp_path_factory.mktemp("input"), data, name).molecule.n_electrons > 0
+def test_yaml_past_a_limit_is_refused(tmp_path, text, limit):
+    with pytest.raises(InputError, match=limit):
+        from_file(tmp_path, text, "input.yaml")
+
+
+def test_yaml_reads_as_a_chemist_means_it(tmp_path):
+    text = """
+    molecule: {preset: NO, charge: \N{MINUS SIGN}1, multiplicity:\N{NO-BREAK SPACE}3}
+    optimizer: {damping: 1d-2, learning_rate: 1e-3}
+    train: &steps {steps: 1e4}
+    evaluate: *steps
+    run:
+      walltime: 12:00:00
+    """
+    found = from_file(tmp_path, text, "input.yaml")
+    settings = found.settings
+    assert (found.molecule.formula, found.molecule.charge, found.molecule.multiplicity) == ("NO", -1, 3)
+    assert (settings.optimizer.damping, settings.optimizer.learning_rate) == (0.01, 0.001)
+    assert settings.evaluate.steps == 10_000
+    assert duration_seconds(settings.run.walltime) == 12 * 3600
+
+
+def test_a_repeated_override_is_never_silent():
+    with pytest.raises(InputError, match="duplicate key"):
+        load("He", ["train={steps: 1, steps: 2}"])
+    found = load_input(parse_arguments(["inspect", "He", "train.steps=1", "train.steps=2"]))
+    assert (found.settings.train.steps, found.warnings) == (
+        2,
+        ["train.steps is given more than once. The last holds: 2"],
+    )
+
+
+SETTINGS = st.fixed_dictionaries(
+    {},
+    optional={
+        "ansatz.name": st.sampled_from(["ferminet", "psiformer", "lapnet"]),
+        "ansatz.cusp": st.booleans(),
+        "sampler.walkers": st.integers(1, 2**31 - 1),
+        "sampler.initial_width": st.floats(1e-300, 1e300),
+        "sampler.max_age": st.none() | st.integers(1, 1000),
+        "optimizer.name": st.sampled_from(["kfac", "spring", "minsr", "adam", "lamb"]),
+        "optimizer.learning_rate": st.floats(1e-9, 10),
+        "pretrain.basis": st.sampled_from(["no", "1e3", "6-31g*", "null", "~", "a: b", "0x10", "1_0"]),
+        "run.compilation_cache": st.text(st.characters(categories=["L", "N", "P", "S"])).map("/x".__add__),
+        "run.walltime": st.sampled_from([None, "12:00:00", "1-00:00:00", "90m"]),
+        "run.keep_steps": st.lists(st.integers(1, 99)),
+    },
+)
+
+
+@given(SETTINGS)
+def test_settings_survive_overrides_and_config_yaml(tmp_path_factory, asked):
+    assume("://" not in asked.get("run.compilation_cache", ""))
+    settings = load("He", [f"{key}={json.dumps(x, ensure_ascii=False)}" for key, x in asked.items()]).settings
+    assert asked.items() <= settings.flat().items()
+    directory = RunDirectory(tmp_path_factory.mktemp("run"))
+    directory.create(settings)
+    assert load(str(directory.config)).settings == settings
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Any
 
 from qmc_mpi import version
 from qmc_mpi.cli.requests import REQUESTS
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.team import Team
 
@@ -18,8 +19,22 @@ _PERSONAL = ("run.process_id", "run.coordinator", "run.connect_timeout")
 def check_ranks_agree(team: Team, arguments: Namespace | None) -> None:
     """Every process must call this, with the arguments that it read itself, or None if it could not."""
     if team.size > 1:
-        reference = team.broadcast(own := _facts(arguments))
-        team.everywhere(lambda: _compare(reference, own, team.rank))
+        _check(team, _facts(arguments))
+
+
+def check_settings_agree(team: Team, settings: Settings, directory: Path) -> None:
+    """The same for a script. Every process must call this."""
+    if team.size > 1:
+        _check(team, _facts(None) | {"settings": _shared(settings) | {"the directory": str(directory)}})
+
+
+def _check(team: Team, own: dict[str, dict[str, Any]]) -> None:
+    reference = team.broadcast(own)
+    team.everywhere(lambda: _compare(reference, own, team.rank))
+
+
+def _shared(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.flat().items() if key not in _PERSONAL}
 
 
 def _facts(arguments: Namespace | None) -> dict[str, dict[str, Any]]:
@@ -38,8 +53,7 @@ def _facts(arguments: Namespace | None) -> dict[str, dict[str, Any]]:
         facts["overrides"] = {"the list of overrides": " ".join(shared)}
         # Only the leader has to see the input: others may be on hosts that lack it.
         with suppress(InputError):
-            settings = REQUESTS[arguments.command](arguments)[0].settings.flat()
-            facts["settings"] = {key: value for key, value in settings.items() if key not in _PERSONAL}
+            facts["settings"] = _shared(REQUESTS[arguments.command](arguments)[0].settings)
     return facts
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from qmc_mpi.errors import InputError
 from qmc_mpi.version import __version__
 
-_INPUT = "a YAML settings file, an XYZ file, or a preset such as He, H2 or LiH"
+_INPUT = "a YAML settings file, a geometry (XYZ, coord, PDB, SDF, ...), or a preset such as He, H2 or LiH"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -81,8 +81,18 @@ def _parser() -> argparse.ArgumentParser:
     for printer in (inspect, doctor, bench, compare):
         printer.add_argument("--json", action="store_true", help="print one JSON document")
     _add_batch_options(batch)
+    _add_report(commands)
     _add_timing_options(bench, compare)
     return parser
+
+
+def _add_report(commands: Any) -> None:
+    summary = "tables, plots and an HTML page of runs, finished or not"
+    add = commands.add_parser("report", help=summary, description=summary).add_argument
+    add("subject", metavar="DIR", help="a run directory, or a folder of them")
+    add("overrides", nargs="*", default=[], metavar="DIR", help="more runs, to overlay and compare")
+    add("-o", "--output", metavar="FOLDER", help="default: DIR/report, or ./report for several DIRs")
+    add("--sum", action="append", default=[], metavar="TEXT", help="of energies, as in 'N2 - 2 N'")
 
 
 def _add_timing_options(bench: argparse.ArgumentParser, compare: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from argparse import Namespace
 from qmc_mpi.cli.batch import batch
 from qmc_mpi.cli.bench import bench
 from qmc_mpi.cli.compare import compare
+from qmc_mpi.cli.report import report
 from qmc_mpi.cli.requests import evaluate_request, load_input, own_parts, resume_request, run_request
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import IndependentTask, Team
@@ -66,4 +67,5 @@ COMMANDS = {
     "batch": batch,
     "bench": bench,
     "compare": compare,
+    "report": report,
 }

@@ -5,10 +5,15 @@ from typing import Any
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.yaml_text import format_yaml
+from qmc_mpi.parallel.hardware import CORE_CHUNK_BYTES
+from qmc_mpi.stages.cost import chunk_sizes
+from qmc_mpi.stages.memory import PROGRAM_BYTES, in_words, memory_need
 
 
 def facts(calculation: Calculation, own_network: Any = None) -> dict[str, Any]:
-    molecule = calculation.molecule
+    molecule, settings = calculation.molecule, calculation.settings
+    wavefunction = build_wavefunction(settings.ansatz, molecule, own_network)
+    need = memory_need(wavefunction, settings, chunk_sizes(wavefunction, settings, CORE_CHUNK_BYTES), 1)
     return {
         "formula": molecule.formula,
         "symbols": molecule.symbols,
@@ -19,8 +24,10 @@ def facts(calculation: Calculation, own_network: Any = None) -> dict[str, Any]:
         "n_up": molecule.n_up,
         "n_down": molecule.n_down,
         "nuclear_repulsion": molecule.nuclear_repulsion,
-        "parameters": build_wavefunction(calculation.settings.ansatz, molecule, own_network).n_parameters,
+        "parameters": wavefunction.n_parameters,
+        "memory_mb": round((PROGRAM_BYTES + need.likely) / 1e6),
         "notes": calculation.notes,
+        "warnings": calculation.warnings,
         "config": calculation.settings.model_dump(mode="json"),
     }
 
@@ -36,6 +43,7 @@ def describe(calculation: Calculation, own_network: Any = None) -> str:
         *(f"  {symbol:2} {x:14.8f} {y:14.8f} {z:14.8f}" for symbol, (x, y, z) in atoms),
         f"Nuclear repulsion: {found['nuclear_repulsion']:.8f} Ha",
         f"Parameters: {found['parameters']:,}",
+        f"Memory: roughly {in_words(1e6 * found['memory_mb'])} for one process on one core",
         "",
         format_yaml(settings).rstrip(),
     ]

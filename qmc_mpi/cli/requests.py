@@ -13,6 +13,7 @@ from qmc_mpi.config.loading import Calculation, load, load_run_settings
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.batch.script import OWN_PROGRAM
 from qmc_mpi.storage.run_directory import RunDirectory
 
@@ -49,21 +50,34 @@ def load_input(arguments: Namespace, task: int | None = None) -> Calculation:
     given = [_filled(word, task) for word in arguments.overrides]
     calculation = load(_filled(arguments.subject, task), [*own.overrides, *given])
     own.check_fits(calculation.settings)
-    return calculation
+    return _noting_repeats(calculation, given)
+
+
+def _noting_repeats(calculation: Calculation, overrides: list[str]) -> Calculation:
+    """Scripts append overrides to a common list, so a repeat is allowed."""
+    pairs = [word.partition("=")[::2] for word in overrides]
+    last = dict(pairs)
+    repeated = dict.fromkeys(key for key, value in pairs if "." in key and value != last[key])
+    notes = (f"{WARNING}{key} is given more than once. The last holds: {last[key][:60]}" for key in repeated)
+    return replace(calculation, notes=(*calculation.notes, *notes))
 
 
 def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     calculation = load_input(arguments, task)
     if task is not None and not any(TASK in word for word in (arguments.subject, *arguments.overrides)):
-        # The tasks would otherwise be copies of one another.
-        run = calculation.settings.run
-        run = run.model_copy(update={"seed": (run.seed + task) % 2**31})
-        calculation = replace(
-            calculation,
-            settings=calculation.settings.model_copy(update={"run": run}),
-            notes=(*calculation.notes, f"Task {task} takes the seed {run.seed}."),
-        )
-    return calculation, _directory(run_path(arguments), task)
+        calculation = with_task_seed(calculation, task)
+    return calculation, task_directory(run_path(arguments), task)
+
+
+def with_task_seed(calculation: Calculation, task: int) -> Calculation:
+    """The tasks would otherwise be copies of one another."""
+    run = calculation.settings.run
+    run = run.model_copy(update={"seed": (run.seed + task) % 2**31})
+    return replace(
+        calculation,
+        settings=calculation.settings.model_copy(update={"run": run}),
+        notes=(*calculation.notes, f"Task {task} takes the seed {run.seed}."),
+    )
 
 
 def run_path(arguments: Namespace) -> str:
@@ -96,7 +110,7 @@ REQUESTS = {"run": run_request, "resume": resume_request, "evaluate": evaluate_r
 def _stored_request(
     arguments: Namespace, task: int | None, implied: list[str]
 ) -> tuple[Calculation, RunDirectory]:
-    directory = _directory(arguments.subject, task)
+    directory = task_directory(arguments.subject, task)
     if not os.path.isfile(directory.config):
         raise InputError(
             f"{directory.path} holds no run: it has no config.yaml, and so no checkpoint to go on from. "
@@ -106,14 +120,14 @@ def _stored_request(
     defaults = Settings().flat()
     earlier = [f"{key}={json.dumps(defaults[key])}" for key in sorted(LAUNCH)]
     given = [_filled(word, task) for word in arguments.overrides]
-    return load(str(directory.config), [*earlier, *implied, *given]), directory
+    return _noting_repeats(load(str(directory.config), [*earlier, *implied, *given]), given), directory
 
 
 def _filled(word: str, task: int | None) -> str:
     return word if task is None else word.replace(TASK, str(task))
 
 
-def _directory(path: str, task: int | None) -> RunDirectory:
+def task_directory(path: str, task: int | None) -> RunDirectory:
     if task is None or TASK in path:
         return RunDirectory(Path(_filled(path, task)))
     return RunDirectory(Path(path, f"task-{task}"))

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax._src import xla_bridge
 
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.compiler_flags import missed_cpu_options, tune_for_cpu
+from qmc_mpi.parallel.host_memory import host_bytes
 from qmc_mpi.parallel.placement import Seat
 from qmc_mpi.parallel.team import Team
 
 # Measured on FermiNet: chunks whose largest array is about this big, for each core, run fastest.
-_CACHE_BYTES = 2**19
+CORE_CHUNK_BYTES = 2**19
 # A chunk holds some tens of arrays as big as its largest.
 _SHARE_OF_MEMORY = 1 / 64
 # What one recent core makes of the operation count in stages/cost.py, in float32.
@@ -66,8 +68,15 @@ class Hardware:
     def chunk_bytes(self) -> int:
         """How large the largest array of a chunk of walkers should be, on one device."""
         if self.platform == "cpu":
-            return _CACHE_BYTES * max(1, int(self.cores) // len(self.devices))
+            return CORE_CHUNK_BYTES * max(1, int(self.cores) // len(self.devices))
         return int((self.devices[0].memory_stats() or {}).get("bytes_limit", 2**33) * _SHARE_OF_MEMORY)
+
+    @property
+    def memory_bytes(self) -> float | None:
+        """The most that one device could have. Other ranks and jobs may take some of a host's."""
+        if self.platform != "cpu":
+            return (self.devices[0].memory_stats() or {}).get("bytes_limit")
+        return (total := host_bytes()) and total / len(self.devices)
 
     @property
     def flop_rate(self) -> float | None:
@@ -94,7 +103,7 @@ class Hardware:
 
 def claim_devices(settings: RunSettings, seat: Seat) -> tuple[Any, ...]:
     """Starts JAX's devices, and returns this process's."""
-    if settings.local_devices:
+    if settings.local_devices and not xla_bridge.backends_are_initialized():
         jax.config.update("jax_num_cpu_devices", settings.local_devices)
     if not seat.cards:
         tune_for_cpu()

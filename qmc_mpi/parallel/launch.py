@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.launchers import Launch, detect_launch
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from qmc_mpi.config.settings import RunSettings
 
 _SECONDS_FOR_THE_SPEAKER = 5
+_JOINED: dict[tuple[bool, str | None], Team] = {}
 # Kills its parent, unless that closes the pipe in time.
 _TIMER = """
 import os, select, signal, sys
@@ -76,6 +77,25 @@ def join_team(settings: "RunSettings | None" = None) -> Team:
         team = MpiTeam()
     if launch.size not in (None, team.size) or max(launch.rank + 1, launch.local_size or 0) > team.size:
         raise foreign_launcher(launch, team.size)
+    return team
+
+
+def script_team(settings: "RunSettings", communicator: Any = None) -> Team:
+    """For a script, which may run many jobs: the processes join once."""
+    if communicator is None:
+        kind = (settings.backend == "serial", settings.coordinator)
+        if kind not in _JOINED:
+            _JOINED[kind] = join_team(settings)
+        return _JOINED[kind]
+    if settings.backend == "pmap" or settings.coordinator:
+        raise InputError("a communicator needs the mpi backend. Leave run.backend and run.coordinator out.")
+    try:
+        from qmc_mpi.parallel.mpi_team import team_of
+    except (ImportError, RuntimeError) as error:
+        raise missing_mpi(error) from None
+    team = team_of(communicator)
+    if (launch := this_launch()) and (launch.size or 1) > team.world_size:
+        raise foreign_launcher(launch, team.world_size)
     return team
 
 

@@ -1,8 +1,10 @@
 """The team of an MPI job."""
 
 import time
+from functools import cache
 from typing import Any, TypeVar
 
+from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.mpi_library import load_mpi
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.parallel.watchdog import Mailbox
@@ -12,14 +14,16 @@ T = TypeVar("T")
 
 
 class MpiTeam(Team):
-    def __init__(self) -> None:
+    def __init__(self, communicator: Any = None) -> None:
+        """Of all ranks, or of a script's own communicator."""
         if not MPI.Is_initialized():
             # XLA makes its MPI calls from threads of its own.
             MPI.Init_thread(MPI.THREAD_MULTIPLE)
+        given = MPI.COMM_WORLD if communicator is None else communicator
+        self.world_size = MPI.COMM_WORLD.Get_size()
+        self.is_part_of_launch = given.Get_size() < self.world_size
         # Separate communicators, so that a message can never match one from compiled code or another thread.
-        self._host = MPI.COMM_WORLD.Dup()
-        self.compiled = MPI.COMM_WORLD.Dup()
-        self._mail = MPI.COMM_WORLD.Dup()
+        self._host, self.compiled, self._mail = (given.Dup() for _ in range(3))
         self.rank, self.size = self._host.Get_rank(), self._host.Get_size()
         node = self._host.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank, self.node = node.Get_rank(), node.bcast(self.rank, root=0)
@@ -46,6 +50,23 @@ class MpiTeam(Team):
         request = self._host.Ibarrier()
         while not request.Test():
             time.sleep(0.001)
+
+
+def team_of(communicator: Any) -> MpiTeam:
+    """The same team for every run on a communicator, since MPI has only so many of them."""
+    if not isinstance(communicator, MPI.Intracomm) or not communicator:
+        raise InputError(
+            "communicator must be an mpi4py communicator that holds this rank. A rank that Split left out "
+            "must not call run."
+        )
+    if communicator.Get_attr(_team_key()) is None:
+        communicator.Set_attr(_team_key(), MpiTeam(communicator))
+    return communicator.Get_attr(_team_key())
+
+
+@cache
+def _team_key() -> int:
+    return MPI.Comm.Create_keyval()
 
 
 class _MpiMailbox:

@@ -16,6 +16,7 @@ from qmc_mpi.parallel.team import IndependentTask, Team
 # Of a card's memory, JAX's pools take this much. The rest is for CUDA's contexts, cuSolver and MPI.
 _POOL_FRACTION = 0.75
 _FRACTION_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+_TAKEN: list[Seat] = []  # by this process's last job
 
 
 def pin_before_mpi(launch: Launch, settings: RunSettings) -> None:
@@ -38,6 +39,12 @@ def pin(team: Team, settings: RunSettings, launch: Launch | None, *, most_cards:
     if isinstance(team, IndependentTask):
         _check_enough_is_known(team.launch, own, settings)
         seats, place = _supposed_seats(team.launch, own)
+    elif team.is_part_of_launch and launch:
+        # The other groups cannot be asked, so a seat that was settled with them is kept.
+        if all(team.gather(bool(_TAKEN))):
+            return _TAKEN[-1]
+        team.everywhere(lambda: _check_place_is_known(launch, own))
+        seats, place = _supposed_seats(launch, own)
     else:
         seats, place = team.gather(own), team.rank
     seat = team.everywhere(
@@ -48,7 +55,13 @@ def pin(team: Team, settings: RunSettings, launch: Launch | None, *, most_cards:
     _show_only(seat.cards)
     if seat.cards and not any(name in os.environ for name in _FRACTION_VARIABLES):
         os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{_POOL_FRACTION / seat.card_sharers:.3f}"
+    _TAKEN[:] = [seat]
     return seat
+
+
+def cards_given(launch: Launch | None) -> int:
+    """How many this process could see before it was pinned."""
+    return len(_given_cards(launch))
 
 
 def _show_only(cards: tuple[Card, ...]) -> None:
@@ -80,6 +93,14 @@ def _check_enough_is_known(launch: Launch, own: Seat, settings: RunSettings) -> 
         raise InputError(
             f"{launch.launcher} does not tell independent tasks how they are spread over the nodes. "
             "Give each task one card of its own in CUDA_VISIBLE_DEVICES."
+        )
+
+
+def _check_place_is_known(launch: Launch, own: Seat) -> None:
+    if launch.local_rank is None and len(own.cards) > 1:
+        raise InputError(
+            f"{launch.launcher} does not tell a group of ranks which cards the others take. Call "
+            "qmc_mpi.start() on all ranks first."
         )
 
 

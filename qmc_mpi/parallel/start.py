@@ -12,10 +12,10 @@ from threadpoolctl import threadpool_limits
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.backend import Backend
-from qmc_mpi.parallel.distributed import CoordinatedTeam, connect_ranks
+from qmc_mpi.parallel.distributed import connect_ranks
 from qmc_mpi.parallel.hardware import Hardware, claim_devices
 from qmc_mpi.parallel.launch import backend_name, missing_mpi, this_launch
-from qmc_mpi.parallel.pinning import pin
+from qmc_mpi.parallel.pinning import cards_given, pin
 from qmc_mpi.parallel.placement import Seat
 from qmc_mpi.parallel.pmap_backend import PmapBackend
 from qmc_mpi.parallel.team import Team
@@ -40,7 +40,33 @@ def check_script_left_jax_alone(team: Team, settings: RunSettings) -> None:
     if _started_by_the_script() and is_placed:
         raise InputError(
             "the script started JAX before main could choose this process's devices. Make JAX arrays and "
-            "random keys inside its functions, and use NumPy for constants at the top."
+            "random keys inside its functions, and use NumPy for constants at the top; or call "
+            "qmc_mpi.start() first."
+        )
+
+
+def check_can_be_placed(team: Team, settings: RunSettings) -> None:
+    """For a script that may have used JAX already. On a CPU or one card, that only costs it speed."""
+    if not xla_bridge.backends_are_initialized():
+        return
+    launch, devices = this_launch(), jax.local_devices()
+    has_neighbours = team.size > 1 or (launch is not None and launch.size != 1)
+    cards = cards_given(launch) if settings.device != "cpu" else 0
+    faults = {
+        f"on {cards} cards, before this rank was given its own": (
+            _started_by_the_script() and has_neighbours and cards > 1
+        ),
+        f"with {len(devices)} device(s), fewer than run.local_devices": (settings.local_devices or 0)
+        > len(devices),
+        "on a GPU, and run.device is cpu": settings.device == "cpu" and devices[0].platform != "cpu",
+        "before pmap could join the ranks": (
+            settings.backend == "pmap" and team.size > 1 and not jax.distributed.is_initialized()
+        ),
+    }
+    for fault in filter(faults.get, faults):
+        raise InputError(
+            f"JAX was started {fault}. Call qmc_mpi.start(settings) first, before any JAX array, random key "
+            "or wavefunction is made."
         )
 
 
@@ -54,7 +80,7 @@ def take_seat(team: Team, settings: RunSettings) -> Seat:
 
 def start_devices(team: Team, settings: RunSettings, seat: Seat) -> Hardware:
     name = _backend_name(team, settings)
-    if name == "pmap" and team.size > 1 and not isinstance(team, CoordinatedTeam):
+    if name == "pmap" and team.size > 1 and not jax.distributed.is_initialized():
         connect_ranks(team, settings)
     devices = team.everywhere(lambda: claim_devices(settings, seat))
     hardware = Hardware(devices[:1] if name in ("serial", "mpi") or settings.debug else devices, seat)

@@ -21,6 +21,7 @@ class Team:
     size = 1
     local_rank = 0  # among the processes on this node
     node: Hashable = socket.gethostname()  # equal for the processes of one node
+    is_part_of_launch = False  # other processes, which it cannot ask, may share its nodes
     watchdog: Watchdog | None = None  # inside `watched`
 
     def broadcast(self, value: Any) -> Any:

@@ -18,7 +18,7 @@ from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.job import Chain, Job
 from qmc_mpi.stages.jobs import untrained
-from qmc_mpi.stages.launching import open_job
+from qmc_mpi.stages.launching import check_memory, open_job
 from qmc_mpi.stages.phases import communication_phase, compute_phases
 from qmc_mpi.stages.tally import Tally, tally
 from qmc_mpi.stages.train import job_optimizer, training_chain
@@ -56,7 +56,7 @@ def benchmark(
 
         counted = tally(chain.step, chain.start.state, chain.start.walkers, chain.inputs, job.backend.shards)
         low, median, high = np.percentile(np.max(team.gather(seconds), axis=0), [25, 50, 75]).tolist()
-        warnings = [text for each in team.gather(job.warnings) for text in each]
+        warnings = [*calculation.warnings, *(text for each in team.gather(job.warnings) for text in each)]
         if skipped:
             warnings.append(f"{skipped} update(s) were not finite, so these may not be a sound run's times.")
         return _setting(job) | {
@@ -84,6 +84,7 @@ def benchmark(
 def first_step(job: Job) -> Chain:
     """A run with no pretraining, to the end of its first training step. It says and saves nothing."""
     job.journal.speaks, job.journal.columns, job.pacer.deadline = False, None, math.inf
+    check_memory(job, trains=True)
     vet_network(job)
     start = untrained(job, None).for_next_stage(stage="burn_in")
     start = burn_in(job, start, Stream.BURN_IN, save=lambda _, chain: chain.snapshot())

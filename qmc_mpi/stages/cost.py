@@ -30,11 +30,10 @@ def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int
     numbers = chunk_bytes // np.dtype(settings.run.precision).itemsize
     layers = _layers(wavefunction)
     value = max(layer.repeats * layer.outputs for layer in layers)
-    jet = max(layer.repeats * layer.outputs * _passes(wavefunction, layer.rows) for layer in layers)
     # A backward pass holds every layer at once, so it is allowed more.
     held = sum(layer.repeats * (layer.inputs + 2 * layer.outputs) for layer in layers)
     backward = held // 8 + 1
-    energy = jet if settings.run.laplacian == "forward" else 2 * backward
+    energy = jet_numbers(wavefunction, settings) if settings.run.laplacian == "forward" else 2 * backward
     moving = backward if settings.sampler.name == "mala" else 2 * value
     sampling, energy, gradient = (_power_of_two(numbers // size) for size in (moving, energy, backward))
     # Every chunk reads all the weights.
@@ -43,6 +42,16 @@ def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int
     sums = sum((layer.inputs + layer.outputs) ** 2 for layer in layers)
     gradient = max(gradient, _power_of_two(4 * sums // held))
     return ChunkSizes(sampling, energy, gradient, max(gradient, _LEAST_KERNEL_TILE))
+
+
+def jet_numbers(wavefunction: Wavefunction, settings: Settings) -> int:
+    """The size of the largest array in one walker's local energy."""
+    return max(
+        layer.repeats
+        * layer.outputs
+        * (_passes(wavefunction, layer.rows) if settings.run.laplacian == "forward" else 2)
+        for layer in _layers(wavefunction)
+    )
 
 
 def forecast_seconds(

@@ -29,6 +29,8 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import StepTable
 
 T = TypeVar("T")
+# Is told each step's stage, number and report.
+Listener = Callable[[str, int, dict[str, Any]], object]
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Job:
     lock: DirectoryLock | None = None  # the leader's
     own: OwnParts = NO_PARTS
     warnings: tuple[str, ...] = ()  # of this process's set-up
+    on_step: Listener | None = None
     # Not copied by `replace`, whose job may have other settings.
     _movers: dict[tuple[int, Target | None], CompiledStep] = field(default_factory=dict, init=False)
 

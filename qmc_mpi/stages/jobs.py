@@ -16,8 +16,8 @@ from qmc_mpi.stages.burn_in import burn_in, settle_added_walkers
 from qmc_mpi.stages.cost import DAY, forecast_seconds, long_run_warning
 from qmc_mpi.stages.directory_access import open_directory, planned_under_lock
 from qmc_mpi.stages.evaluate import evaluate
-from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.launching import introduce, open_job
+from qmc_mpi.stages.job import Job, Listener
+from qmc_mpi.stages.launching import check_memory, introduce, open_job
 from qmc_mpi.stages.planning import Plan, check_can_run, plan_evaluation, plan_run
 from qmc_mpi.stages.pretrain import hartree_fock_start, pretrain, pretraining_optimizer, pretraining_start
 from qmc_mpi.stages.result import announce, build_result
@@ -40,8 +40,9 @@ def run(
     resuming: bool = False,
     began: float | None = None,
     own: OwnParts = NO_PARTS,
-) -> None:
-    """Pretrains, trains and evaluates, or carries on with whatever of that `directory` lacks.
+    on_step: Listener | None = None,
+) -> dict[str, Any]:
+    """Pretrains, trains and evaluates, or carries on with what `directory` lacks. Returns the result.
 
     `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic().
     """
@@ -53,12 +54,19 @@ def run(
             lock,
         ),
         open_job(
-            team, plan.calculation, directory, trains=plan.trains, lock=lock, began=began, own=own
+            team,
+            plan.calculation,
+            directory,
+            trains=plan.trains,
+            lock=lock,
+            began=began,
+            own=own,
+            on_step=on_step,
         ) as job,
     ):
         if plan.finished:
             _report(job, *plan.finished)
-            return
+            return plan.finished[1]
         _begin(job, plan)
         vet_network(job)
         snapshot = _restored(job, plan.unfinished or plan.start) if plan.start else _first_snapshot(job, plan)
@@ -70,10 +78,9 @@ def run(
             save_snapshot(job, snapshot)
         if not plan.trains:
             assert plan.start is not None
-            _measure(job, snapshot, plan.start.path, is_extra=False)
-            return
+            return _measure(job, snapshot, plan.start.path, is_extra=False)
         snapshot = _trained(job, snapshot)
-        _measure(job, snapshot, directory.checkpoint_path(int(snapshot.state.step)), is_extra=False)
+        return _measure(job, snapshot, directory.checkpoint_path(int(snapshot.state.step)), is_extra=False)
 
 
 def evaluate_again(
@@ -160,7 +167,7 @@ def _trained(job: Job, snapshot: Snapshot) -> Snapshot:
         return train(job, snapshot if snapshot.settling is None else settle_added_walkers(job, snapshot))
 
 
-def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: bool) -> None:
+def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: bool) -> dict[str, Any]:
     """`snapshot` is what the checkpoint at `measured` holds, or lies in an evaluation of it."""
     if job.settings.evaluate.steps:
         stop_if_asked(job, snapshot, before_compiling=True)
@@ -172,13 +179,14 @@ def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: b
         with job.timing("evaluate"):
             columns = evaluate(job, snapshot, evaluation.number - 1)
 
-    def conclude() -> None:
+    def conclude() -> dict[str, Any]:
         result = build_result(job, snapshot, columns)
         job.directory.write_result(result)
         job.directory.saved.forget_evaluation()
         announce(job.journal, result)
+        return result
 
-    job.write(conclude)
+    return job.write(conclude)
 
 
 def _next_evaluation(directory: RunDirectory, trained: Snapshot, path: Path, *, is_extra: bool) -> Evaluation:
@@ -205,6 +213,7 @@ def _report(job: Job, path: Path, result: dict[str, Any]) -> None:
 
 def _begin(job: Job, plan: Plan) -> None:
     introduce(job, plan.calculation.notes)
+    check_memory(job, trains=plan.trains)
     start = plan.start or plan.origin
     for path in plan.damaged:
         used = (plan.unfinished or start) if path.name.startswith("evaluate") else start

@@ -18,7 +18,8 @@ from qmc_mpi.parallel.hardware import describe_rank, rank_map
 from qmc_mpi.parallel.start import check_script_left_jax_alone, numerics, start_backend
 from qmc_mpi.parallel.team import IndependentTask, Team
 from qmc_mpi.parallel.terminal import terminal_columns
-from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.job import Job, Listener
+from qmc_mpi.stages.memory import check_fits, memory_need
 from qmc_mpi.stages.pacing import Pacer
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import DirectoryLock
@@ -36,6 +37,7 @@ def open_job(
     lock: DirectoryLock | None = None,
     began: float | None = None,
     own: OwnParts = NO_PARTS,
+    on_step: Listener | None = None,
 ) -> Iterator[Job]:
     """Compiles nothing and writes nothing. run.walltime counts from `began`, by time.monotonic()."""
     started = time.monotonic()
@@ -70,6 +72,7 @@ def open_job(
             pacer=pacer,
             lock=lock,
             own=own,
+            on_step=on_step,
             warnings=(*backend.hardware.warnings, *filter(None, [cache_warning])),
         )
         with _failures_recorded(job), _memory_explained(job):
@@ -117,6 +120,14 @@ def _memory_explained(job: Job) -> Iterator[None]:
             f"out of memory at '{job.journal.activity}' ({detail or 'MemoryError'}). {remedy} "
             "sampler.walkers or use more ranks. A new run can also lower ansatz.width or ansatz.determinants."
         ) from None
+
+
+def check_memory(job: Job, *, trains: bool) -> None:
+    """Every process must call this."""
+    chunks, backend = job.system(job.settings.sampler.walkers).chunks, job.backend
+    need = memory_need(job.wavefunction, job.settings, chunks, backend.shards, trains=trains)
+    if warning := backend.team.everywhere(lambda: check_fits(need, backend.hardware.memory_bytes)):
+        job.journal.warn(warning)
 
 
 def introduce(job: Job, notes: tuple[str, ...]) -> None:

@@ -87,6 +87,16 @@ def plan_evaluation(calculation: Calculation, directory: RunDirectory) -> Plan:
     return plan
 
 
+def trained_checkpoint(directory: RunDirectory, settings: Settings, step: int | None) -> Checkpoint:
+    """Of a training step, or of the end of training. A damaged one has no stand-in."""
+    damaged: list[Path] = []
+    found = _end_of_training(directory, settings, damaged) if step is None else _chosen(directory, step)
+    if damaged and found.step < settings.train.steps:
+        raise InputError(f"{damaged[0]} is damaged. Restore it, or ask for step {found.step}.")
+    _check_belongs(found, settings, directory, also_free=MEASUREMENT)
+    return found
+
+
 def results_of(directory: RunDirectory, step: int, sha256: str) -> dict[Path, dict[str, Any]]:
     """Those that measured these parameters, oldest first. The first release's results have no hash."""
     return {

@@ -36,7 +36,10 @@ def take_steps(
                 pacer.compile_seconds = max(pacer.compile_seconds, seconds)
             else:
                 pacer.step_seconds, slowest = seconds, max(slowest, seconds)
-            yield number, report | {"seconds": round(seconds, 6)}
+            report["seconds"] = round(seconds, 6)
+            yield number, report
+            if job.on_step:
+                job.on_step(stage, number, {key: x for key, x in report.items() if key != "checkpoint_due"})
             if table and (report["checkpoint_due"] or number == steps):
                 table.sync()
             if report["checkpoint_due"] and number < steps:

@@ -44,19 +44,27 @@ def vet_network(job: Job) -> None:
 
 def recognition_marks(job: Job, arrays: dict[str, np.ndarray]) -> list[float]:
     """log|ψ| of a checkpoint's first walkers. It holds no code, so these stand for the network."""
+    return _marks(job.wavefunction, arrays)
+
+
+def _marks(wavefunction: Wavefunction, arrays: dict[str, np.ndarray]) -> list[float]:
     parameters, nuclei = array_group(arrays, "parameters"), Nuclei(**array_group(arrays, "nuclei"))
-    shapes = job.wavefunction.parameter_shapes
+    shapes = wavefunction.parameter_shapes
     if {name: array.size for name, array in parameters.items()} != {n: np.prod(s) for n, s in shapes.items()}:
         return []
     parameters = {name: array.reshape(shapes[name]) for name, array in parameters.items()}
-    _, logs = _amplitudes(job.wavefunction, parameters, nuclei, arrays["walkers/positions"][:_WALKERS])
+    _, logs = _amplitudes(wavefunction, parameters, nuclei, arrays["walkers/positions"][:_WALKERS])
     return logs.tolist()
 
 
 def check_same_network(job: Job, checkpoint: Checkpoint) -> None:
+    check_wrote(job.wavefunction, checkpoint)
+
+
+def check_wrote(wavefunction: Wavefunction, checkpoint: Checkpoint) -> None:
     if "network_marks" not in checkpoint.notes:
         return
-    found = recognition_marks(job, checkpoint.arrays)
+    found = _marks(wavefunction, checkpoint.arrays)
     if not found or _differ(np.array(found), np.array(checkpoint.notes["network_marks"], float)):
         raise InputError(
             f"the script's network is not the one that wrote {checkpoint.path}: "

@@ -9,6 +9,7 @@ from typing import Self, TextIO
 
 import numpy as np
 
+from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_text, writing_to
 
 
@@ -68,6 +69,18 @@ def read_columns(path: Path) -> dict[str, np.ndarray]:
     header, *rows = csv.reader(path.read_text(encoding="utf-8-sig").splitlines())
     values = np.array([row for row in rows if row], np.float64).reshape(-1, len(header))
     return dict(zip(header, values.T, strict=True))
+
+
+def read_rows_so_far(path: Path) -> dict[str, np.ndarray]:
+    """Of a table that a job may be writing, or may not have begun. Empty if there is no whole row."""
+    try:
+        header, *rows = [*csv.reader(_whole_lines(path, 2**63))] or [[]]
+        values = np.array(rows, np.float64).reshape(len(rows), len(header))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, csv.Error):
+        raise InputError(f"cannot read {path} as a table of numbers. Restore it, or move it away.") from None
+    return dict(zip(header, values.T, strict=True)) if rows and header[0] == "step" else {}
 
 
 def _whole_lines(path: Path, last_step: int) -> list[str]:

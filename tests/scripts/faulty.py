@@ -63,6 +63,10 @@ elif fault == "resident_memory":
         return original(chain, **options)
 
     Chain.advance = advance
+elif fault == "unknown_memory":
+    from qmc_mpi.parallel import hardware
+
+    hardware.host_bytes = lambda: None
 elif fault == "other_jax":
     from importlib import metadata
 

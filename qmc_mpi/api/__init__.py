@@ -1,0 +1,1 @@
+"""What `import qmc_mpi` offers to scripts. docs/python.md describes it."""

@@ -1,0 +1,97 @@
+"""Molecules and settings, from Python's own values."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qmc_mpi.config.choices import chosen_name, own_defaults
+from qmc_mpi.config.loading import Sections, apply_changes, as_sections, parse_overrides, read_source
+from qmc_mpi.config.own_parts import OwnParts
+from qmc_mpi.config.resolution import Calculation, as_settings, read_molecule, resolve, warnings_among
+from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.validation import validate
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.formats.objects import from_object
+
+PathLike = str | os.PathLike[str]
+
+
+def make_molecule(
+    source: PathLike | Any,
+    *,
+    charge: int | None = None,
+    multiplicity: int | None = None,
+    unit: str | None = None,
+    frame: int | str | None = None,
+) -> Molecule:
+    """From a file, a preset, atoms as 'Li 0 0 0; H 0 0 1.6', a PySCF Mole or ASE Atoms.
+
+    The keywords override what the source states. The molecule's `notes` say what was read from where.
+    """
+    given = {"charge": charge, "multiplicity": multiplicity, "unit": unit, "frame": frame}
+    sections: Sections = {}
+    geometry = None
+    if isinstance(source, Molecule):
+        sections["molecule"] = as_settings(source).model_dump()
+        if charge not in (None, source.charge):
+            del sections["molecule"]["multiplicity"]
+    elif (
+        isinstance(source, str) and len(source.replace(",", " ").split()) >= 4 and not os.path.exists(source)
+    ):
+        sections["molecule"] = {"atoms": source}
+    elif isinstance(source, str | os.PathLike):
+        sections["molecule"] = read_source(os.fspath(source)).get("molecule", {})
+    else:
+        geometry = from_object(source)
+    apply_changes(sections, {"molecule": {key: _plain(x) for key, x in given.items() if x is not None}})
+    molecule, _ = read_molecule(validate(sections).molecule, geometry)
+    for text in warnings_among(molecule.notes):
+        warnings.warn(text, stacklevel=2)
+    return molecule
+
+
+def make_settings(base: Settings | PathLike | None = None, /, **sections: Mapping[str, Any]) -> Settings:
+    """The defaults, or a settings file's or other settings' values, changed as in `train={"steps": 50}`."""
+    given = _as_given(base)
+    apply_changes(given, as_sections(_plain(sections), "make_settings"))
+    return validate(given)
+
+
+def calculation_of(molecule: Molecule, settings: Settings | PathLike | None, own: OwnParts) -> Calculation:
+    sections = _as_given(settings)
+    ecp = sections.get("molecule", {}).get("ecp")
+    sections["molecule"] = as_settings(molecule).model_dump() | {"ecp": ecp}
+    dropped = apply_changes(sections, parse_overrides(own.overrides))
+    calculation = resolve(validate(sections))
+    own.check_fits(calculation.settings)
+    return replace(calculation, molecule=molecule, notes=(*(molecule.notes or calculation.notes), *dropped))
+
+
+def _as_given(base: Settings | PathLike | None) -> Sections:
+    """Without the defaults, which depend on choices that may yet change."""
+    if base is None:
+        return {}
+    if isinstance(base, str | os.PathLike):
+        return read_source(os.fspath(base))
+    if not isinstance(base, Settings):
+        raise InputError(f"a {type(base).__name__} is not settings. Give make_settings(...) or a file.")
+    sections = base.model_dump(exclude_unset=True)
+    for name in sections.keys() & {"ansatz", "optimizer"}:
+        implied = own_defaults(name, chosen_name(name, sections[name]))
+        sections[name] = {
+            key: x for key, x in sections[name].items() if key not in implied or x != implied[key]
+        }
+    return sections
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,98 @@
+"""Runs a calculation from a script, alone or under a launcher."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from qmc_mpi.api.building import PathLike, calculation_of, make_molecule, make_settings
+from qmc_mpi.api.results import Result, result_from, stored_calculation
+from qmc_mpi.cli.agreement import check_settings_agree
+from qmc_mpi.cli.requests import task_directory, with_task_seed
+from qmc_mpi.config.fields import duration_seconds
+from qmc_mpi.config.own_parts import OwnParts
+from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule import Molecule
+from qmc_mpi.parallel import stop_signals
+from qmc_mpi.parallel.launch import script_team
+from qmc_mpi.parallel.team import IndependentTask, Team
+
+
+class Step(NamedTuple):
+    stage: str  # pretrain_burn_in, pretrain, burn_in, train, evaluate_burn_in or evaluate
+    number: int  # in its stage, from 1
+    values: Mapping[str, float]  # over all ranks, by the names of the stage's CSV columns
+
+
+class Place(NamedTuple):
+    rank: int
+    size: int
+
+
+def start(settings: Settings | PathLike | None = None, *, communicator: Any = None) -> Place:
+    """Joins the other ranks, gives this process its own cores and card, and starts JAX on them.
+
+    `run` does this itself. A script calls it first if it uses JAX or MPI before `run`, on all ranks.
+    """
+    launch = make_settings(settings).run
+    with _team(launch, communicator) as team:
+        from qmc_mpi.parallel.start import check_can_be_placed, start_devices, take_seat
+
+        team.everywhere(lambda: check_can_be_placed(team, launch))
+        start_devices(team, launch, take_seat(team, launch))
+    return Place(team.rank, team.size)
+
+
+def run(
+    molecule: Molecule | PathLike | Any,
+    settings: Settings | PathLike | None,
+    directory: PathLike,
+    *,
+    on_step: Callable[[Step], object] | None = None,
+    communicator: Any = None,
+    network: Any = None,
+    optimizer: Any = None,
+) -> Result:
+    """Pretrains, trains and evaluates, or carries on with what `directory` lacks. Every rank gets the result.
+
+    All ranks must call it, or all of an mpi4py `communicator`. `on_step` is called on the first of them.
+    Raises InputError, Diverged or, if a time limit or a signal ends it early, Stopped.
+    """
+    began, own = time.monotonic(), OwnParts(network, optimizer)
+    launch = _launch_settings(settings)
+    with stop_signals.listening(), _team(launch, communicator) as team:
+        task = team.launch.rank if isinstance(team, IndependentTask) else None
+        calculation = team.everywhere(
+            lambda: calculation_of(
+                molecule if isinstance(molecule, Molecule) else make_molecule(molecule), settings, own
+            )
+        )
+        place = task_directory(str(directory), task)
+        check_settings_agree(team, calculation.settings, place.path)
+        if task is not None and "{task}" not in str(directory):
+            calculation = with_task_seed(calculation, task)
+        from qmc_mpi.parallel.start import check_can_be_placed
+        from qmc_mpi.stages import jobs
+
+        team.everywhere(lambda: check_can_be_placed(team, launch))
+        listener = (lambda *told: on_step(Step(*told))) if on_step and team.is_leader else None
+        fields = jobs.run(team, calculation, place, began=began, own=own, on_step=listener)
+        return team.on_leader(lambda: result_from(place, stored_calculation(place), fields))
+
+
+def _launch_settings(settings: Settings | PathLike | None) -> RunSettings:
+    """A mistake is left for the team to report, so that no rank fails while the others wait for it."""
+    try:
+        return make_settings(settings).run
+    except InputError:
+        return RunSettings()
+
+
+@contextmanager
+def _team(settings: RunSettings, communicator: Any) -> Iterator[Team]:
+    team = script_team(settings, communicator)
+    stop_signals.reclaim()
+    limit = duration_seconds(settings.watchdog) if settings.watchdog else None
+    with team.watched(limit), team.ending_together():
+        yield team

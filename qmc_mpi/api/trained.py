@@ -1,0 +1,99 @@
+"""A trained wavefunction, to be called on one's own positions."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qmc_mpi.ansatz import Wavefunction, build_wavefunction
+from qmc_mpi.api.building import PathLike
+from qmc_mpi.api.results import stored_calculation
+from qmc_mpi.chunks import map_in_chunks
+from qmc_mpi.config.own_parts import OwnParts
+from qmc_mpi.config.settings import Settings
+from qmc_mpi.errors import InputError
+from qmc_mpi.hamiltonian import local_energy
+from qmc_mpi.molecule import Molecule
+from qmc_mpi.stages.cost import chunk_sizes
+from qmc_mpi.stages.planning import trained_checkpoint
+from qmc_mpi.stages.vetting import check_wrote
+from qmc_mpi.storage.checkpoint import Checkpoint, array_group
+from qmc_mpi.storage.run_directory import RunDirectory
+
+_CHUNK_BYTES = 2**22
+
+
+class TrainedWavefunction:
+    """Positions are (..., electron, 3), in bohr, in the input's own frame and with the up spins first.
+
+    It computes in float64, and returns NumPy arrays of shape (...). ψ is not normalised.
+    """
+
+    def __init__(
+        self, network: Wavefunction, molecule: Molecule, settings: Settings, saved: Checkpoint
+    ) -> None:
+        self.molecule, self.step = molecule, saved.step
+        self._centre = np.mean(molecule.coordinates, 0)
+        self.walkers: np.ndarray = saved.arrays["walkers/positions"] + self._centre
+        stored, nuclei = array_group(saved.arrays, "parameters"), molecule.nuclei(np.float64)
+        self._parameters = {
+            name: stored[name].reshape(shape).astype(np.float64)
+            for name, shape in network.parameter_shapes.items()
+        }
+        sizes = chunk_sizes(network, settings, _CHUNK_BYTES)
+
+        def amplitudes(parameters: Any, positions: jax.Array) -> Any:
+            return map_in_chunks(partial(network.amplitude, parameters, nuclei), positions, sizes.sampling)
+
+        def energies(parameters: Any, positions: jax.Array) -> Any:
+            def log_abs(electrons: Any) -> Any:
+                return network.amplitude(parameters, nuclei, electrons).log_abs
+
+            energy = partial(local_energy, log_abs, nuclei, laplacian=settings.run.laplacian)
+            return [map_in_chunks(energy, positions, sizes.energy)]
+
+        self._amplitudes, self._energies = jax.jit(amplitudes), jax.jit(energies)
+
+    def __call__(self, positions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The sign of ψ, and log|ψ|."""
+        sign, log_abs = self._apply(self._amplitudes, positions)
+        return sign, log_abs
+
+    def local_energy(self, positions: ArrayLike) -> np.ndarray:
+        """Hψ/ψ in hartree, with the nuclear repulsion."""
+        return self._apply(self._energies, positions)[0]
+
+    def _apply(self, function: Callable[..., Any], positions: ArrayLike) -> list[np.ndarray]:
+        given, each = np.asarray(positions, np.float64), (self.molecule.n_electrons, 3)
+        if given.shape[-2:] != each or not given.size:
+            raise InputError(
+                f"the positions have shape {given.shape}. Give (..., {each[0]}, 3), with the "
+                f"{self.molecule.n_up} up electron(s) first."
+            )
+        with jax.enable_x64(True):
+            found = function(self._parameters, given.reshape(-1, *each) - self._centre)
+            return [np.asarray(array).reshape(given.shape[:-2]) for array in found]
+
+
+def load_wavefunction(
+    directory: PathLike, *, step: int | None = None, network: Any = None
+) -> TrainedWavefunction:
+    """At the end of training, or at a `step` that has a checkpoint. A script's `network` is given again."""
+    run = RunDirectory(Path(directory))
+    calculation = stored_calculation(run)
+    settings, molecule = calculation.settings, calculation.molecule
+    if (settings.ansatz.name in ("custom", "function")) != (network is not None):
+        remedy = "Leave network out" if network is not None else "Give that one as network=..."
+        raise InputError(
+            f"{run.path} was trained with a network of the kind {settings.ansatz.name}. {remedy}."
+        )
+    OwnParts(network).check_fits(settings, needs_optimizer=False)
+    checkpoint = trained_checkpoint(run, settings, step)
+    with jax.enable_x64(True):
+        wavefunction = build_wavefunction(settings.ansatz, molecule, network)
+        check_wrote(wavefunction, checkpoint)
+    return TrainedWavefunction(wavefunction, molecule, settings, checkpoint)

@@ -1,0 +1,66 @@
+"""Runs that differ only in their seed, taken together."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from qmc_mpi.config.identity import MEASUREMENT, differences
+from qmc_mpi.reporting.runs import Run
+
+# What may differ between repeats of one calculation.
+_FREE = MEASUREMENT - {"sampler.walkers", "run.precision", "run.matmul_precision"}
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    name: str
+    runs: tuple[Run, ...]  # each has an energy
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    @property
+    def energies(self) -> list[float]:
+        return [run.energy for run in self.runs if run.energy is not None]
+
+    @property
+    def energy(self) -> float:
+        return fmean(self.energies)
+
+    @property
+    def error(self) -> float:
+        """Of the mean, from sampling alone."""
+        return math.hypot(*(run.error or 0 for run in self.runs)) / len(self.runs)
+
+    @property
+    def scatter(self) -> float | None:
+        """The standard deviation between seeds."""
+        return stdev(self.energies) if len(self.runs) > 1 else None
+
+
+def by_seed(runs: Sequence[Run]) -> list[Group]:
+    """Of the runs that have an energy. A copy of a run has its seed, and so stays apart."""
+    found: list[list[Run]] = []
+    for run in (run for run in runs if run.energy is not None):
+        home = next((group for group in found if all(_are_repeats(run, other) for other in group)), None)
+        if home is None:
+            found.append(home := [])
+        home.append(run)
+    systems = [group[0].system for group in found]
+    return [Group(_name(group, is_only=systems.count(group[0].system) == 1), tuple(group)) for group in found]
+
+
+def _are_repeats(one: Run, other: Run) -> bool:
+    return (
+        one.settings.run.seed != other.settings.run.seed
+        and (one.train_steps, one.is_provisional) == (other.train_steps, other.is_provisional)
+        and not differences(one.settings, other.settings, _FREE)
+    )
+
+
+def _name(runs: list[Run], *, is_only: bool) -> str:
+    if is_only:
+        return runs[0].system
+    return runs[0].name + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")

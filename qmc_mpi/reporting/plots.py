@@ -1,0 +1,183 @@
+"""The report's pictures, as PNG."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from qmc_mpi.estimators.reblocking import blocking_errors, reblock
+from qmc_mpi.reporting.runs import Run
+
+_MOST_POINTS = 100
+_MOST_IN_A_LEGEND = 14
+_LONGEST_LABEL = 36
+_LINES = ("-", "--", "-.", ":")
+CAPTIONS = {
+    "energy": f"The training energy, as up to {_MOST_POINTS} means of consecutive steps; the first ones may "
+    "lie off the scale. A point with an error bar is the evaluation.",
+    "time": "The same against the time spent in training steps, compilation included.",
+    "variance": "The variance of the local energy, which is 0 for an exact wavefunction.",
+    "acceptance": "The share of moves accepted. The move width adapts to keep it a little above a half.",
+    "reblocking": "The evaluation's error bar by block size. It should have levelled off by the ringed "
+    "point, which is the one reported.",
+}
+
+Styled = Sequence[tuple[Run, dict[str, Any]]]
+Legend = dict[str, Any]  # artists, by their labels
+
+
+class Plot(NamedTuple):
+    name: str
+    caption: str
+    png: bytes
+
+
+def draw_plots(runs: Sequence[Run]) -> list[Plot]:
+    """Those for which there are data so far."""
+    styled = [(run, {"color": f"C{n % 10}", "linestyle": _LINES[n // 10 % 4]}) for n, run in enumerate(runs)]
+    trained = [
+        (run, style) for run, style in styled if {"energy", "variance", "acceptance"} <= run.training.keys()
+    ]
+    timed = [(run, style) for run, style in trained if np.isfinite(run.training.get("seconds", np.nan)).any()]
+    evaluated = [(run, style) for run, style in styled if len(_evaluated_energies(run)) >= 2]
+    wanted: dict[str, tuple[list[Styled], Callable[[Axes, Styled], Legend]]] = {
+        "energy": (_by_system(trained), _energy_by_step),
+        "time": (_by_system(timed), _energy_by_time),
+        "variance": ([trained], _variance),
+        "acceptance": ([trained], _acceptance),
+        "reblocking": ([evaluated], _reblocking),
+    }
+    return [Plot(name, CAPTIONS[name], _png(*given)) for name, given in wanted.items() if any(given[0])]
+
+
+def _by_system(styled: Styled) -> list[Styled]:
+    """Different molecules lie too far apart for one scale."""
+    panels: dict[Any, list[Any]] = {}
+    for run, style in styled:
+        panels.setdefault((*sorted(run.molecule.symbols), run.molecule.charge), []).append((run, style))
+    return list(panels.values())
+
+
+def _png(panels: list[Styled], draw: Callable[[Axes, Styled], Legend]) -> bytes:
+    across = 1 if len(panels) <= 4 else 2
+    down = -(-len(panels) // across)
+    # A user's own style could send the labels through TeX. A font may lack a name's letters.
+    with matplotlib.style.context("default"), warnings.catch_warnings(action="ignore"):
+        figure = Figure((8.5 * across, 0.6 + 3 * down), dpi=110, layout="constrained")
+        for index, panel in enumerate(panels, 1):
+            axes = figure.add_subplot(down, across, index)
+            axes.grid(alpha=0.25)
+            _add_legend(axes, draw(axes, panel))
+        figure.savefig(stream := io.BytesIO(), format="png", metadata={"Software": None})
+    return stream.getvalue()
+
+
+def _add_legend(axes: Axes, artists: Legend) -> None:
+    labels = list(artists)[-_MOST_IN_A_LEGEND:]
+    title = f"{len(labels)} of {len(artists)} lines" if len(labels) < len(artists) else None
+    handles = [artists[label] for label in labels]
+    legend = axes.legend(
+        handles,
+        ["x"] * len(labels),
+        title=title,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize=9,
+    )
+    # Set afterwards: matplotlib would drop a label that starts with '_', and typeset one with '$'.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(
+            text=label if len(label) <= _LONGEST_LABEL else f"...{label[-_LONGEST_LABEL:]}", parse_math=False
+        )
+
+
+def _means(values: np.ndarray) -> np.ndarray:
+    blocks = np.array_split(np.where(np.isfinite(values), values, np.nan), min(len(values), _MOST_POINTS))
+    return np.array(list(map(np.nanmean, blocks)))
+
+
+def _trace(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]) -> Any:
+    return axes.plot(_means(x), _means(y), marker="." if len(x) < 20 else "", linewidth=1.2, **style)[0]
+
+
+def _energy_by_step(axes: Axes, styled: Styled) -> Legend:
+    axes.set_xlabel("training step")
+    return _energy(axes, styled, [run.training["step"] for run, _ in styled])
+
+
+def _energy_by_time(axes: Axes, styled: Styled) -> Legend:
+    times = [np.nancumsum(run.training["seconds"]) for run, _ in styled]
+    longest = max(each[-1] for each in times)
+    unit, seconds = ("h", 3600) if longest > 3 * 3600 else ("min", 60) if longest > 600 else ("s", 1)
+    axes.set_xlabel(f"training time ({unit})")
+    return _energy(axes, styled, [each / seconds for each in times])
+
+
+def _energy(axes: Axes, styled: Styled, abscissas: list[np.ndarray]) -> Legend:
+    legend: Legend = {}
+    shown: list[float] = []
+    for (run, style), x in zip(styled, abscissas, strict=True):
+        legend[run.name] = _trace(axes, x, run.training["energy"], style)
+        late = _means(run.training["energy"])[min(len(x), _MOST_POINTS) // 5 :]
+        shown += np.nanpercentile(late, [0, 98]).tolist()
+        if run.energy is not None and not run.is_provisional:
+            at = x[min(int(np.searchsorted(run.training["step"], run.train_steps)), len(x) - 1)]
+            axes.errorbar(
+                at, run.energy, run.error, fmt="o", color=style["color"], mec="black", capsize=3, zorder=3
+            )
+            shown.append(run.energy)
+    for run, _ in styled:
+        levels = [("Hartree-Fock", run.hf_energy, ("grey", "--"))]
+        levels += [(known.kind, known.energy, ("black", ":")) for known in filter(None, [run.reference])]
+        for name, level, (colour, line) in levels:
+            if level is not None:
+                legend[f"{name} {level:.4f}"] = axes.axhline(
+                    level, color=colour, linestyle=line, linewidth=1.2
+                )
+                shown.append(level)
+    if finite := [value for value in shown if np.isfinite(value)]:
+        margin = max(0.08 * np.ptp(finite), 1e-4)
+        axes.set_ylim(min(finite) - margin, max(finite) + margin)
+    axes.set(ylabel="energy (Ha)", title=styled[0][0].system)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    return legend
+
+
+def _column(axes: Axes, styled: Styled, name: str) -> Legend:
+    return {run.name: _trace(axes, run.training["step"], run.training[name], style) for run, style in styled}
+
+
+def _variance(axes: Axes, styled: Styled) -> Legend:
+    axes.set(xlabel="training step", ylabel="variance (Ha²)", yscale="log")
+    return _column(axes, styled, "variance")
+
+
+def _acceptance(axes: Axes, styled: Styled) -> Legend:
+    axes.set(xlabel="training step", ylabel="acceptance", ylim=(0, 1))
+    return _column(axes, styled, "acceptance")
+
+
+def _evaluated_energies(run: Run) -> np.ndarray:
+    energies = run.evaluation.get("energy", np.zeros(0))
+    return energies[np.isfinite(energies)]
+
+
+def _reblocking(axes: Axes, styled: Styled) -> Legend:
+    legend = {}
+    for run, style in styled:
+        energies = _evaluated_energies(run)
+        errors, chosen = 1e3 * blocking_errors(energies), reblock(energies)
+        sizes = 2 ** np.arange(len(errors))
+        spread = errors / np.sqrt(2 * (len(energies) // sizes - 1))
+        legend[run.name] = axes.errorbar(sizes, errors, spread, marker=".", capsize=2, linewidth=1.2, **style)
+        axes.plot(chosen.block_size, 1e3 * chosen.error, "o", ms=11, mfc="none", color=style["color"])
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="steps in a block", ylabel="standard error (mHa)", ylim=(0, None))
+    return legend

@@ -1,0 +1,137 @@
+"""What a run directory holds at this moment."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qmc_mpi.config.loading import load
+from qmc_mpi.config.settings import Settings
+from qmc_mpi.errors import InputError
+from qmc_mpi.estimators.reblocking import reblock
+from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.references import Reference, known_reference
+from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.tables import read_rows_so_far
+
+Columns = dict[str, np.ndarray]
+_FEWEST_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    settings: Settings
+    molecule: Molecule
+    training: Columns  # empty until there is a row
+    evaluation: Columns
+    state: str  # such as 'finished' or 'training, step 40 of 1000'
+    train_steps: int  # behind the energy
+    energy: float | None  # hartree
+    error: float | None
+    variance: float | None
+    is_provisional: bool  # the energy is not result.json's
+    hf_energy: float | None
+    warnings: tuple[str, ...]
+
+    @property
+    def reference(self) -> Reference | None:
+        return None if self.settings.molecule.ecp else known_reference(self.molecule)
+
+    @property
+    def system(self) -> str:
+        charge = self.molecule.charge
+        return self.molecule.formula + (f"({abs(charge)}{'-+'[charge > 0]})" if charge else "")
+
+
+def read_runs(given: Sequence[str]) -> list[Run]:
+    """A folder that is no run stands for the runs in it, such as independent tasks."""
+    paths: dict[str, Path] = {}
+    for text in given:
+        path = Path(text)
+        inside = sorted(config.parent for config in path.glob("*/config.yaml")) if os.path.isdir(path) else []
+        found = [path] if _is_run(path) else list(filter(_is_run, inside))
+        if not found:
+            raise InputError(
+                f"{text} holds no run: it has no config.yaml of one. Give run's output directory."
+            )
+        paths |= {os.path.realpath(each): each for each in found}
+    return list(map(_read_run, paths.values(), _names(list(paths.values()))))
+
+
+def _is_run(path: Path) -> bool:
+    return RunDirectory(path).stored_settings() is not None
+
+
+def _names(paths: list[Path]) -> list[str]:
+    """The directories' own, with as many parents as tell them apart."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+
+    def name(own: tuple[str, ...]) -> str:
+        depths = range(1, len(own) + 1)
+        depth = next((n for n in depths if [other[-n:] for other in parts].count(own[-n:]) == 1), len(own))
+        return "".join(x if x.isprintable() else "\N{REPLACEMENT CHARACTER}" for x in "/".join(own[-depth:]))
+
+    return list(map(name, parts))
+
+
+def _read_run(path: Path, name: str) -> Run:
+    directory = RunDirectory(path)
+    calculation, result = load(str(directory.config)), directory.read_result()
+    settings = calculation.settings
+    training, evaluation = (read_rows_so_far(directory.table(stage)) for stage in ("train", "evaluate"))
+    done = int(training["step"][-1]) if training else 0
+    facts: dict[str, Any] = {"name": name, "settings": settings, "molecule": calculation.molecule}
+    facts |= {"training": training, "evaluation": evaluation}
+    if result is None:
+        facts |= {"hf_energy": _hf_energy(directory), "warnings": (), "train_steps": done}
+        state = f"training, step {done} of {settings.train.steps}" if done else "before training"
+        state = f"evaluating, step {int(evaluation['step'][-1])}" if evaluation else state
+    else:
+        _check_result(directory, result)
+        facts |= {key: result.get(key) for key in ("hf_energy", "train_steps")}
+        facts["warnings"], state = tuple(map(str, result.get("warnings", ()))), "trained, not evaluated"
+    if result is not None and result["energy"] is not None:
+        measured = {
+            "energy": result["energy"],
+            "error": result["energy_error"],
+            "variance": result["variance"],
+        }
+        return Run(**facts, **measured, state="finished", is_provisional=False)
+    return Run(**facts, **_so_far(training, evaluation), state=state, is_provisional=True)
+
+
+def _check_result(directory: RunDirectory, result: dict[str, Any]) -> None:
+    needed = [
+        "train_steps",
+        *(("energy", "energy_error", "variance") if result["energy"] is not None else ()),
+    ]
+    for key in [*needed, *["hf_energy"] * (result.get("hf_energy") is not None)]:
+        if type(result.get(key)) not in (int, float) or not np.isfinite(result[key]):
+            raise InputError(f"{directory.result} has no number for {key}. Restore the original file.")
+
+
+def _so_far(training: Columns, evaluation: Columns) -> dict[str, Any]:
+    """From the evaluation under way, or else from the last tenth of training."""
+    for columns, share in ((evaluation, 1), (training, 10)):
+        if {"energy", "variance"} <= columns.keys():
+            recent = slice(-max(_FEWEST_STEPS, len(columns["energy"]) // share), None)
+            energies, variances = columns["energy"][recent], columns["variance"][recent]
+            if (is_finite := np.isfinite(energies + variances)).sum() >= _FEWEST_STEPS:
+                found = reblock(energies[is_finite])
+                variance = float(variances[is_finite].mean() + energies[is_finite].var())
+                return {"energy": found.mean, "error": found.error, "variance": variance}
+    return dict.fromkeys(("energy", "error", "variance"))
+
+
+def _hf_energy(directory: RunDirectory) -> float | None:
+    # A running job may delete the checkpoint meanwhile.
+    with suppress(InputError, OSError):
+        checkpoint = directory.newest_checkpoint(lambda _: None)
+        if checkpoint and "hartree_fock/energy" in checkpoint.arrays:
+            return float(checkpoint.arrays["hartree_fock/energy"].item())
+    return None

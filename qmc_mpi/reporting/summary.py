@@ -1,0 +1,139 @@
+"""A report's tables and sentences, whatever they are then written as."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from qmc_mpi.reporting.groups import Group, by_seed
+from qmc_mpi.reporting.runs import Run
+from qmc_mpi.reporting.sums import Sum, mismatches, obvious_sums, parse_sum
+
+# Of one hartree; CODATA 2018.
+UNITS = {"Ha": 1.0, "eV": 27.211386245988, "kcal/mol": 627.5094740631}
+_DECIMALS = {"Ha": 6, "eV": 4, "kcal/mol": 3}
+SAMPLING_ONLY = (
+    "Error bars are one standard error and cover sampling only. What training leaves above the exact energy "
+    "is usually larger, and is not in them."
+)
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def filled(self) -> list[tuple[str, ...]]:
+        """The header and the rows, without the columns that are empty."""
+        columns = [column for column in zip(self.header, *self.rows, strict=True) if any(column[1:])]
+        return list(zip(*columns, strict=True))
+
+
+@dataclass(frozen=True)
+class Summary:
+    runs: list[Run]
+    groups: list[Group]
+    sums: list[Sum]
+
+    @property
+    def tables(self) -> list[Table]:
+        repeated = [group for group in self.groups if group.scatter is not None]
+        tables = [_energies(self.runs), _beside_others(self.runs), _seeds(repeated), _sums(self.sums)]
+        return [table for table in tables if table.rows]
+
+    @property
+    def notes(self) -> list[str]:
+        found = [SAMPLING_ONLY]
+        if any(group.scatter is None for group in self.groups):
+            found.append(
+                "To see how training scatters, repeat a run with other run.seed and report them all."
+            )
+        if any(run.is_provisional and run.energy is not None for run in self.runs):
+            found.append(
+                "A provisional energy (*) is from the evaluation so far, or else from the last tenth of "
+                "training, during which the wavefunction was changing."
+            )
+        return found
+
+    @property
+    def warnings(self) -> list[str]:
+        found = mismatches([run for run in self.runs if run.energy is not None])
+        found += [text for each in self.sums for text in each.warnings]
+        return found + [f"{run.name}: {text}" for run in self.runs for text in run.warnings]
+
+
+def summarise(runs: list[Run], asked: Sequence[str] = ()) -> Summary:
+    """`asked` are sums such as 'N2 - 2 N'. They come before those that suggest themselves."""
+    groups = by_seed(runs)
+    sums = [parse_sum(text, groups) for text in asked]
+    sums += [each for each in obvious_sums(groups) if each.factors not in [given.factors for given in sums]]
+    return Summary(runs, groups, sums)
+
+
+def _with_error(value: float | None, error: float | None, decimals: int = 6) -> str:
+    return "" if value is None else f"{value:.{decimals}f} +/- {error:.{decimals}f}"
+
+
+def _energies(runs: list[Run]) -> Table:
+    rows = [
+        [
+            run.name,
+            f"{run.system}, 2S+1 = {run.molecule.multiplicity}",
+            run.settings.ansatz.name,
+            str(run.train_steps),
+            run.state,
+            _with_error(run.energy, run.error) + " *" * (run.is_provisional and run.energy is not None),
+            "" if run.variance is None else f"{run.variance:.3g}",
+        ]
+        for run in runs
+    ]
+    return Table(
+        "Energies", ["run", "system", "network", "steps", "state", "energy (Ha)", "variance (Ha^2)"], rows
+    )
+
+
+def _beside_others(runs: list[Run]) -> Table:
+    def cells(run: Run, other: float | None) -> list[str]:
+        gap = "" if run.energy is None or other is None else f"{1e3 * (run.energy - other):+.2f}"
+        return ["" if other is None else f"{other:.6f}", gap]
+
+    rows = []
+    for run in runs:
+        known = run.reference
+        if known or run.hf_energy is not None:
+            source = f"{known.kind}: {known.source}" if known else ""
+            rows.append(
+                [run.name, *cells(run, run.hf_energy), *cells(run, known.energy if known else None), source]
+            )
+    header = ["run", "Hartree-Fock (Ha)", "above it (mHa)", "reference (Ha)", "above it (mHa)", "source"]
+    return Table("Beside Hartree-Fock and known energies", header, rows)
+
+
+def _seeds(groups: list[Group]) -> Table:
+    rows = [
+        [
+            group.name,
+            ", ".join(str(run.settings.run.seed) for run in group.runs),
+            _with_error(group.energy, group.error),
+            f"{1e3 * (group.scatter or 0):.2f}",
+            f"{1e3 * (max(group.energies) - min(group.energies)):.2f}",
+            f"{1e3 * group.error * len(group.runs) ** 0.5:.2f}",
+        ]
+        for group in groups
+    ]
+    header = ["calculation", "seeds", "mean (Ha)", "scatter (mHa)", "range (mHa)", "a run's error bar (mHa)"]
+    return Table("Scatter between seeds", header, rows)
+
+
+def _sums(sums: list[Sum]) -> Table:
+    rows = [
+        [
+            each.text,
+            *(
+                _with_error(size * each.energy, size * each.error, _DECIMALS[unit])
+                for unit, size in UNITS.items()
+            ),
+            "" if each.error_from_seeds is None else f"{1e3 * each.error_from_seeds:.2f}",
+        ]
+        for each in sums
+    ]
+    return Table("Differences and sums", ["sum", *UNITS, "error from seeds (mHa)"], rows)

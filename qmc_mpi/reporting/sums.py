@@ -1,0 +1,160 @@
+"""Sums of runs' energies, such as N2 - 2 N, and the reasons to doubt them."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.atom_lines import with_plain_minus
+from qmc_mpi.reporting.groups import Group
+from qmc_mpi.reporting.runs import Run
+
+_FACTOR = re.compile(r"(\d{1,6}(?:\.\d{1,6})?)(?:/([1-9]\d{0,5}))?\s*[*×]?\s*", re.ASCII)
+_END_OF_TERM = r"\s*(?=[-+]|$)"
+
+
+@dataclass(frozen=True)
+class Sum:
+    text: str
+    factors: dict[Group, float]
+
+    @property
+    def energy(self) -> float:
+        return math.fsum(factor * group.energy for group, factor in self.factors.items())
+
+    @property
+    def error(self) -> float:
+        """From sampling alone. By run, since one may be named both alone and among its seeds."""
+        weights: dict[int, float] = defaultdict(float)
+        for group, factor in self.factors.items():
+            for run in group.runs:
+                weights[id(run)] += factor * (run.error or 0) / len(group.runs)
+        return math.hypot(*weights.values())
+
+    @property
+    def error_from_seeds(self) -> float | None:
+        """The standard error that the scatter gives, if every term has several seeds."""
+        if any(group.scatter is None for group in self.factors):
+            return None
+        parts = self.factors.items()
+        return math.hypot(
+            *(factor * (group.scatter or 0) / len(group.runs) ** 0.5 for group, factor in parts)
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        atoms: dict[str, float] = defaultdict(float)
+        for group, factor in self.factors.items():
+            for symbol in group.first.molecule.symbols:
+                atoms[symbol] += factor
+        found = []
+        if left := ", ".join(f"{count:g} {symbol}" for symbol, count in atoms.items() if abs(count) > 1e-9):
+            found.append(f"The atoms of {self.text} do not balance: {left} left over.")
+        if any(group.first.is_provisional for group in self.factors):
+            found.append(f"{self.text} rests on a provisional energy.")
+        return found
+
+
+def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
+    """Differences from the first run with the same atoms, and molecules less their atoms."""
+    by_atoms: dict[tuple[str, ...], list[Group]] = defaultdict(list)
+    for group in groups:
+        by_atoms[tuple(sorted(group.first.molecule.symbols))].append(group)
+    found = [
+        Sum(f"{other.name} - {first.name}", {other: 1, first: -1})
+        for first, *others in by_atoms.values()
+        for other in others
+    ]
+    for group in groups:
+        molecule = group.first.molecule
+        counts = Counter(molecule.symbols)
+        atoms = [[atom for atom in by_atoms.get((x,), []) if not atom.first.molecule.charge] for x in counts]
+        if len(molecule.symbols) > 1 and not molecule.charge and all(len(each) == 1 for each in atoms):
+            parts = {atom: count for (atom,), count in zip(atoms, counts.values(), strict=True)}
+            text = "".join(f" - {f'{count} ' * (count > 1)}{atom.name}" for atom, count in parts.items())
+            found.append(Sum(group.name + text, {group: 1} | {atom: -n for atom, n in parts.items()}))
+    return found
+
+
+def parse_sum(text: str, groups: Sequence[Group]) -> Sum:
+    """A term is a run's name, or a formula that one calculation has: then its seeds are averaged."""
+    names = _names(groups)
+    factors: dict[Group, float] = defaultdict(float)
+    rest = with_plain_minus(text).strip()
+    while rest or not factors:
+        sign = -1 if rest.startswith("-") else 1
+        rest = re.sub(r"^[-+]\s*", "", rest)
+        factor, name = 1.0, _name_at(rest, names)
+        if name is None and (match := _FACTOR.match(rest)):
+            factor, rest = float(match[1]) / int(match[2] or 1), rest[match.end() :]
+            name = _name_at(rest, names)
+        if name is None or len(names[name]) > 1:
+            fault = (
+                f"{name!r} fits several calculations"
+                if name
+                else f"{rest[:40]!r} names no run with an energy"
+            )
+            known = ", ".join(run.name for group in groups for run in group.runs)[:200] or "none"
+            raise InputError(
+                f"--sum {text[:80]!r}: {fault}. Write it as in 'N2 - 2 N', with formulas or these "
+                f"runs: {known}."
+            )
+        factors[names[name][0]] += sign * factor
+        rest = rest[len(name) :].lstrip()
+    return Sum(" ".join(text.split()), dict(factors))
+
+
+def _names(groups: Sequence[Group]) -> dict[str, list[Group]]:
+    names: dict[str, list[Group]] = defaultdict(list)
+    for group in groups:
+        for name in set(_formulas(group.first)):
+            names[name].append(group)
+    for group in groups:
+        for run in group.runs:
+            # A directory called after its formula stands for its seeds too.
+            if names.get(run.name) != [group]:
+                names[run.name] = [group if len(group.runs) == 1 else Group(run.name, (run,))]
+    return names
+
+
+def _formulas(run: Run) -> Iterator[str]:
+    """In the input's order of elements and in Hill's, as in OH2 and H2O; an ion as Li(1+) or Li+."""
+    counts, charge = Counter(run.molecule.symbols), run.molecule.charge
+    order = sorted(counts, key=lambda x: ("C" in counts and x != "C", "C" in counts and x != "H", x))
+    hill = "".join(x + str(counts[x]) * (counts[x] > 1) for x in order)
+    for formula in (run.molecule.formula, hill):
+        yield formula + run.system.removeprefix(run.molecule.formula)
+        if abs(charge) == 1:
+            yield formula + "-+"[charge > 0]
+
+
+def _name_at(text: str, names: dict[str, list[Group]]) -> str | None:
+    fitting = (name for name in names if re.match(re.escape(name) + _END_OF_TERM, text))
+    return max(fitting, key=len, default=None)
+
+
+def _network(run: Run) -> str:
+    sizes = run.settings.ansatz.model_dump()
+    return f"{sizes.pop('name')} ({', '.join(f'{key} {value}' for key, value in sizes.items() if value)})"
+
+
+_TRAITS: dict[str, Callable[[Run], str]] = {
+    "network": _network,
+    "training length": lambda run: f"{run.train_steps} steps of {run.settings.sampler.walkers} walkers",
+    "pseudopotential": lambda run: run.settings.molecule.ecp or "all electrons",
+}
+
+
+def mismatches(runs: Sequence[Run]) -> list[str]:
+    """What training leaves above the exact energy cancels only between runs that were made alike."""
+    found = []
+    for trait, describe in _TRAITS.items():
+        names = defaultdict(list)
+        for run in runs:
+            names[describe(run)].append(run.name)
+        if len(names) > 1:
+            listed = "; ".join(f"{kind} for {', '.join(each)}" for kind, each in names.items())
+            found.append(f"The runs differ in {trait}, and their energy differences reflect that: {listed}.")
+    return found

@@ -1,0 +1,75 @@
+"""The memory that a job takes on one device, judged from its shapes before anything is compiled."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qmc_mpi.ansatz import Wavefunction
+from qmc_mpi.config.settings import Settings
+from qmc_mpi.errors import InputError
+from qmc_mpi.stages.cost import ChunkSizes, jet_numbers
+
+# Python, JAX and the compiler, on the host.
+PROGRAM_BYTES = 400e6
+
+
+class MemoryNeed(NamedTuple):
+    """Bytes that are sure to be held at once, by what takes them."""
+
+    network: float  # parameters, and the optimizer's state and solves
+    walkers: float  # what grows with their number
+    chunk: float  # the local energy's intermediates
+
+    @property
+    def least(self) -> float:
+        return max(self)
+
+    @property
+    def likely(self) -> float:
+        """With the copies that the compiler makes; fitted to the peaks of jobs on a CPU."""
+        return 2.5 * self.network + 2 * self.walkers + 3 * self.chunk
+
+
+def memory_need(
+    wavefunction: Wavefunction, settings: Settings, chunks: ChunkSizes, shards: int, *, trains: bool = True
+) -> MemoryNeed:
+    size, name = np.dtype(settings.run.precision).itemsize, settings.optimizer.name if trains else None
+    total = max(
+        settings.sampler.walkers * trains, settings.evaluation_walkers * bool(settings.evaluate.steps)
+    )
+    own = -(-total // shards)
+    # Old and new parameters, and the gradient.
+    network = size * wavefunction.n_parameters * (3 if trains else 1)
+    if name == "kfac":
+        factors = sum(
+            (layer.inputs + layer.bias) ** 2 + layer.outputs**2 for layer in wavefunction.dense_layers
+        )
+        network += factors * (2 * size + 2 * 8)
+    # Old and new positions, and every shard's gathered energies and flags.
+    walkers = own * 2 * 3 * wavefunction.n_electrons * size + 32 * total
+    if name in ("spring", "minsr"):
+        walkers += 2 * 8 * settings.sampler.walkers**2
+    # A layer's input and output.
+    chunk = 2 * size * min(chunks.energy, own) * jet_numbers(wavefunction, settings)
+    return MemoryNeed(network, walkers, chunk)
+
+
+def check_fits(need: MemoryNeed, available: float | None) -> str | None:
+    """Refuses what cannot fit. Returns a warning if it may not."""
+    if available is None or need.likely <= available:
+        return None
+    remedies = (
+        "Lower ansatz.width or ansatz.determinants, or choose optimizer.name=spring.",
+        "Lower sampler.walkers or evaluate.walkers; SPRING's and MinSR's kernel grows with their square.",
+        "Lower run.chunk_size, ansatz.width or ansatz.determinants.",
+    )
+    has = f"a shard has {in_words(available)}. {remedies[need.index(need.least)]}"
+    if need.least > available:
+        raise InputError(f"this job needs at least {in_words(need.least)} of memory, and {has}")
+    return f"This job may take {in_words(need.likely)} of memory, and {has}"
+
+
+def in_words(count: float) -> str:
+    power = min(max(int(math.log10(max(count, 1)) // 3), 2), 5)
+    return f"{count / 1000**power:,.{int(power > 2)}f} {'MGTP'[power - 2]}B"

@@ -1,0 +1,84 @@
+"""A wheel, an sdist and a git URL, each installed by pip and run from another folder."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from processes import RIG_JOB, ROOT, assert_same_energies, qmc, refusal, result, started
+
+pytestmark = [pytest.mark.rig, pytest.mark.timeout(1500)]
+KINDS = ["wheel", "sdist", "git"]
+OUTSIDE = {"PYTHONPATH": None}
+
+
+def call(*words, **variables):
+    environment = {name: x for name, x in os.environ.items() if name != "PYTHONPATH"} | variables
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=1200, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packages")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
+    clone = shutil.copytree(ROOT, folder / "clone", ignore=ignored)
+    git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "The working tree"]):
+        call(*git, *words)
+    # The wheel is built from the sdist.
+    call(sys.executable, "-m", "build", "--outdir", folder, clone)
+    return {
+        "wheel": next(folder.glob("*.whl")).as_uri(),
+        "sdist": next(folder.glob("*.tar.gz")).as_uri(),
+        "git": f"git+{clone.as_uri()}",
+    }
+
+
+@pytest.fixture(scope="module")
+def install(sources, tmp_path_factory):
+    """Into one new environment, so that the dependencies are installed once."""
+    programs = tmp_path_factory.mktemp("environment") / "bin"
+    call(sys.executable, "-m", "venv", programs.parent)
+
+    def replace(kind, extra="", *options, **variables):
+        call(programs / "pip", "uninstall", "-y", "qmc_mpi")
+        call(
+            programs / "pip",
+            "install",
+            "--no-compile",
+            *options,
+            f"qmc_mpi{extra} @ {sources[kind]}",
+            **variables,
+        )
+        return programs
+
+    return replace
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_alone_without_mpi(install, serial_rig_job, tmp_path, kind):
+    programs = install(kind)
+    options = {"programs": programs, "cwd": tmp_path, "environment": OUTSIDE}
+    for words in (["run", *RIG_JOB], ["report", "runs/He"]):
+        with started(programs / "qmc-mpi", *words, **options) as process:
+            assert process.wait(400) == 0, process.stderr.read()
+    assert_same_energies(tmp_path / "runs/He", serial_rig_job)
+    assert "mpi4py" not in result(tmp_path / "runs/He")["versions"]
+    assert (tmp_path / "runs/He/report/energy.png").exists()
+    assert list(programs.parent.glob("lib/*/site-packages/qmc_mpi/py.typed"))
+    assert "MPI cannot be used" in refusal(
+        "-m", "qmc_mpi", "run", "He", "run.backend=mpi", "-o", "x", **options
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_under_mpirun_with_the_extra(install, rig_program, serial_rig_job, tmp_path, kind):
+    compiler, launcher = rig_program("mpicc.mpich"), [rig_program("mpirun.mpich"), "-n", 2]
+    # As docs/launching.md says. -O0 only saves time.
+    variables = {"MPICC": compiler, "MPI4JAX_BUILD_MPICC": compiler, "CFLAGS": "-O0"}
+    programs = install(kind, "[mpi]", "--no-binary", "mpi4py", "--no-cache-dir", **variables)
+    qmc("run", *RIG_JOB, programs=programs, launcher=launcher, cwd=tmp_path, environment=OUTSIDE)
+    assert [result(tmp_path / "runs/He")[key] for key in ("backend", "ranks")] == ["mpi", 2]
+    assert_same_energies(tmp_path / "runs/He", serial_rig_job)

@@ -1,0 +1,34 @@
+"""Usage: with_api.py CASE FOLDER. Leaves what each rank saw in FOLDER/rank-N.json."""
+
+import json
+import sys
+from pathlib import Path
+
+import qmc_mpi
+from qmc_mpi.config.loading import parse_overrides
+from qmc_mpi.parallel.launch import this_launch
+
+case, folder = sys.argv[1], Path(sys.argv[2])
+settings = qmc_mpi.make_settings(**parse_overrides(sys.argv[3:]))
+rank, steps, communicator, name = getattr(this_launch(), "rank", 0), [], None, "run"
+if case == "groups":
+    from mpi4py import MPI
+
+    communicator, name = MPI.COMM_WORLD.Split(rank // 2), f"group-{rank // 2}"
+elif case == "other_seed":
+    settings = qmc_mpi.make_settings(settings, run={"seed": rank})
+elif case == "start_first":
+    assert qmc_mpi.start() == (rank, 2)
+if case in ("early_jax", "start_first"):
+    import jax
+
+    jax.numpy.zeros(1)
+
+try:
+    on_step = (lambda _: 1 / 0) if case == "bad_callback" else steps.append
+    result = qmc_mpi.run("He", settings, folder / name, on_step=on_step, communicator=communicator)
+    again = qmc_mpi.run("He", settings, folder / name, communicator=communicator)
+    seen = {"energies": [result.energy, again.energy], "steps": steps}
+except qmc_mpi.InputError as error:
+    seen = {"refusal": str(error)}
+(folder / f"rank-{rank}.json").write_text(json.dumps(seen))

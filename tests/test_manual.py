@@ -1,0 +1,79 @@
+"""The examples and the manual's commands run, at a tiny size, and the manual's links lead somewhere."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from processes import ROOT, python, qmc, result
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TINY = {
+    "sampler": {"walkers": 8, "moves": 1, "burn_in": 1},
+    "pretrain": {"steps": 0},
+    "train": {"steps": 2},
+    "evaluate": {"steps": 2},
+}
+TINY_NETWORK = {"ansatz": {"layers": 1, "width": 4, "determinants": 1}}
+
+
+def as_overrides(sections):
+    return [f"{name}={json.dumps(keys)}" for name, keys in sections.items()]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """Its examples are tiny."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for path in tmp_path.glob("examples/*.yaml"):
+        molecule = re.search("^molecule:.*\n", path.read_text(), re.MULTILINE)[0]
+        path.write_text(
+            molecule + "".join(f"{x}: {json.dumps(y)}\n" for x, y in (TINY | TINY_NETWORK).items())
+        )
+    return tmp_path
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.*")), ids=lambda path: path.name)
+def test_every_example_runs(path, clone):
+    if path.name == "from_python.py":
+        assert python(clone / "examples" / path.name, ranks=2, cwd=clone).stdout.count("psi =") == 9
+    elif path.suffix == ".py":
+        network = TINY_NETWORK if path.stem == "own_optimizer" else {}
+        python(path, "run", ROOT / "examples/h2.yaml", *as_overrides(TINY | network), cwd=clone)
+    else:
+        qmc("run", path, *as_overrides(TINY | TINY_NETWORK), cwd=clone)
+    (directory,) = clone.glob("runs/*")
+    assert result(directory)["samples"] == 16
+
+
+def test_the_first_calculation_runs_as_it_is_written(clone):
+    lines = [line for block in blocks("docs/first-calculation.md", "sh") for line in block.splitlines()]
+    commands = [shlex.split(line, comments=True) for line in lines if "qmc-mpi" in line]
+    assert len(commands) >= 6
+    for words in commands:
+        start = words.index("qmc-mpi") + 1
+        arguments = [re.sub(r"(?<=\.steps=)\d+", "3", word) for word in words[start:]]
+        shown = qmc(*arguments, ranks=2 if words[0] == "mpirun" else None, cwd=clone).stdout
+    assert "H2 - 2 H" in shown
+    assert (clone / "report/report.html").exists()
+
+
+def test_the_python_pages_code_runs(clone):
+    (clone / "script.py").write_text("\n".join(blocks("docs/python.md", "python")))
+    python("script.py", ranks=2, cwd=clone)
+    assert [result(path)["ranks"] for path in sorted(clone.glob("runs/*"))] == [2, 1, 1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()

@@ -1,0 +1,168 @@
+"""`report`, on directories whose numbers are made up so that every figure is known, and on real ones."""
+
+import csv
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from processes import ROOT, contents, qmc, refusal, result
+
+from qmc_mpi.config.loading import load
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.references import known_reference
+from qmc_mpi.reporting import plots
+from qmc_mpi.reporting.runs import read_runs
+from qmc_mpi.reporting.summary import summarise
+from qmc_mpi.storage.run_directory import RunDirectory
+
+HOSTILE = '=1+1 <img src=x onerror="alert(1)"> $\\bad{$ &amp;'
+
+
+def made_up(path, system, energy, error=0.001, *overrides, steps=40):
+    """Finished, unless `energy` is None."""
+    directory = RunDirectory(path)
+    directory.create(load(system, ["train.steps=40", *overrides]).settings)
+    rows = [f"{n},{(energy or -1) + 0.1 * (-1) ** n},0.5,0.52,0.1\n" for n in range(1, steps + 1)]
+    directory.table("train").write_text("step,energy,variance,acceptance,seconds\n" + "".join(rows))
+    if energy is not None:
+        directory.table("evaluate").write_text(directory.table("train").read_text())
+        numbers = {"energy": energy, "energy_error": error, "variance": 0.5, "hf_energy": energy + 0.1}
+        directory.write_result(numbers | {"checkpoint": "", "train_steps": steps, "warnings": []})
+    return str(path)
+
+
+@pytest.fixture
+def nitrogen(tmp_path):
+    return [made_up(tmp_path / "dimer", "N2", -109.5, 0.003), made_up(tmp_path / "atom", "N", -54.575, 0.002)]
+
+
+def table(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_molecule_less_its_atoms_comes_in_three_units(nitrogen, tmp_path):
+    shown = qmc("report", *nitrogen, cwd=tmp_path).stdout
+    # The atom's error counts twice, not the square root of two times.
+    assert re.search(r"N2 - 2 N +-0.350000 \+/- 0.005000 +-9.5240 \+/- 0.1361 +-219.628 \+/- 3.138", shown)
+    assert re.search(r"dimer +-109.400000 +-100.00 +-109.542300 +\+42.30 +estimate", shown)
+    assert "cover sampling only" in shown
+    assert "WARNING" not in shown
+    (row,) = table(tmp_path / "report/sums.csv")
+    assert float(row["energy_kcal_per_mol"]) == pytest.approx(-0.35 * 627.5095)
+    for name in plots.CAPTIONS:
+        assert (tmp_path / f"report/{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("text", "factor"),
+    [("N2-2N", 1), ("dimer - atom - atom", 1), ("-2*N + N2", 1), ("N \N{MINUS SIGN} 1/2 dimer", -0.5)],
+)
+def test_a_sum_is_read_however_it_is_written(nitrogen, text, factor):
+    found = summarise(read_runs(nitrogen), [text]).sums[0]
+    assert (found.energy, found.error) == pytest.approx((-0.35 * factor, 0.005 * abs(factor)))
+    assert not found.warnings
+
+
+def test_a_sum_that_is_unclear_is_refused_and_one_that_does_not_balance_warns(nitrogen, tmp_path):
+    for text in ("N2 - O", "", "N2 -", "N2 N", "2"):
+        with pytest.raises(InputError, match="names no run"):
+            summarise(read_runs(nitrogen), [text])
+    assert "1 N left over" in summarise(read_runs(nitrogen), ["N2 - N"]).warnings[0]
+    doublet = made_up(tmp_path / "doublet", "N", -54.5, 0.001, "molecule.multiplicity=2")
+    with pytest.raises(InputError, match="'N' fits several"):
+        summarise(read_runs([*nitrogen, doublet]), ["N2 - 2 N"])
+    assert [each.text for each in summarise(read_runs([*nitrogen, doublet])).sums] == ["doublet - atom"]
+
+
+def test_seeds_are_averaged_with_their_scatter_and_a_copy_is_not_a_seed(tmp_path):
+    for seed, energy in enumerate((-2.900, -2.902, -2.904)):
+        made_up(tmp_path / f"task-{seed}", "He", energy, 0.0003, f"run.seed={seed}")
+    made_up(tmp_path / "z-copy", "He", -2.900, 0.0003)
+    summary = summarise(read_runs([str(tmp_path), str(tmp_path / "task-0")]))
+    seeds, copy = summary.groups
+    assert (seeds.energy, seeds.scatter, seeds.error) == pytest.approx((-2.902, 0.002, 0.0003 / 3**0.5))
+    assert copy.scatter is None
+    assert summary.tables[2].rows == [
+        ["task-0 and 2 more", "0, 1, 2", "-2.902000 +/- 0.000173", "2.00", "4.00", "0.30"]
+    ]
+
+
+def test_runs_that_were_not_made_alike_are_pointed_out(nitrogen, tmp_path):
+    other = made_up(tmp_path / "other", "N2", -109.4, 0.001, "ansatz.width=8", steps=30)
+    runs = read_runs([*nitrogen, other])
+    molecule = runs[2].settings.molecule.model_copy(update={"ecp": "ccecp"})
+    runs[2] = type(runs[2])(
+        **vars(runs[2]) | {"settings": runs[2].settings.model_copy(update={"molecule": molecule})}
+    )
+    traits = [re.match("The runs differ in (.*?),", text)[1] for text in summarise(runs).warnings]
+    assert traits == ["network", "training length", "pseudopotential"]
+    assert runs[2].reference is None
+
+
+@pytest.mark.parametrize("steps", [0, 1, 25])
+def test_a_running_job_is_reported_as_far_as_it_is(tmp_path, steps):
+    made_up(tmp_path, "H2", None, steps=steps)
+    with (tmp_path / "train.csv").open("a") as file:
+        file.write(f"{steps + 1},-1.1,0.")
+    (run,) = read_runs([str(tmp_path)])
+    assert run.state == (f"training, step {steps} of 40" if steps else "before training")
+    assert (run.is_provisional, run.energy) == (True, pytest.approx(-1) if steps > 1 else None)
+    assert len(plots.draw_plots([run])) == (4 if steps else 0)
+
+
+def test_users_text_stays_text(tmp_path, monkeypatch):
+    paths = [made_up(tmp_path / name, "He", -2.9, 0.001) for name in (HOSTILE, "_hidden")]
+    stored = result(tmp_path / HOSTILE) | {"warnings": ["<script>\x1b[2J"]}
+    (tmp_path / HOSTILE / "result.json").write_text(json.dumps(stored))
+    assert "\x1b" not in qmc("report", *paths, "-o", tmp_path / "out").stdout
+
+    parser, tags, texts = HTMLParser(), [], []
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed((tmp_path / "out/report.html").read_text())
+    assert HOSTILE in texts
+    assert not {"script", "link", "a"} & {name for name, _ in tags}
+    assert [dict(given)["src"][:15] for name, given in tags if name == "img"] == ["data:image/png;"] * 5
+    assert table(tmp_path / "out/runs.csv")[0]["run"] == "'" + HOSTILE
+
+    figures = []
+    monkeypatch.setattr(plots.Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plots.draw_plots(read_runs(paths))
+    labels = figures[-1].axes[0].get_legend().get_texts()
+    assert [(text.get_text()[-14:], text.get_parse_math()) for text in labels] == [
+        (HOSTILE[-14:], False),
+        ("_hidden", False),
+    ]
+
+
+def test_real_runs_old_and_new_are_reported_and_left_as_they_are(unbroken, tmp_path):
+    directories = [unbroken, ROOT / "tests/stored/format_1/run"]
+    before = list(map(contents, directories))
+    qmc("report", *directories, "-o", tmp_path, ranks=2)
+    assert list(map(contents, directories)) == before
+    for row, directory in zip(table(tmp_path / "runs.csv"), directories, strict=True):
+        assert all(
+            float(row[key]) == result(directory)[key] for key in ("energy", "energy_error", "hf_energy")
+        )
+
+
+def test_what_is_no_run_or_cannot_be_written_is_refused(nitrogen, tmp_path):
+    assert "holds no run" in refusal("-m", "qmc_mpi", "report", tmp_path / "absent")
+    assert "another folder with -o" in refusal(
+        "-m", "qmc_mpi", "report", *nitrogen, "-o", tmp_path / "atom/train.csv"
+    )
+
+
+def test_a_reference_needs_the_same_state_and_shape_in_any_frame():
+    def energy(atoms, *overrides):
+        found = known_reference(
+            load("H", [f"molecule.atoms={atoms}", "molecule.unit=bohr", *overrides]).molecule
+        )
+        return found and found.energy
+
+    assert energy(f"H 1 1 1; Li 1 {1 + 3.015 * np.cos(1)} {1 + 3.015 * np.sin(1)}") == -8.070548
+    assert energy("Li 0 0 0; H 0 0 3.1") is None
+    assert energy("Li 0 0 0; H 0 0 3.015", "molecule.multiplicity=3") is None
+    assert energy("Li 0 0 0", "molecule.charge=2") == -4.5
