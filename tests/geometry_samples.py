@@ -56,6 +56,9 @@ NEUTRAL = {
     "from_a_pdf.xyz": xyz().replace("-", "\N{EN DASH}").replace(" ", "\N{NO-BREAK SPACE}"),
     "numbered.xyz": rows("{n} {s} {x} {y} {z}"),
     "gamess.txt": rows("{s} {Z}.0 {x} {y} {z}"),
+    "nwchem.txt": rows("{n} {s} {Z}.0000 {x} {y} {z}"),
+    "numbers_for_a_comment.xyz": xyz("1 -1.17 0.74 0.0", "{Z} {x} {y} {z}"),
+    "commas.xyz": rows("{s},{x}, {y}, {z}"),
     "sheet.csv": "element,x,y,z,note\n" + rows('"{s}",{x},{y},{z},fine'),
     "sheet_abroad.csv": "3;;;\n;;;\n" + rows("{s};{x};{y};{z}").replace(".", ","),
     "remarks.xyz": xyz("", "{s} {x} {y} {z}  # atom {n}") + "END\n",
@@ -81,5 +84,8 @@ CATIONS = {
     "ion.gjf": "%chk=x\n#p opt=modredundant b3lyp/gen\n\ntitle\n\n1,2\n"
     + rows("{s} {x:g} {y:g} {z:g}")
     + "\n@basis.gbs\n",
+    "frozen.gjf": "# hf\n\ntitle\n\n1 2\n" + rows("{l} \N{MINUS SIGN}1 {x:g} {y:.2e} {z} ! atom {n}"),
+    "remark.xyz": "3\ntitle\n* xyz 1 2\n" + rows() + "*\n",
+    "set.coord": "$coord\n" + rows("{x} {y} {z} {s}", 1 / BOHR) + "$set\nchrg 1\nuhf 1\n$end\n",
     "bohr.COM": "# hf units=bohr\n\ntitle\n\n1 2\n" + rows(scale=1 / BOHR),
 }

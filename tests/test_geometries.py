@@ -55,6 +55,25 @@ def test_every_programs_file_gives_the_same_molecule(tmp_path, name, encoding):
         ("anion at the neutral geometry", (0, 1), True),
         ("nuclear charge 18", (0, 1), True),
         ("1 2 from the paper", (0, 1), True),
+        ("1 4 cation", (1, 2), True),
+        ("at the cation geometry", (1, 2), True),
+        *(
+            (comment, (0, 1), True)
+            for comment in (
+                *(
+                    "HOF 0 3",
+                    "q=1 m=2",
+                    "S=1",
+                    "HOF+",
+                    "dicationic",
+                    "Mulliken charge -1",
+                    "UHF 2 iterations",
+                ),
+                *("scan R(bohr)=5.67", "converted from bohr", "energy=-76.4 units=au"),
+            )
+        ),
+        ("2 100", (0, 1), False),
+        ("its location after the modification", (0, 1), False),
     ],
 )
 def test_a_comment_is_used_where_it_is_clear_and_doubted_where_not(tmp_path, comment, state, warns):
@@ -77,6 +96,12 @@ def test_a_setting_overrides_the_file_and_another_charge_voids_its_multiplicity(
     assert found.molecule == from_file(tmp_path, xyz()).molecule
     assert sum("overrides" in note for note in found.notes) == 2
     assert from_file(tmp_path, xyz("charge=0.5"), overrides=["molecule.charge=1"]).molecule.charge == 1
+
+
+def test_a_charge_that_is_set_voids_only_a_multiplicity_that_it_makes_impossible(tmp_path):
+    for comment, multiplicity in (("mult=3", 2), ("mult=4", 4)):
+        found = from_file(tmp_path, xyz(comment), overrides=["molecule.charge=1"])
+        assert found.molecule.multiplicity == multiplicity
 
 
 def test_side_files_speak_where_the_geometry_is_silent(tmp_path):
@@ -132,6 +157,12 @@ def test_a_frame_must_be_chosen(tmp_path, name, frame):
         ("a.xyz", xyz().replace("1.420000", "inf"), "line 5: 'inf'"),
         ("a.xyz", xyz().replace("1.420000", "1e999"), "line 5: '1e999'"),
         ("a.xyz", "O 0 0\nH 0 0 1\n", "line 1: expected a symbol and three"),
+        ("a.xyz", "C nan nan nan\n" + rows(), "line 1: 'nan'"),
+        ("a.xyz", "C 0.000-0.100-1.200\n" + rows(), "line 1: expected a symbol and three"),
+        ("a.xyz", "4 water\n\n" + rows(), "line 1 announces 4 atoms, but 3"),
+        ("a.xyz", "1 6 0 0.0 0.0 0.0\n2 8 0 0.0 0.0 1.128\n", "may be a coordinate or a flag"),
+        ("a.xyz", xyz("CELL(abcABC): 9 9 9 90 90 90"), "line 2: there is a periodic cell"),
+        ("a.gjf", "# hf\n\nmixed\n\n0 1\nO 0.0 0.0 0.0\nH 1 0.96\n", "atom 2: expected a symbol and three"),
         ("a.xyz", "O 0 0 0; H 0 0 1\n", "line 1: there is more than one atom"),
         ("a.xyz", "O,,0.0,0.0,0.5\n", "line 1: expected a symbol and three"),
         ("a.xyz", "O,0,0,0,0,1,5\n", "line 1: expected a symbol and three"),
@@ -176,7 +207,7 @@ def test_a_suspicious_file_is_read_with_a_warning(tmp_path, name, text, warning)
 
 def test_a_gaussian_z_matrix_has_its_variables(tmp_path):
     found = from_file(
-        tmp_path, "# hf\n\nwater\n\n0 1\nO\nH 1 r\nH 1 r 2 a\n\nr=0.96\na=90.0\n", "a.gjf"
+        tmp_path, "# hf\n\nwater\n\n0 1\nO1\nh O1 r\nH 1 r 2 a\n\nr=0.96\n\na=90.0\n", "a.gjf"
     ).molecule
     _, one, other = np.array(found.coordinates) * BOHR
     assert np.linalg.norm(one - other) == pytest.approx(0.96 * 2**0.5)

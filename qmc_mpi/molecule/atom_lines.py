@@ -15,7 +15,8 @@ Atom = tuple[str, Position]
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
 # C1, H_2, Cl(3), H12A. A ghost atom, such as H: or H-Bq, is not among them.
 _LABEL = re.compile(r"([a-z]{1,2})(?:[_.-]?\(?\d{1,6}\)?[a-z']?)?|(\d{1,3})(?:\.0*)?", re.ASCII | re.I)
-_AS_TYPED = str.maketrans(dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "-"))
+# The minus sign, and Unicode's hyphens and dashes.
+_AS_TYPED = dict.fromkeys([0x2212, *range(0x2010, 0x2015)], "-")
 _LONGEST_FIELD = 100
 
 
@@ -62,7 +63,10 @@ def fields_of(line: str) -> list[str]:
     by_comma = [field for part in spaced for field in part.split(",")]
     if len(spaced) >= 4:
         return spaced if "." in line else [field.replace(",", ".") for field in spaced]
-    return by_comma if len(spaced) <= 2 and (len(by_comma) == 4 or "." in line) else spaced
+    if len(spaced) == 3:
+        # In 'H 0.0 1,6' the comma may be a decimal one, unlike in 'H,0.0, 0.0, 1.6'.
+        return by_comma if len(by_comma) == 4 and not re.search(r"\s\S*\d,\d", line) else spaced
+    return by_comma if len(by_comma) == 4 or "." in line else spaced
 
 
 def read_atom(fields: list[str], place: str) -> Atom:

@@ -71,7 +71,8 @@ def parse_atoms(text: str) -> Geometry:
 
 def format_atoms(symbols: tuple[str, ...], coordinates: tuple[Position, ...]) -> str:
     """Text that `parse_atoms` reads back to the last bit."""
-    return "; ".join(f"{s} {x!r} {y!r} {z!r}" for s, (x, y, z) in zip(symbols, coordinates, strict=True))
+    atoms = zip(symbols, coordinates, strict=True)
+    return "; ".join(" ".join([symbol, *(repr(float(x)) for x in position)]) for symbol, position in atoms)
 
 
 def read_xyz(path: Path) -> Geometry:

@@ -26,14 +26,18 @@ class Interpretation:
         self.notes += geometry.notes
         if geometry.unread_comment and None in (unit, charge, multiplicity):
             self.notes.append(
-                f"{WARNING}The comment {geometry.unread_comment[:80]!r} may state more than was read. Check "
+                f"{WARNING}The comment {geometry.unread_comment[:80]!r} may not be understood. Check "
                 "molecule.charge, molecule.multiplicity and molecule.unit."
             )
         unit = self._settled("unit", self._stated("unit"), unit) or "angstrom"
         stated_charges = self._stated("charge")
         charge = self._settled("charge", stated_charges, charge) or 0
-        # A stated multiplicity belongs to the stated charge.
-        is_outdated = bool(stated_charges) and all(each.value != charge for each in stated_charges)
+        # A stated multiplicity belongs to the stated charge, or to no charge if it fits only that.
+        is_outdated = (
+            all(each.value != charge for each in stated_charges)
+            if stated_charges
+            else self._is_neutrals(charge)
+        )
         stated = [] if is_outdated else self._multiplicities(charge, quietly=multiplicity is not None)
         chosen = self._settled("multiplicity", stated, multiplicity)
         if chosen is None:
@@ -48,6 +52,12 @@ class Interpretation:
             raise
         self._describe_lengths(unit)
         return molecule
+
+    def _is_neutrals(self, charge: int) -> bool:
+        protons = sum(ATOMIC_NUMBERS[symbol] for symbol in self.geometry.symbols)
+        return charge % 2 == 1 and any(
+            (each.value or 0) % 2 != protons % 2 for each in self._stated("multiplicity")
+        )
 
     def _stated(self, what: str) -> list[Stated]:
         return [each for each in self.geometry.stated if each.what == what]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.atom_lines import read_atom, with_plain_minus
 from qmc_mpi.molecule.formats.frames import Frame
 from qmc_mpi.molecule.formats.objects import from_ase
 from qmc_mpi.molecule.formats.statements import from_key
@@ -63,7 +64,8 @@ def _pdb(text: str, place: str) -> Geometry:
     if len({line[16:17] for line in records} - {" "}) > 1:
         raise InputError(f"{place}: some atoms have alternate locations. Keep one of each.")
     geometry, notes = _by_ase("\n".join(records) + "\n", place, "proteindatabank"), []
-    charges = [int(line[79] + line[78]) for line in records if re.fullmatch("[0-9][-+]", line[78:80])]
+    given = (line[78:80] for line in records if re.fullmatch("[0-9][-+]|[-+][0-9]", line[78:80]))
+    charges = [int("".join(sorted(each))) for each in given]  # the sign sorts first
     if not all(line[76:78].strip() for line in records):
         notes.append(f"{WARNING}{place}: there is no element column, so elements come from the atoms' names.")
     if "C" in geometry.symbols and "H" not in geometry.symbols:
@@ -74,6 +76,7 @@ def _pdb(text: str, place: str) -> Geometry:
 def _molfile(text: str, place: str) -> Geometry:
     if "V3000" in "".join(text.split("\n")[3:4]):
         raise InputError(f"{place}: ASE reads V2000 molfiles, and this is V3000. Save it as V2000 or XYZ.")
+    text = re.sub(r"^(.{30} )[DT] ", r"\1H ", text, flags=re.MULTILINE)
     geometry, lines = _by_ase(text, place, "sdf"), text.split("\n")
     count, notes = len(geometry.symbols), []
     if lines[3][:3].strip() != str(count):
@@ -88,6 +91,8 @@ def _molfile(text: str, place: str) -> Geometry:
     stated = _formal(charges, place)
     if len(radicals) == 1 and radicals[0]:
         stated.append(Stated("multiplicity", radicals[0], place, "M  RAD"))
+    elif radicals:
+        notes.append(f"{WARNING}{place}: several radicals leave the spin open. Check molecule.multiplicity.")
     if not radicals and not any(charges) and _lacks_bonds(geometry, lines[3], lines[4 + count :]):
         notes.append(f"{WARNING}{place}: the bonds suggest that hydrogens were left out; none is added.")
     return replace(geometry, stated=(*geometry.stated, *stated), notes=tuple(notes))
@@ -104,34 +109,50 @@ def _lacks_bonds(geometry: Geometry, counts: str, bonds: list[str]) -> bool:
 
 
 def _gaussian(text: str, place: str) -> Geometry:
-    """ASE is given the molecule alone, since it refuses some keywords and opens files that others name."""
-    text = re.sub(r"^ *(?:!.*\n|%.*\n)", "", text.replace("\t", " "), flags=re.MULTILINE)
-    route, _, molecule, variables, *_ = [*re.split(r"\n *\n", text.strip()), "", "", ""]
-    head, _, atoms = molecule.partition("\n")
-    pair = _integers(head.partition("!")[0])[:2]
-    if not route.startswith("#") or len(pair) < 2 or re.search("[a-z.]", head.partition("!")[0], re.I):
+    """ASE is given a Z-matrix alone, since it refuses some keywords and opens files that others name."""
+    text = re.sub(r"^ *[!%].*\n|!.*", "", with_plain_minus(text).replace("\t", " "), flags=re.MULTILINE)
+    route, _, molecule, *later = [*re.split(r"\n *\n", text.strip()), "", ""]
+    head, *lines = molecule.split("\n")
+    pair = _integers(head)[:2]
+    if not route.startswith("#") or len(pair) < 2 or re.search("[a-z.]", head, re.IGNORECASE):
         raise InputError(
             f"{place}: expected a route, a title, and the charge and multiplicity above the atoms, with a "
             "blank line after each of the first two. Correct that, or give XYZ."
         )
-    check_atom_count(atoms.count("\n") + bool(atoms), place)
-    # ASE takes a first coordinate of 0 for a Z-matrix, and Gaussian a variable's block after a blank line.
-    atoms = re.sub(r"^( *\S+ +)0(?=(?: +[-+.\d]+){2} *$)", r"\g<1>0.0", atoms, flags=re.MULTILINE)
-    if (
-        re.match(r" *[a-z]\w*[ =]+[-.\d]", variables, re.IGNORECASE)
-        and len(atoms.split("\n")[0].split()) == 1
-    ):
-        atoms += f"\nVariables:\n{variables}"
-    geometry = _by_ase(f"# hf\n\ntitle\n\n0 1\n{atoms}\n\n", place, "gaussian-in")
-    units = "".join(re.findall(r"\bunits? ?(?:=? ?\([^)]{0,40}\)|= ?\w+)", route.lower()))
+    units = "".join(re.findall(r"\bunits? ?(?:=? ?\([^)]{0,40}\)|=? ?\w+)", route.lower()))
     if "rad" in units:
         raise InputError(f"{place}: angles in radians cannot be read. Give degrees, or XYZ.")
     unit = "bohr" if re.search(r"\b(?:au|bohrs?)\b", units) else "angstrom"
-    stated = [
-        from_key(key, value, place) for key, value in zip(("charge", "multiplicity"), pair, strict=True)
+    stated = [Stated("unit", unit, place, units or "Gaussian's default")]
+    for key, value in zip(("charge", "multiplicity"), pair, strict=True):
+        stated.append(from_key(key, value, place)._replace(text=head.strip()))
+    variables = [block for block in later[:2] if re.match(r" *[a-z]\w*[ =]+[-.\d]", block, re.IGNORECASE)]
+    return replace(_gaussian_atoms(lines, variables, place), stated=tuple(stated))
+
+
+def _gaussian_atoms(lines: list[str], variables: list[str], place: str) -> Geometry:
+    ends = (n for n, line in enumerate(lines) if re.match(" *(variables|constants)", line, re.IGNORECASE))
+    count = next(ends, len(lines))
+    check_atom_count(count, place)
+    plain = (re.sub(r"\((?:iso|fragment)=\d+\)", "", line, flags=re.IGNORECASE) for line in lines[:count])
+    rows = [line.replace(",", " ").split() or [""] for line in plain]
+    if any(row[0].lower() == "tv" for row in rows):
+        raise periodic(place)
+    if len(rows[0]) > 1:
+        # A 0 or -1 before the coordinates frees or freezes the atom.
+        rows = [[row[0], *row[2:]] if len(row) == 5 and row[1] in ("0", "-1") else row for row in rows]
+        return Geometry.of(read_atom(row, f"{place}, atom {n}") for n, row in enumerate(rows, 1))
+    symbols = [read_atom([row[0], *"000"], f"{place}, atom {n}")[0] for n, row in enumerate(rows, 1)]
+    numbers = {row[0]: str(n) for n, row in reversed([*enumerate(rows, 1)]) if not row[0].isdecimal()}
+    matrix = [
+        " ".join([symbol, *(numbers.get(x, x) if n % 2 == 0 else x for n, x in enumerate(row[1:]))])
+        for symbol, row in zip(symbols, rows, strict=True)
     ]
-    stated = [each._replace(text=head.strip()) for each in stated]
-    return replace(geometry, stated=(Stated("unit", unit, place, units or "Gaussian's default"), *stated))
+    block = "\n".join([*matrix, *(lines[count:] or ["Variables:"] * bool(variables)), *variables])
+    geometry = _by_ase(f"# hf\n\ntitle\n\n0 1\n{block}\n\n", place, "gaussian-in")
+    if list(geometry.symbols) != symbols:
+        raise InputError(f"{place}: ASE reads only some of this Z-matrix's atoms. Give XYZ.")
+    return geometry
 
 
 def _formal(charges: list[int], place: str) -> list[Stated]:

@@ -10,16 +10,16 @@ from qmc_mpi.molecule.geometry import Stated
 _KEYS = {
     "charge": r"(?:(?:total|tot|net|molecular)[ _]?)?charge|chrg",
     "multiplicity": r"(?:spin[ _-]?)?(?:multiplicity|mult)|multi|2s\+1",
-    "unpaired": r"(?:n_?|num_)?unpaired(?:[ _]electrons)?|uhf",
+    "unpaired": r"(?:n_?|num_)?unpaired(?:[ _]electrons)?|(?<=--)uhf|uhf(?! \d)",
     "spin": r"spin",
 }
 # The value must end its word, so that 'UHF 6-31G' states nothing.
 _KEYED = re.compile(
-    r"(?<![\w/])(?<!nuclear )(?<!partial )(?:"
+    r"(?<![\w/])(?<!nuclear )(?<!partial )(?<!mulliken )(?<!charge and )(?:"
     + "|".join(f"(?P<{key}>{pattern})" for key, pattern in _KEYS.items())
     + r""")["']?(?: ?[=:] ?| (?:is |of )?)["']?(?P<value>[-+]?\d+(?:[./]\d+)?[-+]?)(?![\w*+/-]|\.\d)"""
 )
-_PAIR = re.compile(r"(?:[#!] ?|\* ?xyz )?([-+]?\d{1,3})(?: ?[,;] ?| )(\d{1,3})[,; ]*")
+_PAIR = re.compile(r"(?:[#!] ?|\* ?xyz )?([-+]?\d{1,3})(?: ?[,;] ?| )(1\d|[1-9])[,; ]*")
 _MULTIPLICITIES = ("singlet", "doublet", "triplet", "quartet", "quintet", "sextet", "septet", "octet")
 _WORDS = {word: ("multiplicity", index + 1) for index, word in enumerate(_MULTIPLICITIES)} | {
     word: ("charge", index - 2)
@@ -32,10 +32,18 @@ _UNIT_KEY = re.compile(r"""(?<!\w)(?:length_)?units?["']? ?[=:] ?["']?([\w.]+)(?
 _AFTER_A_NUMBER = re.compile(r"(?:^|[^\w.])[-+]?[\d.]+(?:e[-+]?\d+)? ?[(\[]?$")
 _ABOUT_LENGTHS = re.compile(r"(?:^|(?:coord\w*|geometry|positions?|units?|^in)(?: are)?(?: in)?:? [(\[]?)$")
 _HINTS = {
-    "charge": re.compile(r"(?<![a-z])(?:charge|chrg|(?:di)?(?:an|cat)ion)(?![a-z])|^[-+]?\d [1-9] "),
-    "multiplicity": re.compile(rf"(?<![a-z])(?:multiplicity|mult|spin|{'|'.join(_MULTIPLICITIES)})(?![a-z])"),
-    "unit": re.compile(r"(?<!/)bohr"),
+    "charge": re.compile(
+        r"(?<![a-z])(?:charged?|chr?g|(?:di|tri|tetra)?(?:an|cat)ion(?:ic)?|q ?=)(?![a-z])|\w\+(?: |$)"
+    ),
+    "multiplicity": re.compile(
+        rf"(?<![a-z])(?:multiplicity|mult|spin|uhf \d(?!\S)|2?[sm] ?=|{'|'.join(_MULTIPLICITIES)})(?![a-z])"
+        r"|(?<!\S)[-+]?\d,? [1-9](?!\S)"
+    ),
+    "unit": re.compile(r"(?<!/)bohr|units? ?[=:] ?a\.?u"),
 }
+# With these, a word may be about another state than this one.
+_PROSE = re.compile(r"\b(?:from|at|to|vs|geometry)\b")
+_OF_ANOTHER_QUANTITY = re.compile(r"(?:\b(?:per|from|e) |\b(?![xyz]\()\w+\()$")
 _ENTRY = re.compile(r"""(?<!\S)([\w.-]{1,100}) ?= ?("(?:[^"\\]|\\.)*"|'[^']*'|\[[^\]=]*\]|\S+)""")
 
 
@@ -56,7 +64,9 @@ def in_comment(comment: str, place: str) -> tuple[list[Stated], bool]:
         text = " ".join(given.get(key, "") for key in ("comment", "name", "title"))
     else:
         found = list(_keyed(text, place))
-        found += _in_words(text, place, besides=_kinds(found))
+        found += (words := _in_words(text, place, besides=_kinds(found)))
+        if _kinds(words) - {"unit"} and _PROSE.search(text):
+            return found, True
     return found, any(hint.search(text) for kind, hint in _HINTS.items() if kind not in _kinds(found))
 
 
@@ -66,8 +76,9 @@ def in_entries(given: Iterable[tuple[str, object]], place: str) -> list[Stated]:
         for key, pattern in _KEYS.items():
             if re.fullmatch(pattern, str(name).lower()):
                 found.append(from_key(key, str(value), place)._replace(text=f"{name}={value}"))
-        if name in ("unit", "units", "length_unit") and len(str(value).split()) == 1:
-            found.append(Stated("unit", unit_named(str(value)), place, f"{name}={value}"))
+        unit = unit_named(str(value))
+        if name in ("unit", "units", "length_unit") and (unit or value in ("nm", "pm")):
+            found.append(Stated("unit", unit, place, f"{name}={value}"))
     return found
 
 
@@ -113,7 +124,8 @@ def _keyed(text: str, place: str) -> Iterator[Stated]:
         key = next(key for key in _KEYS if match[key])
         yield from_key(key, match["value"], place)._replace(text=match[0])
     for match in _UNIT_KEY.finditer(text):
-        if (unit := unit_named(match[1].rstrip("."))) or match[1] in ("nm", "pm"):
+        is_an_energys = "energ" in text and re.fullmatch(_ATOMIC, match[1])
+        if ((unit := unit_named(match[1].rstrip("."))) or match[1] in ("nm", "pm")) and not is_an_energys:
             yield Stated("unit", unit, place, match[0])
 
 
@@ -126,9 +138,9 @@ def _in_words(text: str, place: str, besides: set[str]) -> list[Stated]:
         before = text[max(0, match.start() - 40) : match.start()]
         # In 'R = 1.4 bohr' the unit is that number's. 'a.u.' is as often an energy's, and 'Au' is gold.
         is_vague = re.fullmatch(_ATOMIC, match[1]) and not (
-            _ABOUT_LENGTHS.search(before) and (before or match[1] != "au")
+            _ABOUT_LENGTHS.search(before) and (before or match[1] != "au") and "energ" not in text
         )
-        if not is_vague and not _AFTER_A_NUMBER.search(before):
+        if not is_vague and not _AFTER_A_NUMBER.search(before) and not _OF_ANOTHER_QUANTITY.search(before):
             found.append(Stated("unit", unit_named(match[1]), place, match[1]))
     values = {kind: {stated.value for stated in found if stated.what == kind} for kind in _kinds(found)}
     return [stated for stated in found if stated.what not in besides and len(values[stated.what]) == 1]

@@ -10,7 +10,7 @@ from qmc_mpi.molecule.formats.frames import Frame
 from qmc_mpi.molecule.formats.statements import entries, from_key, in_entries, unit_named
 from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count, periodic
 
-_GROUP = re.compile(r"^ ?\$(coord|eht|chrg|spin|periodic|lattice|cell)\b(.*)\n?([^$]*)", re.M | re.I)
+_GROUP = re.compile(r"^ ?\$(coord|eht|set|chrg|spin|periodic|lattice|cell)\b(.*)\n?([^$]*)", re.M | re.I)
 _MOST_GROUPS = 10_000
 
 
@@ -26,8 +26,11 @@ def frames(text: str, path: Path) -> list[Frame]:
             found.append(Frame(line, partial(_read, path, line, options, group[3], stated)))
         elif name == "eht":
             stated += in_entries(entries(options).items(), place)
-        elif name in ("chrg", "spin"):
-            stated.append(from_key("charge" if name == "chrg" else "unpaired", options, place))
+        elif name in ("set", "chrg", "spin"):
+            for key, value in re.findall(
+                r"(?m)^ *(chrg|spin|uhf)[ =]+(\S+)", f"{name} {options}\n{group[3]}"
+            ):
+                stated.append(from_key("charge" if key == "chrg" else "unpaired", value, place))
         elif (name, options) != ("periodic", "0"):
             raise periodic(place)
     return found

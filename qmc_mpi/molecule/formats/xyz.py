@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from qmc_mpi.errors import InputError
@@ -38,13 +39,23 @@ def frames(text: str, path: Path) -> list[Frame]:
     if start == len(lines):
         return []
     if _count_at(lines, start) is None:
-        atoms = [line for line in lines[start:] if not _is_remark(line)]
-        return [Frame(lines[0].number, partial(_read, path, lines[:start], atoms, []))]
+        return [_frame_without_count(path, lines[:start], lines[start:])]
     found, titles = [], lines[:start]
     while start < len(lines):
         frame, start = _next_frame(path, lines, start, titles)
         found.append(frame)
     return found
+
+
+def _frame_without_count(path: Path, titles: list[Line], lines: list[Line]) -> Frame:
+    atoms = [line for line in lines if not _is_remark(line)]
+    count = re.match(r"\s*([0-9]{1,9})\s+[a-zA-Z]", titles[0].text) if titles else None
+    if count and int(count[1]) != len(atoms):
+        raise InputError(
+            f"{path}, line {titles[0].number} announces {count[1]} atoms, but {len(atoms)} lines follow. "
+            "Correct the count or the atoms."
+        )
+    return Frame((titles or lines)[0].number, partial(_read, path, titles, atoms, []))
 
 
 def _next_frame(path: Path, lines: list[Line], start: int, titles: list[Line]) -> tuple[Frame, int]:
@@ -54,8 +65,8 @@ def _next_frame(path: Path, lines: list[Line], start: int, titles: list[Line]) -
     tinker, first = _tinker_start(lines, start), start + 1
     if tinker and tinker["box"]:
         raise periodic(f"{path}, line {lines[first].number}")
-    comments = [head._replace(text=head.text.strip().lstrip("0123456789"))] if tinker else []
-    if not tinker and first < len(lines) and _is_comment(lines, first):
+    comments: list[Line] = []
+    if not tinker and first < len(lines) and _is_comment(lines, first, count):
         comments, first = [lines[first]], first + 1
     end = first
     while end < len(lines) and _count_at(lines, end) is None:
@@ -69,8 +80,10 @@ def _next_frame(path: Path, lines: list[Line], start: int, titles: list[Line]) -
         found = len(atoms) + len(rest)
         raise InputError(
             f"{path}, line {head.number} announces {count} atoms, but {found} lines follow"
-            f"{' its comment line' * bool(comments and not tinker)}. Correct the count or the atoms."
+            f"{' its comment line' * bool(comments)}. Correct the count or the atoms."
         )
+    comments.append(head._replace(text=head.text.strip().lstrip("0123456789")))
+    comments += takewhile(_is_remark, lines[first:end])
     read = partial(_read, path, [*titles, *comments], atoms, rest, is_tinker=bool(tinker))
     return Frame(head.number, read), end
 
@@ -83,7 +96,8 @@ def _read(
     stated, unread, columns = [], None, None
     for comment in comments:
         place, given = f"{path}, line {comment.number}", entries(comment.text)
-        if re.search("[t1]", given.get("pbc", "t" * ("lattice" in given)), re.IGNORECASE):
+        has_cell = "lattice" in given or re.search(r"\bCELL[({]", comment.text)  # the latter is i-PI's
+        if re.search("[t1]", given.get("pbc", "t" * bool(has_cell)), re.IGNORECASE):
             raise periodic(place)
         found, seems_to_say_more = in_comment(comment.text, place)
         stated += found
@@ -125,11 +139,11 @@ def _is_title(lines: list[Line], index: int) -> bool:
     if _count_at(lines, index) is not None or _is_like_an_atom(lines[index]):
         return False
     label, *others = re.findall(r'[^\s,;"]+', lines[index].text)
-    is_cut_short = is_element(label) and label[0].isalpha() and others and None not in map(number, others)
-    return not is_cut_short
+    has_words = any(re.search("[a-z]{2}", re.sub("nan|inf(inity)?", "", word.lower())) for word in others)
+    return not (is_element(label) and label[0].isalpha() and others and not has_words)
 
 
-def _is_comment(lines: list[Line], index: int) -> bool:
+def _is_comment(lines: list[Line], index: int, count: int) -> bool:
     """Of the line after a count, which is an atom's if the comment is blank or was left out."""
     if not _is_like_an_atom(lines[index]):
         # A count after a blank comment line starts another frame.
@@ -138,6 +152,9 @@ def _is_comment(lines: list[Line], index: int) -> bool:
         return False
     own, following = (fields_of(lines[min(at, len(lines) - 1)].text) or [""] for at in (index, index + 1))
     is_atom = len(own) == len(following) and is_element(own[0]) and None not in map(number, own[1:4])
+    if is_atom and own[0].isdecimal():
+        # Numbers make a likely comment, so the count decides.
+        return index + count < len(lines) and _is_like_an_atom(lines[index + count])
     return not (is_atom and own[0].isalpha() == following[0].isalpha())
 
 

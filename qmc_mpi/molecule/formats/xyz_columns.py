@@ -18,12 +18,11 @@ def by_position(path: Path, lines: list[Line]) -> Geometry:
     """An element and three coordinates, perhaps after a row number and before other columns."""
     rows, notes = [fields_of(line.text) for line in lines], []
     places = [f"{path}, line {line.number}" for line in lines]
-    if min(map(len, rows)) >= 5:
-        if _are_numbered(rows):
-            rows = [row[1:] for row in rows]
-        elif all(len(row) == 5 and is_element(row[0]) and _has_nuclear_charge(row) for row in rows):
-            rows = [[row[0], *row[2:]] for row in rows]
-            notes.append(f"The second column of {path} is taken for the nuclear charge.")
+    if min(map(len, rows)) >= 5 and _are_numbered(rows):
+        rows = [row[1:] for row in rows]
+    if all(len(row) == 5 and is_element(row[0]) and _has_nuclear_charge(row) for row in rows):
+        rows = [[row[0], *row[2:]] for row in rows]
+        notes.append(f"The column after the element in {path} is taken for the nuclear charge.")
     if all(len(row) >= 5 and _INTEGER.fullmatch(row[1]) and all("." in x for x in row[2:5]) for row in rows):
         raise InputError(
             f"{places[0]}: {rows[0][1][:20]!r} may be a coordinate or a flag before the coordinates. Remove "
@@ -92,7 +91,9 @@ def by_tinker(path: Path, lines: list[Line]) -> Geometry:
 def _are_numbered(rows: list[list[str]]) -> bool:
     numbers = [row[0] for row in rows]
     counts = any(numbers == [str(first + index) for index in range(len(rows))] for first in (0, 1))
-    return counts and all(number(row[1]) is None or (len(rows) > 2 and row[1].isdecimal()) for row in rows)
+    return counts and all(
+        number(row[1]) is None or (row[1].isdecimal() and "." in row[-1] and row[1] != "0") for row in rows
+    )
 
 
 def _has_nuclear_charge(row: list[str]) -> bool:
