@@ -1,6 +1,5 @@
 """The systems that the benchmarks time, as overrides of examples/lih.yaml."""
 
-import math
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,16 +19,10 @@ def _atoms(*atoms: tuple[str, float, float]) -> str:
     return "molecule.atoms=" + "; ".join(f"{symbol} {x:.4f} {y:.4f} 0" for symbol, x, y in atoms)
 
 
-def _ring(symbol: str, radius: float) -> list[tuple[str, float, float]]:
-    return [
-        (symbol, radius * math.cos(n * math.pi / 3), radius * math.sin(n * math.pi / 3)) for n in range(6)
-    ]
-
-
 NAMES = {
     "lih": [],
     "n2": ["molecule.preset=N2"],
-    "benzene": [_atoms(*_ring("C", 2.635), *_ring("H", 4.686))],
+    "benzene": [f"molecule.file={Path(EXAMPLE).with_name('benzene.xyz')}"],
     **{f"h{count}": [_atoms(*(("H", 1.8 * n, 0) for n in range(count)))] for count in (4, 10, 20, 40)},
     "ferminet": [],
     "psiformer": ["ansatz={name: psiformer, layers: 2, heads: 4}"],

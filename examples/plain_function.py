@@ -13,6 +13,7 @@ import numpy as np
 
 from qmc_mpi.ansatz import PlainFunction
 from qmc_mpi.cli import main
+from qmc_mpi.jets.elimination import slogdet
 from qmc_mpi.molecule import Nuclei
 
 WIDTH = 32
@@ -44,7 +45,7 @@ def apply(
     orbitals = jnp.concatenate(
         [hidden[rows.start : rows.stop] @ parameters["orbitals"][spin] for spin, rows in spins.items()]
     )
-    sign, log_abs = jnp.linalg.slogdet(orbitals * jnp.exp(-distances * jnp.abs(parameters["decay"])).sum(1))
+    sign, log_abs = slogdet(orbitals * jnp.exp(-distances * jnp.abs(parameters["decay"])).sum(1))
 
     first, second = np.triu_indices(len(electrons), 1)
     apart = jnp.linalg.norm(electrons[first] - electrons[second], axis=-1)

@@ -71,9 +71,15 @@ def test_what_is_no_plain_molecule_is_refused(make, cause):
 def test_settings_are_those_of_the_command_line():
     example, helium = ROOT / "examples/lih.yaml", qmc_mpi.make_molecule("He")
     settings = qmc_mpi.make_settings(example, optimizer={"clip": 3})
-    settings = qmc_mpi.make_settings(settings, ansatz={"name": "psiformer"}, optimizer={"name": "spring"})
+    with pytest.warns(UserWarning, match="pair_width"):
+        settings = qmc_mpi.make_settings(settings, ansatz={"name": "psiformer"}, optimizer={"name": "spring"})
     words = ["molecule.preset=He", "optimizer={name: spring, clip: 3}", "ansatz.name=psiformer"]
     assert calculation_of(helium, settings, OwnParts()).settings == load(str(example), words).settings
+    triplet = {"molecule": {"multiplicity": 3}}
+    assert calculation_of(helium, qmc_mpi.make_settings(**triplet), OwnParts()).molecule.n_up == 2
+    assert (
+        "left out" in calculation_of("He", qmc_mpi.make_settings(example, **triplet), OwnParts()).warnings[0]
+    )
     with pytest.raises(qmc_mpi.InputError, match=r"Did you mean 'train\.steps'"):
         qmc_mpi.make_settings(train={"step": 1})
 
@@ -116,6 +122,13 @@ def test_ranks_with_other_settings_all_raise_and_a_failing_callback_ends_the_job
     )
 
 
+def test_a_rank_may_come_later_than_the_watchdog_allows_and_independent_tasks_differ(tmp_path):
+    seen_by_ranks("late_leader", tmp_path, 2, job=[*TINY_RUN, "run.watchdog=5s"])
+    assert result(tmp_path / "run")["ranks"] == 2
+    seen_by_ranks("plain", tmp_path, 2, job=[*TINY_RUN, "run.backend=serial"])
+    assert [result(tmp_path / f"run/task-{task}")["seed"] for task in (0, 1)] == [0, 1]
+
+
 def test_a_result_loads_with_its_tables(serial_rig_job, tmp_path):
     found = qmc_mpi.load_result(serial_rig_job)
     assert (found.energy, found.fields) == (result(serial_rig_job)["energy"], result(serial_rig_job))
@@ -150,6 +163,6 @@ def test_the_trained_wavefunction_takes_positions_in_the_inputs_own_frame(tmp_pa
 
 
 def test_a_stored_runs_wavefunction_loads():
-    psi = qmc_mpi.load_wavefunction(ROOT / "tests/stored/format_1/run")
+    psi = qmc_mpi.load_wavefunction(ROOT / "tests/stored/format_1/run", step=np.float64(5))
     assert psi.step == 5
     assert np.isfinite(psi.local_energy(psi.walkers)).all()

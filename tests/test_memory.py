@@ -52,4 +52,5 @@ def test_a_batch_jobs_limit_counts(tmp_path, line, limited):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert host_bytes(tmp_path) == 1000
+    assert host_bytes(2, tmp_path) == 1000
+    assert host_bytes(4, tmp_path / "none") == host_bytes(1, tmp_path / "none") // 4

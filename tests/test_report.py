@@ -86,8 +86,25 @@ def test_seeds_are_averaged_with_their_scatter_and_a_copy_is_not_a_seed(tmp_path
     assert (seeds.energy, seeds.scatter, seeds.error) == pytest.approx((-2.902, 0.002, 0.0003 / 3**0.5))
     assert copy.scatter is None
     assert summary.tables[2].rows == [
-        ["task-0 and 2 more", "0, 1, 2", "-2.902000 +/- 0.000173", "2.00", "4.00", "0.30"]
+        ["task-0 (mean of 3)", "0, 1, 2", "-2.902000 +/- 0.000173", "2.00", "4.00", "0.30"]
     ]
+
+
+def test_a_directorys_name_goes_before_a_formula_and_nested_runs_are_found(tmp_path):
+    made_up(tmp_path / "He", "He", -2.900, 0.0003)
+    made_up(tmp_path / "more/b", "He", -2.902, 0.0004, "run.seed=1")
+    found = summarise(read_runs([str(tmp_path)]), ["b - He"]).sums[0]
+    assert (found.energy, found.error) == pytest.approx((-0.002, 0.0005))
+
+
+def test_two_scripts_networks_are_not_seeds_of_one(tmp_path):
+    for seed in (0, 1):
+        path = tmp_path / str(seed)
+        made_up(path, "He", -2.9, 0.001, f"run.seed={seed}", "ansatz.name=custom")
+        (path / "result.json").write_text(json.dumps(result(path) | {"parameters": 100 + seed}))
+    summary = summarise(read_runs([str(tmp_path)]))
+    assert len(summary.groups) == 2
+    assert "differ in network" in summary.warnings[0]
 
 
 def test_runs_that_were_not_made_alike_are_pointed_out(nitrogen, tmp_path):

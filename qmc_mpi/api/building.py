@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,21 @@ import numpy as np
 from qmc_mpi.config.choices import chosen_name, own_defaults
 from qmc_mpi.config.loading import Sections, apply_changes, as_sections, parse_overrides, read_source
 from qmc_mpi.config.own_parts import OwnParts
-from qmc_mpi.config.resolution import Calculation, as_settings, read_molecule, resolve, warnings_among
+from qmc_mpi.config.resolution import (
+    SOURCES,
+    Calculation,
+    as_settings,
+    read_molecule,
+    resolve,
+    warnings_among,
+)
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.validation import validate
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.formats.objects import from_object
+from qmc_mpi.molecule.geometry import WARNING
+from qmc_mpi.storage.run_directory import RunDirectory
 
 PathLike = str | os.PathLike[str]
 
@@ -37,6 +47,8 @@ def make_molecule(
     sections: Sections = {}
     geometry = None
     if isinstance(source, Molecule):
+        if unit is not None:
+            raise InputError("a Molecule is in bohr already. Give the unit with its source, or leave it out.")
         sections["molecule"] = as_settings(source).model_dump()
         if charge not in (None, source.charge):
             del sections["molecule"]["multiplicity"]
@@ -58,18 +70,33 @@ def make_molecule(
 def make_settings(base: Settings | PathLike | None = None, /, **sections: Mapping[str, Any]) -> Settings:
     """The defaults, or a settings file's or other settings' values, changed as in `train={"steps": 50}`."""
     given = _as_given(base)
-    apply_changes(given, as_sections(_plain(sections), "make_settings"))
+    for note in apply_changes(given, as_sections(_plain(sections), "make_settings")):
+        warnings.warn(note, stacklevel=2)
     return validate(given)
 
 
-def calculation_of(molecule: Molecule, settings: Settings | PathLike | None, own: OwnParts) -> Calculation:
+def calculation_of(
+    source: Molecule | PathLike | Any, settings: Settings | PathLike | None, own: OwnParts
+) -> Calculation:
     sections = _as_given(settings)
-    ecp = sections.get("molecule", {}).get("ecp")
-    sections["molecule"] = as_settings(molecule).model_dump() | {"ecp": ecp}
+    given = validate({"molecule": sections.get("molecule", {})}).molecule
+    # Beside a geometry of the settings' own, these describe that one.
+    has_geometry = any(getattr(given, key) is not None for key in SOURCES)
+    keys = given.model_dump(include={"charge", "multiplicity", "unit", "frame"}, exclude_none=True)
+    keys = {} if has_geometry else keys
+    molecule = source if isinstance(source, Molecule) and not keys else make_molecule(source, **keys)
+    unused = [
+        f"{WARNING}The settings' molecule.{key}={getattr(given, key)} is left out with their geometry."
+        for key in ("charge", "multiplicity")
+        if getattr(given, key) not in (None, getattr(molecule, key))
+    ]
+    sections["molecule"] = as_settings(molecule).model_dump()
     dropped = apply_changes(sections, parse_overrides(own.overrides))
     calculation = resolve(validate(sections))
     own.check_fits(calculation.settings)
-    return replace(calculation, molecule=molecule, notes=(*(molecule.notes or calculation.notes), *dropped))
+    return replace(
+        calculation, molecule=molecule, notes=(*(molecule.notes or calculation.notes), *unused, *dropped)
+    )
 
 
 def _as_given(base: Settings | PathLike | None) -> Sections:
@@ -87,6 +114,10 @@ def _as_given(base: Settings | PathLike | None) -> Sections:
             key: x for key, x in sections[name].items() if key not in implied or x != implied[key]
         }
     return sections
+
+
+def run_directory(path: PathLike) -> RunDirectory:
+    return RunDirectory(Path(os.path.expanduser(path)))
 
 
 def _plain(value: Any) -> Any:

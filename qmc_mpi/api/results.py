@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from qmc_mpi.api.building import PathLike
+from qmc_mpi.api.building import PathLike, run_directory
 from qmc_mpi.config.loading import Calculation, load
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
@@ -37,7 +37,7 @@ class Result:
 
 def load_result(directory: PathLike) -> Result:
     """The newest evaluation's. Starts neither MPI nor JAX."""
-    run = RunDirectory(Path(directory))
+    run = run_directory(directory)
     calculation = stored_calculation(run)
     if (fields := run.read_result()) is None:
         raise InputError(f"{run.path} has no result yet. Wait for its job, or run it again to carry on.")

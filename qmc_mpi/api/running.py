@@ -1,11 +1,12 @@
 """Runs a calculation from a script, alone or under a launcher."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from qmc_mpi.api.building import PathLike, calculation_of, make_molecule, make_settings
+from qmc_mpi.api.building import PathLike, calculation_of, make_settings
 from qmc_mpi.api.results import Result, result_from, stored_calculation
 from qmc_mpi.cli.agreement import check_settings_agree
 from qmc_mpi.cli.requests import task_directory, with_task_seed
@@ -28,6 +29,7 @@ class Step(NamedTuple):
 class Place(NamedTuple):
     rank: int
     size: int
+    task: int | None = None  # its number, if run.backend is serial under a launcher
 
 
 def start(settings: Settings | PathLike | None = None, *, communicator: Any = None) -> Place:
@@ -41,7 +43,7 @@ def start(settings: Settings | PathLike | None = None, *, communicator: Any = No
 
         team.everywhere(lambda: check_can_be_placed(team, launch))
         start_devices(team, launch, take_seat(team, launch))
-    return Place(team.rank, team.size)
+    return Place(team.rank, team.size, _task(team))
 
 
 def run(
@@ -62,15 +64,11 @@ def run(
     began, own = time.monotonic(), OwnParts(network, optimizer)
     launch = _launch_settings(settings)
     with stop_signals.listening(), _team(launch, communicator) as team:
-        task = team.launch.rank if isinstance(team, IndependentTask) else None
-        calculation = team.everywhere(
-            lambda: calculation_of(
-                molecule if isinstance(molecule, Molecule) else make_molecule(molecule), settings, own
-            )
-        )
-        place = task_directory(str(directory), task)
+        task = _task(team)
+        calculation = team.everywhere(lambda: calculation_of(molecule, settings, own))
+        place = task_directory(os.path.expanduser(directory), task)
         check_settings_agree(team, calculation.settings, place.path)
-        if task is not None and "{task}" not in str(directory):
+        if task is not None:
             calculation = with_task_seed(calculation, task)
         from qmc_mpi.parallel.start import check_can_be_placed
         from qmc_mpi.stages import jobs
@@ -79,6 +77,10 @@ def run(
         listener = (lambda *told: on_step(Step(*told))) if on_step and team.is_leader else None
         fields = jobs.run(team, calculation, place, began=began, own=own, on_step=listener)
         return team.on_leader(lambda: result_from(place, stored_calculation(place), fields))
+
+
+def _task(team: Team) -> int | None:
+    return team.launch.rank if isinstance(team, IndependentTask) else None
 
 
 def _launch_settings(settings: Settings | PathLike | None) -> RunSettings:
@@ -94,5 +96,7 @@ def _team(settings: RunSettings, communicator: Any) -> Iterator[Team]:
     team = script_team(settings, communicator)
     stop_signals.reclaim()
     limit = duration_seconds(settings.watchdog) if settings.watchdog else None
+    # A rank sends heartbeats only from here on, and a script's ranks may arrive hours apart.
+    team.gather(None)
     with team.watched(limit), team.ending_together():
         yield team

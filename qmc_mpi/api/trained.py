@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qmc_mpi.ansatz import Wavefunction, build_wavefunction
-from qmc_mpi.api.building import PathLike
+from qmc_mpi.api.building import PathLike, run_directory
 from qmc_mpi.api.results import stored_calculation
 from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.own_parts import OwnParts
@@ -22,7 +21,6 @@ from qmc_mpi.stages.cost import chunk_sizes
 from qmc_mpi.stages.planning import trained_checkpoint
 from qmc_mpi.stages.vetting import check_wrote
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
-from qmc_mpi.storage.run_directory import RunDirectory
 
 _CHUNK_BYTES = 2**22
 
@@ -83,7 +81,7 @@ def load_wavefunction(
     directory: PathLike, *, step: int | None = None, network: Any = None
 ) -> TrainedWavefunction:
     """At the end of training, or at a `step` that has a checkpoint. A script's `network` is given again."""
-    run = RunDirectory(Path(directory))
+    run = run_directory(directory)
     calculation = stored_calculation(run)
     settings, molecule = calculation.settings, calculation.molecule
     if (settings.ansatz.name in ("custom", "function")) != (network is not None):
@@ -92,7 +90,9 @@ def load_wavefunction(
             f"{run.path} was trained with a network of the kind {settings.ansatz.name}. {remedy}."
         )
     OwnParts(network).check_fits(settings, needs_optimizer=False)
-    checkpoint = trained_checkpoint(run, settings, step)
+    if step is not None and step not in (kept := run.saved.training_steps()):
+        raise InputError(f"{run.path} has no checkpoint of step {step}. Its last are of {[*kept][-10:]}.")
+    checkpoint = trained_checkpoint(run, settings, None if step is None else int(step))
     with jax.enable_x64(True):
         wavefunction = build_wavefunction(settings.ansatz, molecule, network)
         check_wrote(wavefunction, checkpoint)

@@ -71,12 +71,11 @@ class Hardware:
             return CORE_CHUNK_BYTES * max(1, int(self.cores) // len(self.devices))
         return int((self.devices[0].memory_stats() or {}).get("bytes_limit", 2**33) * _SHARE_OF_MEMORY)
 
-    @property
-    def memory_bytes(self) -> float | None:
-        """The most that one device could have. Other ranks and jobs may take some of a host's."""
+    def memory_bytes(self, ranks_on_host: int) -> float | None:
+        """The most that one device could have. Other jobs may take some of a host's."""
         if self.platform != "cpu":
             return (self.devices[0].memory_stats() or {}).get("bytes_limit")
-        return (total := host_bytes()) and total / len(self.devices)
+        return (total := host_bytes(ranks_on_host)) and total / len(self.devices)
 
     @property
     def flop_rate(self) -> float | None:

@@ -5,11 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def host_bytes(root: Path = Path("/")) -> int | None:
-    """Without swap, in which no job would get anywhere. None where the system does not say."""
+def host_bytes(ranks: int = 1, root: Path = Path("/")) -> int | None:
+    """For each of a host's ranks, without swap. None where the system does not say.
+
+    A cgroup's limit is not divided, since it may be one rank's alone.
+    """
     limits = []
     with suppress(ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // ranks)
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, place = line.split(":", 2)

@@ -55,12 +55,11 @@ def by_seed(runs: Sequence[Run]) -> list[Group]:
 def _are_repeats(one: Run, other: Run) -> bool:
     return (
         one.settings.run.seed != other.settings.run.seed
-        and (one.train_steps, one.is_provisional) == (other.train_steps, other.is_provisional)
+        and (one.train_steps, one.is_provisional, one.network)
+        == (other.train_steps, other.is_provisional, other.network)
         and not differences(one.settings, other.settings, _FREE)
     )
 
 
 def _name(runs: list[Run], *, is_only: bool) -> str:
-    if is_only:
-        return runs[0].system
-    return runs[0].name + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
+    return (runs[0].system if is_only else runs[0].name) + f" (mean of {len(runs)})" * (len(runs) > 1)

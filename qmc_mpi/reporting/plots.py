@@ -116,7 +116,9 @@ def _energy_by_time(axes: Axes, styled: Styled) -> Legend:
     longest = max(each[-1] for each in times)
     unit, seconds = ("h", 3600) if longest > 3 * 3600 else ("min", 60) if longest > 600 else ("s", 1)
     axes.set_xlabel(f"training time ({unit})")
-    return _energy(axes, styled, [each / seconds for each in times])
+    legend = _energy(axes, styled, [each / seconds for each in times])
+    axes.set_xlim(left=0)
+    return legend
 
 
 def _energy(axes: Axes, styled: Styled, abscissas: list[np.ndarray]) -> Legend:

@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.config.loading import load
+from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.references import Reference, known_reference
+from qmc_mpi.storage.checkpoint import array_group
+from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import read_rows_so_far
 
@@ -37,6 +40,13 @@ class Run:
     is_provisional: bool  # the energy is not result.json's
     hf_energy: float | None
     warnings: tuple[str, ...]
+    parameters: int | None = None  # it tells a script's networks apart
+
+    @property
+    def network(self) -> str:
+        sizes = self.settings.ansatz.model_dump()
+        sizes["parameters"] = self.parameters if sizes["name"] in OWN_NETWORKS else None
+        return f"{sizes.pop('name')} ({', '.join(f'{key} {x}' for key, x in sizes.items() if x)})"
 
     @property
     def reference(self) -> Reference | None:
@@ -52,9 +62,7 @@ def read_runs(given: Sequence[str]) -> list[Run]:
     """A folder that is no run stands for the runs in it, such as independent tasks."""
     paths: dict[str, Path] = {}
     for text in given:
-        path = Path(text)
-        inside = sorted(config.parent for config in path.glob("*/config.yaml")) if os.path.isdir(path) else []
-        found = [path] if _is_run(path) else list(filter(_is_run, inside))
+        found = _runs_in(Path(text))
         if not found:
             raise InputError(
                 f"{text} holds no run: it has no config.yaml of one. Give run's output directory."
@@ -63,8 +71,11 @@ def read_runs(given: Sequence[str]) -> list[Run]:
     return list(map(_read_run, paths.values(), _names(list(paths.values()))))
 
 
-def _is_run(path: Path) -> bool:
-    return RunDirectory(path).stored_settings() is not None
+def _runs_in(path: Path, depth: int = 3) -> list[Path]:
+    if RunDirectory(path).stored_settings() is not None:
+        return [path]
+    inside = sorted(filter(os.path.isdir, path.glob("[!.]*"))) if depth and os.path.isdir(path) else []
+    return [run for folder in inside for run in _runs_in(folder, depth - 1)]
 
 
 def _names(paths: list[Path]) -> list[str]:
@@ -88,12 +99,12 @@ def _read_run(path: Path, name: str) -> Run:
     facts: dict[str, Any] = {"name": name, "settings": settings, "molecule": calculation.molecule}
     facts |= {"training": training, "evaluation": evaluation}
     if result is None:
-        facts |= {"hf_energy": _hf_energy(directory), "warnings": (), "train_steps": done}
+        facts |= {"hf_energy": None, "warnings": (), "train_steps": done} | _from_checkpoints(directory)
         state = f"training, step {done} of {settings.train.steps}" if done else "before training"
         state = f"evaluating, step {int(evaluation['step'][-1])}" if evaluation else state
     else:
         _check_result(directory, result)
-        facts |= {key: result.get(key) for key in ("hf_energy", "train_steps")}
+        facts |= {key: result.get(key) for key in ("hf_energy", "train_steps", "parameters")}
         facts["warnings"], state = tuple(map(str, result.get("warnings", ()))), "trained, not evaluated"
     if result is not None and result["energy"] is not None:
         measured = {
@@ -128,10 +139,16 @@ def _so_far(training: Columns, evaluation: Columns) -> dict[str, Any]:
     return dict.fromkeys(("energy", "error", "variance"))
 
 
-def _hf_energy(directory: RunDirectory) -> float | None:
-    # A running job may delete the checkpoint meanwhile.
+def _from_checkpoints(directory: RunDirectory) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    # A running job may delete a checkpoint meanwhile.
     with suppress(InputError, OSError):
-        checkpoint = directory.newest_checkpoint(lambda _: None)
-        if checkpoint and "hartree_fock/energy" in checkpoint.arrays:
-            return float(checkpoint.arrays["hartree_fock/energy"].item())
-    return None
+        if saved := directory.saved.newest(TRAINING_STAGES + EVALUATION_STAGES, lambda _: None):
+            found["parameters"] = sum(
+                array.size for array in array_group(saved.arrays, "parameters").values()
+            )
+            if "hartree_fock/energy" in saved.arrays:
+                found["hf_energy"] = saved.arrays["hartree_fock/energy"].item()
+            if "evaluation" in saved.notes:
+                found["train_steps"] = saved.notes["evaluation"]["train_steps"]
+    return found

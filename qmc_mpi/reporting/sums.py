@@ -113,9 +113,7 @@ def _names(groups: Sequence[Group]) -> dict[str, list[Group]]:
             names[name].append(group)
     for group in groups:
         for run in group.runs:
-            # A directory called after its formula stands for its seeds too.
-            if names.get(run.name) != [group]:
-                names[run.name] = [group if len(group.runs) == 1 else Group(run.name, (run,))]
+            names[run.name] = [group if len(group.runs) == 1 else Group(run.name, (run,))]
     return names
 
 
@@ -135,13 +133,8 @@ def _name_at(text: str, names: dict[str, list[Group]]) -> str | None:
     return max(fitting, key=len, default=None)
 
 
-def _network(run: Run) -> str:
-    sizes = run.settings.ansatz.model_dump()
-    return f"{sizes.pop('name')} ({', '.join(f'{key} {value}' for key, value in sizes.items() if value)})"
-
-
 _TRAITS: dict[str, Callable[[Run], str]] = {
-    "network": _network,
+    "network": lambda run: run.network,
     "training length": lambda run: f"{run.train_steps} steps of {run.settings.sampler.walkers} walkers",
     "pseudopotential": lambda run: run.settings.molecule.ecp or "all electrons",
 }

@@ -126,7 +126,9 @@ def check_memory(job: Job, *, trains: bool) -> None:
     """Every process must call this."""
     chunks, backend = job.system(job.settings.sampler.walkers).chunks, job.backend
     need = memory_need(job.wavefunction, job.settings, chunks, backend.shards, trains=trains)
-    if warning := backend.team.everywhere(lambda: check_fits(need, backend.hardware.memory_bytes)):
+    nodes = backend.team.gather(backend.team.node)
+    available = backend.hardware.memory_bytes(nodes.count(backend.team.node))
+    if warning := backend.team.everywhere(lambda: check_fits(need, available)):
         job.journal.warn(warning)
 
 

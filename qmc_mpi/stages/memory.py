@@ -15,7 +15,7 @@ PROGRAM_BYTES = 400e6
 
 
 class MemoryNeed(NamedTuple):
-    """Bytes that are sure to be held at once, by what takes them."""
+    """Bytes, by what takes them. Each is sure to be held at some moment, though not all at the same one."""
 
     network: float  # parameters, and the optimizer's state and solves
     walkers: float  # what grows with their number
@@ -60,7 +60,7 @@ def check_fits(need: MemoryNeed, available: float | None) -> str | None:
     if available is None or need.likely <= available:
         return None
     remedies = (
-        "Lower ansatz.width or ansatz.determinants, or choose optimizer.name=spring.",
+        "Lower ansatz.width or ansatz.determinants; KFAC's factors grow with their square.",
         "Lower sampler.walkers or evaluate.walkers; SPRING's and MinSR's kernel grows with their square.",
         "Lower run.chunk_size, ansatz.width or ansatz.determinants.",
     )

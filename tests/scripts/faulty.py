@@ -66,7 +66,7 @@ elif fault == "resident_memory":
 elif fault == "unknown_memory":
     from qmc_mpi.parallel import hardware
 
-    hardware.host_bytes = lambda: None
+    hardware.host_bytes = lambda _: None
 elif fault == "other_jax":
     from importlib import metadata
 

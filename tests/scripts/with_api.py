@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import qmc_mpi
@@ -17,8 +18,11 @@ if case == "groups":
     communicator, name = MPI.COMM_WORLD.Split(rank // 2), f"group-{rank // 2}"
 elif case == "other_seed":
     settings = qmc_mpi.make_settings(settings, run={"seed": rank})
+elif case == "late_leader":
+    qmc_mpi.start(settings)
+    time.sleep(8 * (rank == 0))
 elif case == "start_first":
-    assert qmc_mpi.start() == (rank, 2)
+    assert qmc_mpi.start() == (rank, 2, None)
 if case in ("early_jax", "start_first"):
     import jax
 
