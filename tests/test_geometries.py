@@ -3,14 +3,17 @@
 import contextlib
 import re
 import sys
+from unittest import mock
 
 import ase
 import ase.io
+import ase.parallel
 import numpy as np
 import pytest
 from geometry_samples import BOHR, CATIONS, MOLFILE, NEUTRAL, PDB_ATOMS, POSITIONS, SYMBOLS, TINKER, rows, xyz
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from processes import python
 from test_input import from_file
 
 from qmc_mpi.config.loading import load
@@ -214,9 +217,15 @@ def test_a_gaussian_z_matrix_has_its_variables(tmp_path):
 
 
 def test_without_ase_its_formats_name_the_remedy(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ase.io", None)
+    monkeypatch.setitem(sys.modules, "ase.io.sdf", None)
     with pytest.raises(InputError, match="pip install ase"):
         from_file(tmp_path, NEUTRAL["plain.sdf"], "a.sdf")
+
+
+def test_ase_leaves_an_mpi_that_has_not_started_alone(tmp_path):
+    (tmp_path / "a.pdb").write_text(NEUTRAL["plain.pdb"])
+    code = "import qmc_mpi.parallel.mpi_team; print(qmc_mpi.make_molecule('a.pdb').formula)"
+    assert python("-c", code, cwd=tmp_path).stdout == "OHF\n"
 
 
 @st.composite
@@ -231,7 +240,9 @@ def molecules(draw):
 def test_what_ase_writes_reads_back(tmp_path_factory, atoms, suffix):
     path = tmp_path_factory.mktemp("ase") / f"a.{suffix}"
     forms = {"coord": "turbomole", "pdb": "proteindatabank", "gjf": "gaussian-in"}
-    ase.io.write(path, atoms, forms.get(suffix, suffix))
+    # Another test may have loaded mpi4py, which ASE would then call.
+    with mock.patch.object(ase.parallel.world, "comm", ase.parallel.DummyMPI()):
+        ase.io.write(path, atoms, forms.get(suffix, suffix))
     # ASE's Gaussian input claims a singlet, whatever the atoms.
     found = load(
         str(path), [f"molecule.multiplicity={1 + atoms.numbers.sum() % 2}"] * (suffix == "gjf")

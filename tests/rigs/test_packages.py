@@ -43,13 +43,16 @@ def install(sources, tmp_path_factory):
     call(sys.executable, "-m", "venv", programs.parent)
 
     def replace(kind, extra="", *options, **variables):
+        requirement = f"qmc_mpi{extra} @ {sources[kind]}" if extra else sources[kind]
+        # Beside a name, older pips want a host in the URL.
+        requirement = requirement.replace("@ git+file://", "@ git+file://localhost")
         call(programs / "pip", "uninstall", "-y", "qmc_mpi")
         call(
             programs / "pip",
             "install",
             "--no-compile",
             *options,
-            f"qmc_mpi{extra} @ {sources[kind]}",
+            requirement,
             **variables,
         )
         return programs
@@ -77,7 +80,12 @@ def test_alone_without_mpi(install, serial_rig_job, tmp_path, kind):
 def test_under_mpirun_with_the_extra(install, rig_program, serial_rig_job, tmp_path, kind):
     compiler, launcher = rig_program("mpicc.mpich"), [rig_program("mpirun.mpich"), "-n", 2]
     # As docs/launching.md says. -O0 only saves time.
-    variables = {"MPICC": compiler, "MPI4JAX_BUILD_MPICC": compiler, "CFLAGS": "-O0"}
+    variables = {
+        "MPICC": compiler,
+        "MPI4JAX_BUILD_MPICC": compiler,
+        "CFLAGS": "-O0",
+        "CUDA_PATH": str(tmp_path),
+    }
     programs = install(kind, "[mpi]", "--no-binary", "mpi4py", "--no-cache-dir", **variables)
     qmc("run", *RIG_JOB, programs=programs, launcher=launcher, cwd=tmp_path, environment=OUTSIDE)
     assert [result(tmp_path / "runs/He")[key] for key in ("backend", "ranks")] == ["mpi", 2]

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import read_atom, with_plain_minus
@@ -41,16 +42,17 @@ def frames(text: str, path: Path) -> list[Frame]:
     return found
 
 
-def _by_ase(text: str, place: str, form: str) -> Geometry:
+def _by_ase(text: str, place: str, module: str, function: str) -> Geometry:
+    """Not through ase.io.read: once mpi4py is loaded that calls MPI, which aborts if it has not started."""
     try:
-        import ase.io
+        read = getattr(import_module(f"ase.io.{module}"), function)
     except ImportError:
         raise InputError(f"{place}: this format is read by ASE. Install it: pip install ase") from None
     if len(text) > _LARGEST_FRAME:
         raise InputError(f"{place}: the frame is over {_LARGEST_FRAME >> 20} MB. Give one molecule.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            atoms: Any = ase.io.read(io.StringIO(text), format=form, parallel=False)
+            atoms = read(io.StringIO(text))
     # ASE's readers raise whatever their parsing runs into.
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:150].rstrip(".")
@@ -63,7 +65,7 @@ def _pdb(text: str, place: str) -> Geometry:
     check_atom_count(len(records), place)
     if len({line[16:17] for line in records} - {" "}) > 1:
         raise InputError(f"{place}: some atoms have alternate locations. Keep one of each.")
-    geometry, notes = _by_ase("\n".join(records) + "\n", place, "proteindatabank"), []
+    geometry, notes = _by_ase("\n".join(records) + "\n", place, "proteindatabank", "read_proteindatabank"), []
     given = (line[78:80] for line in records if re.fullmatch("[0-9][-+]|[-+][0-9]", line[78:80]))
     charges = [int("".join(sorted(each))) for each in given]  # the sign sorts first
     if not all(line[76:78].strip() for line in records):
@@ -77,7 +79,7 @@ def _molfile(text: str, place: str) -> Geometry:
     if "V3000" in "".join(text.split("\n")[3:4]):
         raise InputError(f"{place}: ASE reads V2000 molfiles, and this is V3000. Save it as V2000 or XYZ.")
     text = re.sub(r"^(.{30} )[DT] ", r"\1H ", text, flags=re.MULTILINE)
-    geometry, lines = _by_ase(text, place, "sdf"), text.split("\n")
+    geometry, lines = _by_ase(text, place, "sdf", "read_sdf"), text.split("\n")
     count, notes = len(geometry.symbols), []
     if lines[3][:3].strip() != str(count):
         raise InputError(f"{place}: {lines[3][:3].strip()} atoms are announced, but {count} follow. Mend it.")
@@ -149,7 +151,7 @@ def _gaussian_atoms(lines: list[str], variables: list[str], place: str) -> Geome
         for symbol, row in zip(symbols, rows, strict=True)
     ]
     block = "\n".join([*matrix, *(lines[count:] or ["Variables:"] * bool(variables)), *variables])
-    geometry = _by_ase(f"# hf\n\ntitle\n\n0 1\n{block}\n\n", place, "gaussian-in")
+    geometry = _by_ase(f"# hf\n\ntitle\n\n0 1\n{block}\n\n", place, "gaussian", "read_gaussian_in")
     if list(geometry.symbols) != symbols:
         raise InputError(f"{place}: ASE reads only some of this Z-matrix's atoms. Give XYZ.")
     return geometry
