@@ -59,7 +59,7 @@ def test_the_first_calculation_runs_as_it_is_written(clone):
         start = words.index("qmc-mpi") + 1
         arguments = [re.sub(r"(?<=\.steps=)\d+", "3", word) for word in words[start:]]
         shown = qmc(*arguments, ranks=2 if words[0] == "mpirun" else None, cwd=clone).stdout
-    assert "H2 - 2 H" in shown
+    assert "H2 (mean of 2) - 2 H" in shown
     assert (clone / "report/report.html").exists()
 
 
