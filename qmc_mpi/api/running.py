@@ -17,7 +17,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.launch import script_team
-from qmc_mpi.parallel.team import IndependentTask, Team
+from qmc_mpi.parallel.team import Team
 
 
 class Step(NamedTuple):
@@ -43,7 +43,7 @@ def start(settings: Settings | PathLike | None = None, *, communicator: Any = No
 
         team.everywhere(lambda: check_can_be_placed(team, launch))
         start_devices(team, launch, take_seat(team, launch))
-    return Place(team.rank, team.size, _task(team))
+    return Place(team.rank, team.size, team.task)
 
 
 def run(
@@ -64,7 +64,7 @@ def run(
     began, own = time.monotonic(), OwnParts(network, optimizer)
     launch = _launch_settings(settings)
     with stop_signals.listening(), _team(launch, communicator) as team:
-        task = _task(team)
+        task = team.task
         calculation = team.everywhere(lambda: calculation_of(molecule, settings, own))
         place = task_directory(os.path.expanduser(directory), task)
         check_settings_agree(team, calculation.settings, place.path)
@@ -77,10 +77,6 @@ def run(
         listener = (lambda *told: on_step(Step(*told))) if on_step and team.is_leader else None
         fields = jobs.run(team, calculation, place, began=began, own=own, on_step=listener)
         return team.on_leader(lambda: result_from(place, stored_calculation(place), fields))
-
-
-def _task(team: Team) -> int | None:
-    return team.launch.rank if isinstance(team, IndependentTask) else None
 
 
 def _launch_settings(settings: Settings | PathLike | None) -> RunSettings:

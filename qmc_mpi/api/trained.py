@@ -12,7 +12,7 @@ from qmc_mpi.ansatz import Wavefunction, build_wavefunction
 from qmc_mpi.api.building import PathLike, run_directory
 from qmc_mpi.api.results import stored_calculation
 from qmc_mpi.chunks import map_in_chunks
-from qmc_mpi.config.own_parts import OwnParts
+from qmc_mpi.config.own_parts import OWN_NETWORKS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.hamiltonian import local_energy
@@ -84,7 +84,7 @@ def load_wavefunction(
     run = run_directory(directory)
     calculation = stored_calculation(run)
     settings, molecule = calculation.settings, calculation.molecule
-    if (settings.ansatz.name in ("custom", "function")) != (network is not None):
+    if (settings.ansatz.name in OWN_NETWORKS) != (network is not None):
         remedy = "Leave network out" if network is not None else "Give that one as network=..."
         raise InputError(
             f"{run.path} was trained with a network of the kind {settings.ansatz.name}. {remedy}."

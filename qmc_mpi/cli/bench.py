@@ -5,12 +5,12 @@ from argparse import Namespace
 from typing import Any
 
 from qmc_mpi.cli.requests import load_input, own_parts
-from qmc_mpi.parallel.team import IndependentTask, Team
+from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
 
 
 def bench(team: Team, arguments: Namespace) -> None:
-    task = team.launch.rank if isinstance(team, IndependentTask) else None
+    task = team.task
     calculation = team.on_leader(lambda: load_input(arguments, task))
     from qmc_mpi.stages.benchmark import benchmark
 

@@ -9,26 +9,26 @@ from qmc_mpi.cli.compare import compare
 from qmc_mpi.cli.report import report
 from qmc_mpi.cli.requests import evaluate_request, load_input, own_parts, resume_request, run_request
 from qmc_mpi.config.loading import load
-from qmc_mpi.parallel.team import IndependentTask, Team
+from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
 
 
 def run(team: Team, arguments: Namespace) -> None:
-    request = team.on_leader(lambda: run_request(arguments, _task(team)))
+    request = team.on_leader(lambda: run_request(arguments, team.task))
     from qmc_mpi.stages import jobs
 
     jobs.run(team, *request, began=getattr(arguments, "began", None), own=own_parts(arguments))
 
 
 def resume(team: Team, arguments: Namespace) -> None:
-    request = team.on_leader(lambda: resume_request(arguments, _task(team)))
+    request = team.on_leader(lambda: resume_request(arguments, team.task))
     from qmc_mpi.stages import jobs
 
     jobs.run(team, *request, resuming=True, began=getattr(arguments, "began", None), own=own_parts(arguments))
 
 
 def evaluate(team: Team, arguments: Namespace) -> None:
-    request = team.on_leader(lambda: evaluate_request(arguments, _task(team)))
+    request = team.on_leader(lambda: evaluate_request(arguments, team.task))
     from qmc_mpi.stages import jobs
 
     jobs.evaluate_again(team, *request, began=getattr(arguments, "began", None), own=own_parts(arguments))
@@ -52,10 +52,6 @@ def doctor(team: Team, arguments: Namespace) -> None:
     from qmc_mpi.cli.doctor import examine
 
     examine(team, settings, arguments)
-
-
-def _task(team: Team) -> int | None:
-    return team.launch.rank if isinstance(team, IndependentTask) else None
 
 
 COMMANDS = {

@@ -21,6 +21,7 @@ class Team:
     size = 1
     local_rank = 0  # among the processes on this node
     node: Hashable = socket.gethostname()  # equal for the processes of one node
+    task: int | None = None  # an independent task's number
     is_part_of_launch = False  # other processes, which it cannot ask, may share its nodes
     watchdog: Watchdog | None = None  # inside `watched`
 
@@ -95,7 +96,7 @@ class IndependentTask(Team):
     """One of several processes that a launcher started, each with a job of its own."""
 
     def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+        self.launch, self.task = launch, launch.rank
         self.local_rank = launch.local_rank or 0
 
 

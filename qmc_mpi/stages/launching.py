@@ -16,7 +16,7 @@ from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.compilation_cache import caching
 from qmc_mpi.parallel.hardware import describe_rank, rank_map
 from qmc_mpi.parallel.start import check_script_left_jax_alone, numerics, start_backend
-from qmc_mpi.parallel.team import IndependentTask, Team
+from qmc_mpi.parallel.team import Team
 from qmc_mpi.parallel.terminal import terminal_columns
 from qmc_mpi.stages.job import Job, Listener
 from qmc_mpi.stages.memory import check_fits, memory_need
@@ -55,7 +55,7 @@ def open_job(
     )
     placement = rank_map(team, backend.hardware, backend.hardware.seat)
     # Independent tasks share one screen: they name themselves, and draw no bar.
-    label = f"[task {team.launch.rank}] " if isinstance(team, IndependentTask) else ""
+    label = "" if team.task is None else f"[task {team.task}] "
     journal = Journal(speaks=team.is_leader, columns=None if label else terminal_columns(), label=label)
     cache = caching(settings.run.compilation_cache, writes=team.local_rank == 0)
     with numerics(settings.run), cache as cache_warning, journal.never_silent():
