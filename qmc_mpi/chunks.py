@@ -42,6 +42,27 @@ def apply_in_chunks(function: Callable[[Any], Tree], batch: Tree, largest: int) 
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:length], chunks)
 
 
+def map_where(function: Callable[..., Tree], wanted: jax.Array, largest: int) -> Tree:
+    """`function(*index)` at each index where `wanted` is True, and zeros elsewhere.
+
+    Only those are computed, `largest` at a time. It cannot be differentiated in reverse mode.
+    """
+    total, size = wanted.size, min(largest, wanted.size)
+    # The filling lies past the end, where nothing is written.
+    chosen = jnp.flatnonzero(wanted, size=total + size, fill_value=total)
+    on_chunk = jax.jit(jax.vmap(lambda flat: function(*jnp.unravel_index(flat, wanted.shape))))
+
+    def fill(turn: jax.Array, found: Tree) -> Tree:
+        own = jax.lax.dynamic_slice_in_dim(chosen, turn * size, size)
+        values = on_chunk(jnp.where(own < total, own, own[0]))
+        return jax.tree.map(lambda array, new: array.at[own].set(new, mode="drop"), found, values)
+
+    shapes = jax.eval_shape(on_chunk, chosen[:size])
+    blank = jax.tree.map(lambda shape: jnp.zeros((total, *shape.shape[1:]), shape.dtype), shapes)
+    found = jax.lax.fori_loop(0, -(-wanted.sum() // size), fill, blank)
+    return jax.tree.map(lambda array: array.reshape(wanted.shape + array.shape[1:]), found)
+
+
 def sum_in_chunks(
     function: Callable[[Any, jax.Array], Tree], batch: Tree, mask: jax.Array, largest: int
 ) -> Tree:

@@ -9,7 +9,7 @@ import jax
 import jaxlib.version
 import pytest
 from hypothesis import settings
-from processes import RIG_JOB, STAGED_JOB, qmc
+from processes import CHEMISTRY_JOB, RIG_JOB, STAGED_JOB, qmc
 
 GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
 jax.config.update("jax_enable_x64", True)
@@ -104,3 +104,11 @@ def unbroken(tmp_path_factory, compilation_cache):
 def finished(unbroken, tmp_path, compiled_once):
     """A copy of it, to change."""
     return shutil.copytree(unbroken, tmp_path / "moved run")
+
+
+@pytest.fixture(scope="session")
+def chemistry_run(tmp_path_factory):
+    """CHEMISTRY_JOB on one process. Tests must not change it."""
+    directory = tmp_path_factory.mktemp("chemistry")
+    qmc("run", *CHEMISTRY_JOB, "-o", directory)
+    return directory

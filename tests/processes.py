@@ -53,6 +53,19 @@ STAGED_JOB = [
     "evaluate={steps: 10, walkers: 14}",
     "run={precision: float64, checkpoint_every: 4}",
 ]
+# A non-local pseudopotential beside a bare nucleus, every observable, and the spin penalty.
+CHEMISTRY_JOB = [
+    "LiH",
+    "molecule.ecp={Li: ccecp}",
+    "ansatz={layers: 1, width: 4, determinants: 1}",
+    "sampler={walkers: 11, moves: 2, burn_in: 4}",
+    "pretrain.steps=3",
+    "train={steps: 4, spin_penalty: 0.2}",
+    "evaluate={steps: 6, density_spacing: 0.8, density_margin: 12}",
+    "evaluate.observables=[forces, dipole, energy_terms, density]",
+    "run.precision=float64",
+]
+TRIAL_FUNCTIONS = ROOT / "tests/scripts/trial_functions.py"
 FAULTY, PLANTED = ROOT / "tests/scripts/faulty.py", ROOT / "tests/scripts/planted.py"
 
 

@@ -57,7 +57,7 @@ def test_a_molecule_comes_from_pyscf_ase_text_or_a_file():
     [
         (lambda: ase.Atoms("He", cell=[9, 9, 9], pbc=True), "periodic"),
         (lambda: periodic.M(atom="He 0 0 0", a=9 * np.eye(3)), "periodic"),
-        (lambda: gto.M(atom="C 0 0 0", ecp="ccecp", basis="ccecp-cc-pvdz"), "pseudopotential"),
+        (lambda: gto.M(atom="C 0 0 0", pseudo="gth-pade", basis="gth-szv"), "GTH"),
         (lambda: gto.M(atom="He 0 0 0; ghost-He 0 0 3"), "unknown element"),
         (lambda: gto.Mole(), "not built"),
         (lambda: 3, "no molecule"),

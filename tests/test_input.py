@@ -173,7 +173,7 @@ def test_overrides_are_yaml():
         ("train.steps=!!bool x", "not valid YAML"),
         ("run={debug: true, backend: pmap}", "serial or mpi"),
         ("molecule.file=~no-such-user/a.xyz", "cannot read"),
-        ("molecule.ecp=ccecp", "no pseudopotentials"),
+        ("evaluate.observables=[force]", "'forces', 'dipole'"),
         ("molecule.charge=2", "no electrons"),
         ("molecule.charge=-1e9", "past the limit"),
         ("molecule.multiplicity=5", "impossible"),

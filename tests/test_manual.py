@@ -31,7 +31,7 @@ def clone(tmp_path):
     """Its examples are tiny."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for path in tmp_path.glob("examples/*.yaml"):
-        molecule = re.search("^molecule:.*\n", path.read_text(), re.MULTILINE)[0]
+        molecule = "".join(re.findall("^(?:molecule|scan):.*\n", path.read_text(), re.MULTILINE))
         path.write_text(
             molecule + "".join(f"{x}: {json.dumps(y)}\n" for x, y in (TINY | TINY_NETWORK).items())
         )
@@ -45,9 +45,11 @@ def test_every_example_runs(path, clone):
     elif path.suffix == ".py":
         network = TINY_NETWORK if path.stem == "own_optimizer" else {}
         python(path, "run", ROOT / "examples/h2.yaml", *as_overrides(TINY | network), cwd=clone)
+    elif path.stem.endswith("-scan"):
+        qmc("scan", path, *as_overrides(TINY | TINY_NETWORK), "scan={lengths: 1.2}", "-o", "runs", cwd=clone)
     else:
         qmc("run", path, *as_overrides(TINY | TINY_NETWORK), cwd=clone)
-    (directory,) = clone.glob("runs/*")
+    (directory,) = clone.glob("runs/*/")
     assert result(directory)["samples"] == 16
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -110,10 +111,7 @@ def test_two_scripts_networks_are_not_seeds_of_one(tmp_path):
 def test_runs_that_were_not_made_alike_are_pointed_out(nitrogen, tmp_path):
     other = made_up(tmp_path / "other", "N2", -109.4, 0.001, "ansatz.width=8", steps=30)
     runs = read_runs([*nitrogen, other])
-    molecule = runs[2].settings.molecule.model_copy(update={"ecp": "ccecp"})
-    runs[2] = type(runs[2])(
-        **vars(runs[2]) | {"settings": runs[2].settings.model_copy(update={"molecule": molecule})}
-    )
+    runs[2] = replace(runs[2], molecule=load("N2", ["molecule.ecp=ccecp"]).molecule)
     traits = [re.match("The runs differ in (.*?),", text)[1] for text in summarise(runs).warnings]
     assert traits == ["network", "training length", "pseudopotential"]
     assert runs[2].reference is None

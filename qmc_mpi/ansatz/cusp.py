@@ -1,5 +1,7 @@
 """The electron-nucleus cusp: the network sees distances with no slope at 0, and a factor has all of it."""
 
+import numpy as np
+
 from qmc_mpi import jets
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
@@ -10,10 +12,15 @@ def rounded_distances(distances: Value, nuclei: Nuclei) -> Value:
     return distances + _peaks(distances, nuclei) / nuclei.charges[:, None]
 
 
-def log_cusp_factors(electrons: Value, nuclei: Nuclei) -> Value:
-    """Each electron's Σ_I exp(-Z_I r_iI), (N, 1). Its slope at a nucleus is Kato's -Z."""
-    distances = jets.norm(jets.electron_nucleus(electrons, nuclei.positions))
-    return jets.per_feature(lambda array: array.sum(1), _peaks(distances, nuclei))
+def log_cusp_factors(electrons: Value, nuclei: Nuclei, shares: np.ndarray | None = None) -> Value:
+    """Each electron's Σ_I exp(-Z_I r_iI), (N, 1). Its slope at a nucleus is Kato's -Z.
+
+    `shares` (M, 1) scale the terms, to the part of each -Z/r that a pseudopotential leaves.
+    """
+    peaks = _peaks(jets.norm(jets.electron_nucleus(electrons, nuclei.positions)), nuclei)
+    if shares is not None:
+        peaks = peaks * shares.astype(jets.value_of(peaks).dtype)
+    return jets.per_feature(lambda array: array.sum(1), peaks)
 
 
 def _peaks(distances: Value, nuclei: Nuclei) -> Value:

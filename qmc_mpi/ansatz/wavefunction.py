@@ -47,6 +47,8 @@ class Wavefunction:
         self._network, self._jastrow, self._cusp = network, jastrow, cusp
         self.n_electrons = molecule.n_electrons
         self._spins = spin_channels(molecule)
+        shares = np.divide(molecule.cusp_charges, molecule.valence_charges)[:, None]
+        self._cusp_shares = shares if molecule.pseudopotentials else None
 
         survey = Survey()
 
@@ -101,7 +103,9 @@ class Wavefunction:
         """(N, 3) -> (N, determinant, N). They hold the cusp factor, as Hartree-Fock's roughly do."""
         orbitals = self._orbitals(Layers(parameters, cusp=self._cusp), nuclei, electrons)
         if self._cusp:
-            orbitals *= jnp.exp(jets.value_of(log_cusp_factors(electrons, nuclei)))[..., None]
+            orbitals *= jnp.exp(jets.value_of(log_cusp_factors(electrons, nuclei, self._cusp_shares)))[
+                ..., None
+            ]
         return jets.value_of(orbitals)
 
     def amplitude(self, parameters: Parameters, nuclei: Nuclei, electrons: Value) -> Amplitude:
@@ -148,5 +152,5 @@ class Wavefunction:
         if self._jastrow:
             log_abs += log_jastrow(layers, electrons, self._spins)
         if self._cusp:
-            log_abs += jets.total(log_cusp_factors(electrons, nuclei))
+            log_abs += jets.total(log_cusp_factors(electrons, nuclei, self._cusp_shares))
         return Amplitude(sign, log_abs)

@@ -12,6 +12,7 @@ import numpy as np
 from qmc_mpi.config.choices import chosen_name, own_defaults
 from qmc_mpi.config.loading import Sections, apply_changes, as_sections, parse_overrides, read_source
 from qmc_mpi.config.own_parts import OwnParts
+from qmc_mpi.config.pseudopotentials import with_pseudopotentials
 from qmc_mpi.config.resolution import (
     SOURCES,
     Calculation,
@@ -38,12 +39,13 @@ def make_molecule(
     multiplicity: int | None = None,
     unit: str | None = None,
     frame: int | str | None = None,
+    ecp: PathLike | Mapping[str, PathLike | None] | None = None,
 ) -> Molecule:
     """From a file, a preset, atoms as 'Li 0 0 0; H 0 0 1.6', a PySCF Mole or ASE Atoms.
 
     The keywords override what the source states. The molecule's `notes` say what was read from where.
     """
-    given = {"charge": charge, "multiplicity": multiplicity, "unit": unit, "frame": frame}
+    given = {"charge": charge, "multiplicity": multiplicity, "unit": unit, "frame": frame, "ecp": ecp}
     sections: Sections = {}
     geometry = None
     if isinstance(source, Molecule):
@@ -90,6 +92,8 @@ def calculation_of(
         for key in ("charge", "multiplicity")
         if getattr(given, key) not in (None, getattr(molecule, key))
     ]
+    if given.ecp is not None:
+        molecule = with_pseudopotentials(molecule, given, ())
     sections["molecule"] = as_settings(molecule).model_dump()
     dropped = apply_changes(sections, parse_overrides(own.overrides))
     calculation = resolve(validate(sections))

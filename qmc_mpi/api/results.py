@@ -28,6 +28,11 @@ class Result:
     settings: Settings = field(repr=False)
     fields: Mapping[str, Any] = field(repr=False)  # all of result.json
 
+    @property
+    def observables(self) -> Mapping[str, Any]:
+        """By name, each with its `value`, `error` and `unit`."""
+        return self.fields.get("observables", {})
+
     def table(self, stage: Literal["pretrain", "train", "evaluate"]) -> dict[str, np.ndarray]:
         """The columns of that stage's CSV file; none if it took no step."""
         if stage not in ("pretrain", "train", "evaluate"):

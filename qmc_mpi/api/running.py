@@ -61,8 +61,20 @@ def run(
     All ranks must call it, or all of an mpi4py `communicator`. `on_step` is called on the first of them.
     Raises InputError, Diverged or, if a time limit or a signal ends it early, Stopped.
     """
-    began, own = time.monotonic(), OwnParts(network, optimizer)
-    launch = _launch_settings(settings)
+    return run_with(None, molecule, settings, directory, on_step, communicator, OwnParts(network, optimizer))
+
+
+def run_with(
+    programs: dict[Any, Any] | None,
+    molecule: Molecule | PathLike | Any,
+    settings: Settings | PathLike | None,
+    directory: PathLike,
+    on_step: Callable[[Step], object] | None,
+    communicator: Any,
+    own: OwnParts,
+) -> Result:
+    """`run`, which takes compiled steps from `programs` and adds its own."""
+    began, launch = time.monotonic(), _launch_settings(settings)
     with stop_signals.listening(), _team(launch, communicator) as team:
         task = team.task
         calculation = team.everywhere(lambda: calculation_of(molecule, settings, own))
@@ -72,10 +84,12 @@ def run(
             calculation = with_task_seed(calculation, task)
         from qmc_mpi.parallel.start import check_can_be_placed
         from qmc_mpi.stages import jobs
+        from qmc_mpi.stages.job import Carried
 
         team.everywhere(lambda: check_can_be_placed(team, launch))
         listener = (lambda *told: on_step(Step(*told))) if on_step and team.is_leader else None
-        fields = jobs.run(team, calculation, place, began=began, own=own, on_step=listener)
+        carried = None if programs is None else Carried(programs)
+        fields = jobs.run(team, calculation, place, began=began, own=own, on_step=listener, carried=carried)
         return team.on_leader(lambda: result_from(place, stored_calculation(place), fields))
 
 

@@ -15,10 +15,12 @@ from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.own_parts import OWN_NETWORKS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.hamiltonian import local_energy
+from qmc_mpi.hamiltonian.pseudopotential import Pseudopotentials
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.cost import chunk_sizes
 from qmc_mpi.stages.planning import trained_checkpoint
+from qmc_mpi.stages.system import Inputs, State, System
 from qmc_mpi.stages.vetting import check_wrote
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
@@ -43,16 +45,17 @@ class TrainedWavefunction:
             for name, shape in network.parameter_shapes.items()
         }
         sizes = chunk_sizes(network, settings, _CHUNK_BYTES)
+        tables = Pseudopotentials(molecule) if molecule.pseudopotentials else None
+        system = System(settings, network, sizes, 0, tables)
+        inputs = Inputs(nuclei, stream_key(settings.run.seed, Stream.EVALUATE), False)
 
         def amplitudes(parameters: Any, positions: jax.Array) -> Any:
             return map_in_chunks(partial(network.amplitude, parameters, nuclei), positions, sizes.sampling)
 
         def energies(parameters: Any, positions: jax.Array) -> Any:
-            def log_abs(electrons: Any) -> Any:
-                return network.amplitude(parameters, nuclei, electrons).log_abs
-
-            energy = partial(local_energy, log_abs, nuclei, laplacian=settings.run.laplacian)
-            return [map_in_chunks(energy, positions, sizes.energy)]
+            return [
+                system.local_energies(State(parameters, None, None, np.int32(0), None), inputs, positions)
+            ]
 
         self._amplitudes, self._energies = jax.jit(amplitudes), jax.jit(energies)
 
@@ -62,7 +65,7 @@ class TrainedWavefunction:
         return sign, log_abs
 
     def local_energy(self, positions: ArrayLike) -> np.ndarray:
-        """Hψ/ψ in hartree, with the nuclear repulsion."""
+        """Hψ/ψ in hartree, with the nuclear repulsion. A pseudopotential's part is a random quadrature's."""
         return self._apply(self._energies, positions)[0]
 
     def _apply(self, function: Callable[..., Any], positions: ArrayLike) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.launch import join_team, speaks_without_team
 from qmc_mpi.parallel.team import Team
 
-_COMMANDS_THAT_SAVE = ("run", "resume", "evaluate")
+_COMMANDS_THAT_SAVE = ("run", "resume", "evaluate", "dmc", "scan")
 
 
 def main(argv: Sequence[str] | None = None, *, network: Any = None, optimizer: Any = None) -> int:

@@ -67,6 +67,10 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "pretrain, train and evaluate; carry on if DIR holds this same run", "INPUT", _INPUT)
     command("resume", "carry on, or extend, from what DIR holds", "DIR", "a run directory")
     command("evaluate", "measure a trained run again, with its parameters frozen", "DIR", "a run directory")
+    command("dmc", "diffusion Monte Carlo on a trained run's wavefunction", "DIR", "a run directory")
+    scan = command(
+        "scan", "a run for every frame of a geometry, or for each length of a bond", "INPUT", _INPUT
+    )
     inspect = command("inspect", "show what would run; compiles nothing and writes nothing", "INPUT", _INPUT)
     doctor = command("doctor", "check this launch: ranks, devices, MPI, an allreduce and a solve")
     batch = command("batch", "print a job script for a scheduler, or hand it in")
@@ -78,6 +82,7 @@ def _parser() -> argparse.ArgumentParser:
         writer.add_argument(
             "-o", "--output", metavar="DIR", help="the run directory (default: runs/NAME, after INPUT)"
         )
+    scan.add_argument("-o", "--output", metavar="DIR", help="the scan's directory (default: runs/NAME-scan)")
     for printer in (inspect, doctor, bench, compare):
         printer.add_argument("--json", action="store_true", help="print one JSON document")
     _add_batch_options(batch)
@@ -106,7 +111,9 @@ def _add_timing_options(bench: argparse.ArgumentParser, compare: argparse.Argume
 
 
 def _add_batch_options(batch: argparse.ArgumentParser) -> None:
-    batch.usage = "%(prog)s [run|resume|evaluate|doctor] INPUT --scheduler NAME [options] [KEY=VALUE ...]"
+    batch.usage = (
+        "%(prog)s [run|resume|evaluate|dmc|scan|doctor] INPUT --scheduler NAME [options] [KEY=VALUE ...]"
+    )
     batch.epilog = "The job is 'run INPUT', unless another subcommand comes first: 'batch evaluate DIR ...'."
     add = batch.add_argument
     add("--scheduler", required=True, type=str.lower, choices=("slurm", "pbs", "lsf"))

@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from qmc_mpi.cli.requests import REQUESTS, TASK, launch_settings, own_parts, program, run_path
 from qmc_mpi.config.loading import load
+from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
@@ -13,6 +14,9 @@ from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
+from qmc_mpi.storage.scan_directory import check_free_for_scan
+
+_TAKE_INPUT = ("run", "scan")
 
 
 def batch(team: Team, arguments: Namespace) -> None:
@@ -38,7 +42,7 @@ def _script_or_receipt(arguments: Namespace) -> str:
     restarts = None
     if wrapped.command != "doctor" and arguments.scheduler == "slurm":
         most = MOST_RESTARTS if arguments.max_restarts is None else arguments.max_restarts
-        path = run_path(wrapped) if wrapped.command == "run" else wrapped.subject
+        path = run_path(wrapped) if wrapped.command in _TAKE_INPUT else wrapped.subject
         restarts = Restarts(
             most, tuple(path.split(TASK)) if _is_serial(wrapped) and job.ranks > 1 else (path,)
         )
@@ -69,7 +73,7 @@ def _check_fit(job: Resources, settings: Settings) -> None:
         )
     devices = 1 if one_card_each else run.local_devices or max(1, gpus // ranks)
     shards = 1 if backend == "serial" else job.ranks * devices
-    if (walkers := min(settings.sampler.walkers, settings.evaluation_walkers)) < shards:
+    if (walkers := min(settings.sampler.walkers, settings.evaluation_walkers, settings.dmc_walkers)) < shards:
         raise InputError(
             f"{walkers} walkers are fewer than the {shards} ranks or devices. Ask for more walkers."
         )
@@ -81,7 +85,7 @@ def _wrapped(arguments: Namespace) -> Namespace:
     command = words.pop(0) if words and words[0] in (*REQUESTS, "doctor") else "run"
     if command != "doctor" and not words:
         raise InputError("batch needs an INPUT, as in 'qmc-mpi batch LiH --scheduler slurm'.")
-    if command != "run" and arguments.output:
+    if command not in _TAKE_INPUT and arguments.output:
         raise InputError(f"{command} takes no -o. Leave it out.")
     subject = None if command == "doctor" else words.pop(0)
     return Namespace(
@@ -96,8 +100,11 @@ def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:
     calculation, directory = REQUESTS[wrapped.command](
         wrapped, 0 if is_several and _is_serial(wrapped) else None
     )
-    if wrapped.command == "run":
+    if isinstance(calculation, Scan):
+        check_free_for_scan(directory, calculation)
+    elif wrapped.command == "run":
         directory.check_free_for(calculation.settings)
+    if wrapped.command in _TAKE_INPUT:
         folder = next(filter(os.path.exists, (directory.path.absolute(), *directory.path.absolute().parents)))
         if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise InputError(f"cannot write to {directory.path}. Choose another directory with -o.")

@@ -2,12 +2,22 @@
 
 import json
 from argparse import Namespace
+from typing import Any
 
 from qmc_mpi.cli.batch import batch
 from qmc_mpi.cli.bench import bench
 from qmc_mpi.cli.compare import compare
 from qmc_mpi.cli.report import report
-from qmc_mpi.cli.requests import evaluate_request, load_input, own_parts, resume_request, run_request
+from qmc_mpi.cli.requests import (
+    dmc_request,
+    evaluate_request,
+    load_input,
+    own_parts,
+    resume_request,
+    resumed_command,
+    run_request,
+    scan_request,
+)
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
@@ -21,10 +31,32 @@ def run(team: Team, arguments: Namespace) -> None:
 
 
 def resume(team: Team, arguments: Namespace) -> None:
-    request = team.on_leader(lambda: resume_request(arguments, team.task))
-    from qmc_mpi.stages import jobs
+    command = team.on_leader(lambda: resumed_command(arguments, team.task))
+    _start(team, arguments, command, team.on_leader(lambda: resume_request(arguments, team.task)))
 
-    jobs.run(team, *request, resuming=True, began=getattr(arguments, "began", None), own=own_parts(arguments))
+
+def dmc(team: Team, arguments: Namespace) -> None:
+    _start(team, arguments, "dmc", team.on_leader(lambda: dmc_request(arguments, team.task)))
+
+
+def scan(team: Team, arguments: Namespace) -> None:
+    _start(team, arguments, "scan", team.on_leader(lambda: scan_request(arguments, team.task)))
+
+
+def _start(team: Team, arguments: Namespace, command: str, request: Any) -> None:
+    options: dict[str, Any] = {"began": getattr(arguments, "began", None), "own": own_parts(arguments)}
+    if command == "dmc":
+        from qmc_mpi.stages.dmc.job import run_dmc
+
+        run_dmc(team, *request, **options)
+    elif command == "scan":
+        from qmc_mpi.stages.scan import run_scan
+
+        run_scan(team, *request, **options)
+    else:
+        from qmc_mpi.stages import jobs
+
+        jobs.run(team, *request, resuming=True, **options)
 
 
 def evaluate(team: Team, arguments: Namespace) -> None:
@@ -58,6 +90,8 @@ COMMANDS = {
     "run": run,
     "resume": resume,
     "evaluate": evaluate,
+    "dmc": dmc,
+    "scan": scan,
     "inspect": inspect,
     "doctor": doctor,
     "batch": batch,

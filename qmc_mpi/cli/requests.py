@@ -4,14 +4,15 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from qmc_mpi.config.identity import ADJUSTABLE, LAUNCH
-from qmc_mpi.config.loading import Calculation, load, load_run_settings
+from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, EXECUTION, LAUNCH
+from qmc_mpi.config.loading import Calculation, load, load_run_settings, parse_overrides
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
-from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.config.scanning import load_scan
+from qmc_mpi.config.settings import RunSettings, ScanSettings, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.batch.script import OWN_PROGRAM
@@ -20,12 +21,14 @@ from qmc_mpi.storage.run_directory import RunDirectory
 # In an independent task's arguments, this stands for the task's number.
 TASK = "{task}"
 
+Loader = Callable[[str, Sequence[str]], Calculation]
+
 
 def launch_settings(arguments: Namespace) -> RunSettings | None:
     """None for the commands that compute nothing."""
     if arguments.command not in (*REQUESTS, "doctor", "bench"):
         return None
-    source = _filled(arguments.subject, 0) if arguments.command in ("run", "bench") else None
+    source = _filled(arguments.subject, 0) if arguments.command in ("run", "scan", "bench") else None
     return load_run_settings(source, [_filled(word, 0) for word in arguments.overrides])
 
 
@@ -45,10 +48,10 @@ def program(arguments: Namespace) -> Sequence[str]:
     return [os.path.abspath(path)]
 
 
-def load_input(arguments: Namespace, task: int | None = None) -> Calculation:
+def load_input(arguments: Namespace, task: int | None = None, loader: Loader = load) -> Calculation:
     own = own_parts(arguments)
     given = [_filled(word, task) for word in arguments.overrides]
-    calculation = load(_filled(arguments.subject, task), [*own.overrides, *given])
+    calculation = loader(_filled(arguments.subject, task), [*own.overrides, *given])
     own.check_fits(calculation.settings)
     return _noting_repeats(calculation, given)
 
@@ -63,7 +66,19 @@ def _noting_repeats(calculation: Calculation, overrides: list[str]) -> Calculati
 
 
 def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    calculation = load_input(arguments, task)
+    calculation, directory = _new_request(arguments, task, load)
+    if calculation.settings.scan != ScanSettings():
+        note = f"{WARNING}The scan section is left out, since only 'qmc-mpi scan' reads it."
+        calculation = replace(calculation, notes=(*calculation.notes, note))
+    return calculation, directory
+
+
+def scan_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    return _new_request(arguments, task, load_scan)
+
+
+def _new_request(arguments: Namespace, task: int | None, loader: Loader) -> tuple[Calculation, RunDirectory]:
+    calculation = load_input(arguments, task, loader)
     if task is not None and not any(TASK in word for word in (arguments.subject, *arguments.overrides)):
         calculation = with_task_seed(calculation, task)
     return calculation, task_directory(run_path(arguments), task)
@@ -81,10 +96,29 @@ def with_task_seed(calculation: Calculation, task: int) -> Calculation:
 
 
 def run_path(arguments: Namespace) -> str:
-    return arguments.output or str(Path("runs", Path(arguments.subject).stem))
+    return arguments.output or str(
+        Path("runs", Path(arguments.subject).stem + "-scan" * (arguments.command == "scan"))
+    )
+
+
+def resumed_command(arguments: Namespace, task: int | None = None) -> str:
+    """What `resume` goes on with: run, scan or dmc."""
+    directory = task_directory(arguments.subject, task)
+    if directory.holds_scan():
+        return "scan"
+    keys = _overridden(arguments, task)
+    # Any other change is for the run itself.
+    return "dmc" if keys <= DMC | EXECUTION and (keys & DMC or _is_dmc_unfinished(directory)) else "run"
 
 
 def resume_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    command, directory = resumed_command(arguments, task), task_directory(arguments.subject, task)
+    if command == "dmc":
+        return _dmc_request(arguments, task, goes_on=True)
+    if command == "scan":
+        scan = _with_overrides(directory.scan_config, arguments, task, [], load_scan)
+        own_parts(arguments).check_fits(scan.settings)
+        return scan, directory
     calculation, directory = _stored_request(arguments, task, [])
     own_parts(arguments).check_fits(calculation.settings)
     stored = directory.stored_settings() or calculation.settings
@@ -103,24 +137,73 @@ def evaluate_request(arguments: Namespace, task: int | None = None) -> tuple[Cal
     return calculation, directory
 
 
+def dmc_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    """With no setting of its own, it carries on with one that was stopped."""
+    is_bare = _overridden(arguments, task) <= EXECUTION
+    is_stopped = _is_dmc_unfinished(task_directory(arguments.subject, task))
+    return _dmc_request(arguments, task, goes_on=is_bare and is_stopped)
+
+
 # The commands that work in a run directory.
-REQUESTS = {"run": run_request, "resume": resume_request, "evaluate": evaluate_request}
+REQUESTS = {
+    "run": run_request,
+    "resume": resume_request,
+    "evaluate": evaluate_request,
+    "dmc": dmc_request,
+    "scan": scan_request,
+}
+
+
+def _dmc_request(
+    arguments: Namespace, task: int | None, *, goes_on: bool
+) -> tuple[Calculation, RunDirectory]:
+    newest, implied = task_directory(arguments.subject, task).dmc.config, []
+    if goes_on and os.path.isfile(newest):
+        earlier = load(str(newest)).settings.flat()
+        implied = [f"{key}={json.dumps(earlier[key])}" for key in sorted((DMC | DMC_CHOICES) - LAUNCH)]
+    calculation, directory = _stored_request(arguments, task, implied)
+    own_parts(arguments).check_fits(calculation.settings, needs_optimizer=False)
+    return calculation, directory
+
+
+def _is_dmc_unfinished(directory: RunDirectory) -> bool:
+    """And the run has not gone on since."""
+    if not os.path.isfile(directory.dmc.config) or os.path.exists(directory.dmc.result):
+        return False
+    stored = directory.stored_settings()
+    is_same = (
+        stored is not None and stored.train.steps == load(str(directory.dmc.config)).settings.train.steps
+    )
+    return is_same and os.path.exists(directory.result)
+
+
+def _overridden(arguments: Namespace, task: int | None) -> set[str]:
+    changes = parse_overrides([_filled(word, task or 0) for word in arguments.overrides])
+    return {f"{name}.{key}" for name, keys in changes.items() for key in keys}
 
 
 def _stored_request(
     arguments: Namespace, task: int | None, implied: list[str]
 ) -> tuple[Calculation, RunDirectory]:
     directory = task_directory(arguments.subject, task)
+    if directory.holds_scan():
+        raise InputError(f"{directory.path} holds a scan. Give the directory of one of its points.")
     if not os.path.isfile(directory.config):
         raise InputError(
             f"{directory.path} holds no run: it has no config.yaml, and so no checkpoint to go on from. "
             "Give run's output directory, or start the run with 'qmc-mpi run'."
         )
+    return _with_overrides(directory.config, arguments, task, implied, load), directory
+
+
+def _with_overrides(
+    config: Path, arguments: Namespace, task: int | None, implied: list[str], loader: Loader
+) -> Calculation:
     # How a run was launched says nothing of how this command is.
     defaults = Settings().flat()
     earlier = [f"{key}={json.dumps(defaults[key])}" for key in sorted(LAUNCH)]
     given = [_filled(word, task) for word in arguments.overrides]
-    return _noting_repeats(load(str(directory.config), [*earlier, *implied, *given]), given), directory
+    return _noting_repeats(loader(str(config), [*earlier, *implied, *given]), given)
 
 
 def _filled(word: str, task: int | None) -> str:

@@ -1,11 +1,14 @@
 """Kinds of value that settings share."""
 
+import os
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import number
+from qmc_mpi.molecule.elements import element_symbol
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -79,6 +82,30 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
+def _name_or_file(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("it must be a name or a file, or a mapping from elements to those")
+    return value if os.sep in value or os.path.isfile(value) else value.strip().lower()
+
+
+def _by_element(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return _name_or_file(value)
+    try:
+        symbols = [element_symbol(str(key)) for key in value]
+    except InputError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+    if len(set(symbols)) < len(symbols):
+        raise ValueError("it names an element twice")
+    pairs = zip(symbols, value.values(), strict=True)
+    return {symbol: _name_or_file(each) for symbol, each in pairs if each is not None}
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+Distinct = AfterValidator(_distinct)
 OneOrSeveral = BeforeValidator(_listed)
 AnyCase = BeforeValidator(_lower_case)
 # Counts index int32 arrays and random streams.
@@ -92,3 +119,4 @@ Duration = Annotated[str, BeforeValidator(_duration)]
 PathText = Annotated[str, BeforeValidator(_path)]
 StepOrPath = Annotated[int | str, BeforeValidator(_step_or_path)]
 Address = Annotated[str, BeforeValidator(_address)]
+TableSource = Annotated[str | dict[str, str], BeforeValidator(_by_element)]

@@ -2,7 +2,7 @@
 
 import os
 
-from qmc_mpi.config.settings import OptimizerSettings, Settings
+from qmc_mpi.config.settings import DmcSettings, OptimizerSettings, ScanSettings, Settings
 
 # Where and how long one command runs. A later command on the same directory starts from their defaults.
 LAUNCH = frozenset(
@@ -32,6 +32,9 @@ EXECUTION = LAUNCH | {
 SAMPLING = frozenset(
     {
         "evaluate.walkers",
+        "evaluate.observables",
+        "evaluate.density_spacing",
+        "evaluate.density_margin",
         "sampler.walkers",
         "sampler.moves",
         "sampler.exchanges",
@@ -41,14 +44,26 @@ SAMPLING = frozenset(
         "run.matmul_precision",
     }
 )
+# Each is read by its own command alone, and is no part of a run.
+DMC = frozenset(f"dmc.{name}" for name in DmcSettings.model_fields)
+SCAN = frozenset(f"scan.{name}" for name in ScanSettings.model_fields)
 # What a new measurement of a trained wavefunction may choose for itself.
 MEASUREMENT = EXECUTION | SAMPLING | {"evaluate.steps", "evaluate.checkpoint"}
+# And what DMC may, besides its own section.
+DMC_CHOICES = EXECUTION | {
+    "run.seed",
+    "run.precision",
+    "run.matmul_precision",
+    "sampler.walkers",
+    "evaluate.checkpoint",
+}
 # What acts on training steps alone.
-TUNING = frozenset({"sampler.max_age", "train.runaway"}) | {
+TUNING = frozenset({"sampler.max_age", "train.runaway", "train.spin_penalty"}) | {
     f"optimizer.{name}" for name in OptimizerSettings.model_fields if name != "name"
 }
 # What a run can change as it carries on.
 ADJUSTABLE = EXECUTION | TUNING | (SAMPLING - {"run.seed"}) | {"train.steps", "evaluate.steps"}
+_TOO_LONG_TO_SHOW = ("molecule.atoms", "molecule.ecp_tables")
 
 
 def changed_keys(stored: Settings, asked: Settings) -> list[str]:
@@ -63,9 +78,9 @@ def differences(stored: Settings, asked: Settings, free: frozenset[str]) -> list
     """A phrase for each setting, outside `free`, in which the two differ."""
     there, here = stored.flat(), asked.flat()
     return [
-        f"{key} differs" if key == "molecule.atoms" else f"{key} is {there[key]} there, not {here[key]}"
+        f"{key} differs" if key in _TOO_LONG_TO_SHOW else f"{key} is {there[key]} there, not {here[key]}"
         for key in changed_keys(stored, asked)
-        if key not in free
+        if key not in free | DMC | SCAN
     ]
 
 

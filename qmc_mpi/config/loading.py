@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerated_keys
+from qmc_mpi.config.pseudopotentials import each_source, located
 from qmc_mpi.config.resolution import SOURCES, YAML_SUFFIXES, Calculation, resolve
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.config.validation import unknown_key, validate
@@ -54,6 +56,9 @@ def apply_changes(sections: Sections, changes: Sections) -> list[str]:
     notes = [
         note for name in ("ansatz", "optimizer") for note in _drop_outdated_method(name, sections, changes)
     ]
+    if "ecp" in changes.get("molecule", {}):
+        # A file of the same name is read again.
+        sections.get("molecule", {}).pop("ecp_tables", None)
     _merge(sections, changes)
     return notes
 
@@ -77,6 +82,9 @@ def read_source(source: str) -> Sections:
     for name, key in (("molecule", "file"), ("run", "start_from")):
         if type(given := sections.get(name, {}).get(key)) in (str, int) and given != "":
             sections[name][key] = str(path.parent / os.path.expanduser(str(given)))
+    for name, key in (("molecule", "ecp"), ("pretrain", "basis")):
+        if key in sections.get(name, {}):
+            sections[name][key] = each_source(partial(located, folder=path.parent), sections[name][key])
     return sections
 
 

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from qmc_mpi.config.pseudopotentials import each_source, located, saved_tables, with_pseudopotentials
 from qmc_mpi.config.settings import MoleculeSettings, Settings
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError
@@ -46,14 +47,21 @@ def resolve(settings: Settings) -> Calculation:
         raise InputError("sampler.exchanges needs both spins, but every electron here is up. Leave it out.")
     origin = settings.run.start_from and os.path.realpath(os.path.expanduser(settings.run.start_from))
     run = settings.run.model_copy(update={"start_from": origin})
-    settings = settings.model_copy(update={"molecule": as_settings(molecule), "run": run})
+    pretrain = settings.pretrain.model_copy(update={"basis": each_source(located, settings.pretrain.basis)})
+    settings = settings.model_copy(
+        update={"molecule": as_settings(molecule), "pretrain": pretrain, "run": run}
+    )
     return Calculation(settings, molecule, is_assumed, molecule.notes)
 
 
 def as_settings(molecule: Molecule) -> MoleculeSettings:
     atoms = format_atoms(molecule.symbols, molecule.coordinates)
     return MoleculeSettings(
-        atoms=atoms, unit="bohr", charge=molecule.charge, multiplicity=molecule.multiplicity
+        atoms=atoms,
+        unit="bohr",
+        charge=molecule.charge,
+        multiplicity=molecule.multiplicity,
+        **saved_tables(molecule),
     )
 
 
@@ -70,11 +78,13 @@ def read_molecule(given: MoleculeSettings, geometry: Geometry | None = None) -> 
         preset = find_preset(given.preset)
         geometry, unit = parse_atoms(preset.atoms), "bohr"
         charge = preset.charge if charge is None else charge
-    elif given.file is not None:
+    elif given.file is not None and geometry is None:
         geometry = _read_file(Path(os.path.expanduser(given.file)), given.frame)
     interpretation = Interpretation(geometry or parse_atoms(given.atoms or ""))
     molecule = interpretation.molecule(unit, charge, given.multiplicity)
-    return replace(molecule, notes=tuple(interpretation.notes)), interpretation.multiplicity_assumed
+    molecule = replace(molecule, notes=tuple(interpretation.notes))
+    molecule = with_pseudopotentials(molecule, given, interpretation.geometry.pseudopotentials)
+    return molecule, interpretation.multiplicity_assumed
 
 
 def _read_file(path: Path, frame: int | None) -> Geometry:

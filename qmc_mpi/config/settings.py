@@ -17,6 +17,7 @@ from qmc_mpi.config.fields import (
     Address,
     AnyCase,
     Count,
+    Distinct,
     Duration,
     FrameNumber,
     Integer,
@@ -26,8 +27,13 @@ from qmc_mpi.config.fields import (
     PositiveCount,
     StepOrPath,
     StepsOrDuration,
+    TableSource,
     duration_seconds,
 )
+
+Observable = Literal["forces", "dipole", "spin_squared", "energy_terms", "density"]
+Pass = Literal["forward", "backward", "fresh"]
+MOST_POINTS = 1000  # of a scan
 
 # What a plain function can do: it has no dense layers, no orbitals and no forward Laplacian.
 _FUNCTION_DEFAULTS = {"optimizer": {"name": "spring"}, "pretrain": {"steps": 0}, "run": {"laplacian": "loop"}}
@@ -37,10 +43,9 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-def _unavailable(value: Any, what: str) -> Any:
-    if value:
-        raise ValueError(f"this release has no {what}; leave the setting out")
-    return value
+class SavedTable(Section):
+    source: str  # it stands in for this value of molecule.ecp
+    table: str  # in NWChem's format
 
 
 class MoleculeSettings(Section):
@@ -53,12 +58,13 @@ class MoleculeSettings(Section):
     unit: Annotated[Literal["angstrom", "bohr"], AnyCase] | None = None
     charge: Integer | None = None
     multiplicity: PositiveCount | None = None
-    ecp: str | None = None
+    ecp: TableSource | None = None
+    ecp_tables: dict[str, SavedTable] | None = None
 
-    @field_validator("ecp")
+    @field_validator("ecp", mode="before")
     @classmethod
-    def _all_electron(cls, value: str | None) -> str | None:
-        return _unavailable(value, "pseudopotentials")
+    def _empty_is_all_electron(cls, value: Any) -> Any:
+        return value or None
 
 
 class Choice(Section):
@@ -129,7 +135,7 @@ class SamplerSettings(Section):
 class PretrainSettings(Section):
     steps: Count = 1000
     method: Annotated[Literal["uhf", "rhf", "rohf"], AnyCase] = "uhf"
-    basis: Annotated[str, AnyCase, Field(min_length=1)] = "auto"
+    basis: TableSource = "auto"
     optimizer: Annotated[Literal["adam", "lamb"], AnyCase] = "adam"
     learning_rate: Positive = 3e-3
 
@@ -150,12 +156,20 @@ class OptimizerSettings(Choice):
 class TrainSettings(Section):
     steps: Count = 200_000
     runaway: Positive | None = 0.2
+    spin_penalty: Positive | None = None
+
+    @field_validator("spin_penalty", mode="before")
+    @classmethod
+    def _zero_is_none(cls, value: Any) -> Any:
+        return value or None
 
 
 class EvaluateSettings(Section):
     steps: Count = 2000
     walkers: PositiveCount | None = None
-    observables: tuple[str, ...] = ()
+    observables: Annotated[tuple[Annotated[Observable, AnyCase], ...], OneOrSeveral, Distinct] = ()
+    density_spacing: Positive = 0.2
+    density_margin: Positive = 8.0
     checkpoint: StepOrPath | None = None
 
     @field_validator("steps")
@@ -165,10 +179,43 @@ class EvaluateSettings(Section):
             raise ValueError("an error bar needs 2 steps or more; 0 skips the evaluation")
         return value
 
-    @field_validator("observables")
+
+class DmcSettings(Section):
+    time_step: Annotated[tuple[Positive, ...], OneOrSeveral, Distinct] = (0.01,)
+    steps: Annotated[Integer, Field(ge=2)] = 10_000
+    walkers: PositiveCount | None = None
+    equilibration: PositiveCount | None = None
+
+    @field_validator("time_step")
     @classmethod
-    def _energy_only(cls, value: tuple[str, ...]) -> tuple[str, ...]:
-        return _unavailable(value, "observables besides the energy")
+    def _within_reason(cls, values: tuple[float, ...]) -> tuple[float, ...]:
+        if not values or min(values) < 1e-6:
+            raise ValueError("it must be one or more values from 1e-6 up, such as 0.01")
+        if max(values) > 1:
+            raise ValueError("a time step above 1 is far too large for a move to follow; try 0.01")
+        return values
+
+
+class ScanSettings(Section):
+    """As given. A scan resolves it to `frames`, or to `bond` and `lengths`, in bohr."""
+
+    frames: Annotated[tuple[str, ...], OneOrSeveral] = ()
+    bond: Annotated[tuple[PositiveCount, ...], OneOrSeveral] = ()
+    lengths: Annotated[tuple[Positive, ...], OneOrSeveral] = ()
+    start: Positive | None = None
+    stop: Positive | None = None
+    points: Annotated[Integer, Field(ge=2, le=MOST_POINTS)] | None = None
+    unit: Annotated[Literal["angstrom", "bohr"], AnyCase] | None = None
+    steps: Count | None = None
+    passes: Annotated[tuple[Annotated[Pass, AnyCase], ...], OneOrSeveral, Distinct] = ("forward",)
+    tolerance: Positive = 1e-3
+
+    @field_validator("passes")
+    @classmethod
+    def _at_least_one(cls, values: tuple[str, ...]) -> tuple[str, ...]:
+        if not values:
+            raise ValueError("it must name one or more of forward, backward and fresh")
+        return values
 
 
 class RunSettings(Section):
@@ -247,6 +294,8 @@ class Settings(Section):
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    dmc: DmcSettings = DmcSettings()
+    scan: ScanSettings = ScanSettings()
     run: RunSettings = RunSettings()
 
     @model_validator(mode="before")
@@ -276,6 +325,10 @@ class Settings(Section):
     @property
     def evaluation_walkers(self) -> int:
         return self.evaluate.walkers or self.sampler.walkers
+
+    @property
+    def dmc_walkers(self) -> int:
+        return self.dmc.walkers or self.sampler.walkers
 
     def flat(self) -> dict[str, Any]:
         """Values by dotted key."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import FARTHEST, Atom, fields_of, read_atom
 from qmc_mpi.molecule.molecule import MOST_ELECTRONS, Position
+from qmc_mpi.molecule.pseudopotential import Pseudopotential
 
 __all__ = ["BOHR_IN_ANGSTROM", "FARTHEST", "Geometry", "Stated", "format_atoms", "parse_atoms", "read_xyz"]
 
@@ -31,6 +32,7 @@ class Geometry:
     unread_comment: str | None = None  # one that seems to state more than `stated` holds
     stated: tuple[Stated, ...] = field(default=(), compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)  # on how it was read, for the user
+    pseudopotentials: tuple[Pseudopotential, ...] = ()  # that came with it
 
     @classmethod
     def of(cls, atoms: Iterable[Atom], stated: Iterable[Stated] = (), notes: Iterable[str] = ()) -> Self:

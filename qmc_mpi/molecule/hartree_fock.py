@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qmc_mpi.molecule.bases import Basis, described
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
 
@@ -18,18 +19,19 @@ class HartreeFock(NamedTuple):
     orbitals: GaussianOrbitals
 
 
-def solve_hartree_fock(molecule: Molecule, method: str, basis: str) -> tuple[HartreeFock, str]:
+def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[HartreeFock, str]:
     """The solution, and the basis that it is in."""
     # PySCF is slow to import and absent from some GPU machines, so only the rank that needs it loads it.
     from qmc_mpi.molecule import pyscf_bridge
 
-    chosen = "cc-pvdz" if basis == "auto" else basis
+    chosen = pyscf_bridge.chosen_bases(molecule, basis, diffuse=False)
     solver, stable = pyscf_bridge.run_scf(molecule, method, chosen)
     # An unbound electron means that the basis squeezes it, as in an anion or triplet helium. Training
     # is slow to undo that, since no walker samples the missing tail.
-    if basis == "auto" and pyscf_bridge.highest_occupied_energy(solver) > 0:
-        chosen = "aug-cc-pvdz"
-        solver, stable = pyscf_bridge.run_scf(molecule, method, chosen)
+    if pyscf_bridge.highest_occupied_energy(solver) > 0:
+        wider = pyscf_bridge.chosen_bases(molecule, basis, diffuse=True)
+        if wider != chosen:
+            chosen, (solver, stable) = wider, pyscf_bridge.run_scf(molecule, method, wider)
     solution = HartreeFock(
         energy=float(solver.e_tot),
         spin_squared=max(float(solver.spin_square()[0]), 0.0),
@@ -39,4 +41,4 @@ def solve_hartree_fock(molecule: Molecule, method: str, basis: str) -> tuple[Har
         populations=pyscf_bridge.spin_populations(solver),
         orbitals=pyscf_bridge.gaussian_orbitals(solver.mol, *pyscf_bridge.occupied(solver)),
     )
-    return solution, chosen
+    return solution, described(chosen)

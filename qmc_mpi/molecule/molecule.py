@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import ATOMIC_NUMBERS, hund_multiplicity
+from qmc_mpi.molecule.pseudopotential import Pseudopotential
 
 Position = tuple[float, float, float]
 
@@ -23,7 +24,7 @@ class Nuclei(NamedTuple):
     """The nuclei as a traced argument of the network and the Hamiltonian."""
 
     positions: Any  # (M, 3), bohr, from the molecule's centroid
-    charges: Any  # (M,)
+    charges: Any  # (M,), less the cores that pseudopotentials replace
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,14 @@ class Molecule:
     charge: int
     multiplicity: int  # 2S + 1
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what was read from where
+    pseudopotentials: tuple[Pseudopotential, ...] = ()  # of the elements that have one
 
     def __post_init__(self) -> None:
-        count = _electron_count(self.symbols, self.charge)
+        if (count := self.n_electrons) < 1:
+            raise InputError(
+                f"charge {self.charge} leaves no electrons outside the pseudopotentials' cores. Lower "
+                "molecule.charge, or leave out molecule.ecp."
+            )
         for (i, here), (j, there) in combinations(enumerate(self.coordinates), 2):
             if math.dist(here, there) < CLOSEST_NUCLEI:
                 raise InputError(
@@ -55,9 +61,28 @@ class Molecule:
     def atomic_numbers(self) -> tuple[int, ...]:
         return tuple(ATOMIC_NUMBERS[symbol] for symbol in self.symbols)
 
+    def pseudopotential_of(self, symbol: str) -> Pseudopotential | None:
+        return next((table for table in self.pseudopotentials if table.symbol == symbol), None)
+
+    @property
+    def cores(self) -> tuple[int, ...]:
+        """By atom, the electrons that a pseudopotential replaces."""
+        return tuple(table.core if table else 0 for table in map(self.pseudopotential_of, self.symbols))
+
+    @property
+    def valence_charges(self) -> tuple[int, ...]:
+        return tuple(number - core for number, core in zip(self.atomic_numbers, self.cores, strict=True))
+
+    @property
+    def cusp_charges(self) -> tuple[float, ...]:
+        """By atom, the strength of the -1/r that an electron meets at the nucleus."""
+        tables = zip(map(self.pseudopotential_of, self.symbols), self.atomic_numbers, strict=True)
+        return tuple(table.cusp_charge if table else number for table, number in tables)
+
     @property
     def n_electrons(self) -> int:
-        return _electron_count(self.symbols, self.charge)
+        """Without the cores that pseudopotentials replace."""
+        return _electron_count(self.symbols, self.charge) - sum(self.cores)
 
     @property
     def n_up(self) -> int:
@@ -77,12 +102,14 @@ class Molecule:
         return (
             f"{self.formula}: charge {self.charge}, multiplicity {self.multiplicity}, "
             f"{self.n_up} up and {self.n_down} down electrons"
+            + f", outside cores of {sum(self.cores)}"
+            * any(self.cores)
         )
 
     @property
     def nuclear_repulsion(self) -> float:
         """Hartree."""
-        atoms = zip(self.atomic_numbers, self.coordinates, strict=True)
+        atoms = zip(self.valence_charges, self.coordinates, strict=True)
         return math.fsum(a * b / math.dist(here, there) for (a, here), (b, there) in combinations(atoms, 2))
 
     @property
@@ -92,7 +119,7 @@ class Molecule:
         return coordinates - coordinates.mean(0)
 
     def nuclei(self, dtype: DTypeLike) -> Nuclei:
-        return Nuclei(self.centred_coordinates.astype(dtype), np.array(self.atomic_numbers, dtype))
+        return Nuclei(self.centred_coordinates.astype(dtype), np.array(self.valence_charges, dtype))
 
 
 def default_multiplicity(symbols: tuple[str, ...], charge: int) -> tuple[int, str]:

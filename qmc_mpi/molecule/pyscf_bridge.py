@@ -1,6 +1,8 @@
 """Everything that calls PySCF."""
 
+import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,12 @@ from pyscf.scf.stability import uhf_internal
 from threadpoolctl import threadpool_limits
 
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.bases import EVEN_TEMPERED, Basis, candidates, described, even_tempered
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.nwchem import parse_basis, parse_pseudopotential
+from qmc_mpi.molecule.pseudopotential import Pseudopotential
+from qmc_mpi.text_files import read_text
 
 _MOST_CYCLES = 100
 _MOST_INSTABILITIES = 10
@@ -24,7 +30,7 @@ _OTHER_BASIS = "Choose an all-electron pretrain.basis: cc-pvdz has H to Ar, def2
 _ANGULAR_CONSTANT = {0: np.sqrt(1 / (4 * np.pi)), 1: np.sqrt(3 / (4 * np.pi))}
 
 
-def run_scf(molecule: Molecule, method: str, basis: str) -> tuple[Any, bool]:
+def run_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool]:
     """The finished solver, and whether it came to a stable solution."""
     mole = _build(molecule, basis)
     # Threads add in a changing order, which rotates degenerate orbitals from one run to the next.
@@ -57,43 +63,80 @@ def _converge(solver: Any, density: np.ndarray | None) -> Any:
     return solver.remove_soscf()
 
 
-def _build(molecule: Molecule, basis: str) -> Any:
-    elements = ", ".join(dict.fromkeys(molecule.symbols))
+def named_pseudopotential(name: str, symbol: str) -> Pseudopotential | None:
+    """None if PySCF has no such family, or the family has no such element."""
+    try:
+        # Only its own library: PySCF would take other text for a table, and evaluate it.
+        table = gto.basis._format_basis_name(name) in gto.basis.ALIAS and gto.basis.load_ecp(name, symbol)
+    except (BasisNotFoundError, RuntimeError, OSError, TypeError):
+        return None
+    return Pseudopotential.from_pyscf(symbol, name, table) if table else None
+
+
+def chosen_bases(molecule: Molecule, basis: Basis, *, diffuse: bool) -> dict[str, str]:
+    """By element, a name or a file that has it."""
+    chosen = {}
+    for symbol in dict.fromkeys(molecule.symbols):
+        names, table = (
+            candidates(molecule, basis, symbol, diffuse=diffuse),
+            molecule.pseudopotential_of(symbol),
+        )
+        name = next((name for name in names if _shells(name, symbol)), None)
+        remedy = "Correct pretrain.basis, or leave it out." if table else _OTHER_BASIS
+        if name is None and os.sep in names[0]:
+            raise InputError(f"{names[0]} is no file with a basis for {symbol}. {remedy}")
+        if name is None:
+            raise InputError(f"PySCF has no basis {names[0]!r} for {symbol}. {remedy}")
+        # Hydrogen and helium have no core to lack, so one basis can serve a whole molecule.
+        is_exempt = table or (molecule.pseudopotentials and symbol in ("H", "He"))
+        if not is_exempt and _lacks_core(name, symbol):
+            raise InputError(
+                f"pretrain.basis={name} is made for a pseudopotential on {symbol}. Set molecule.ecp. Or: {remedy}"
+            )
+        chosen[symbol] = name
+    return chosen
+
+
+def _shells(name: str, symbol: str) -> list[Any]:
+    if name == EVEN_TEMPERED:
+        return even_tempered(symbol)
+    if os.path.isfile(name) or "\n" in name:
+        return parse_basis(name if "\n" in name else read_text(Path(name)), symbol, name[:200])
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PySCF's own advice on a missing basis
-            mole = gto.M(
-                atom=list(zip(molecule.symbols, molecule.coordinates, strict=True)),
-                unit="bohr",
-                basis=basis,
-                charge=molecule.charge,
-                spin=molecule.multiplicity - 1,
-                verbose=0,
-            )
-            needs_ecp = any(_lacks_core(basis, symbol) for symbol in molecule.symbols)
+            return gto.format_basis({symbol: name})[symbol]
     # A name that looks like a Pople basis or a contraction scheme fails inside PySCF's parsers.
     except (BasisNotFoundError, KeyError, ValueError, AssertionError, OSError):
-        raise InputError(f"PySCF has no basis {basis!r} for {elements}. {_OTHER_BASIS}") from None
-    if needs_ecp:
-        raise InputError(
-            f"pretrain.basis={basis} is made for a pseudopotential on {elements}. {_OTHER_BASIS}"
-        )
+        return []
+
+
+def _build(molecule: Molecule, basis: Basis) -> Any:
+    chosen = chosen_bases(molecule, basis, diffuse=False)
+    mole = gto.M(
+        atom=list(zip(molecule.symbols, molecule.coordinates, strict=True)),
+        unit="bohr",
+        basis={symbol: _shells(name, symbol) for symbol, name in chosen.items()},
+        ecp={table.symbol: table.for_pyscf() for table in molecule.pseudopotentials},
+        charge=molecule.charge,
+        spin=molecule.multiplicity - 1,
+        verbose=0,
+    )
     if mole.nao < molecule.n_up:
         raise InputError(
-            f"pretrain.basis={basis} has {mole.nao} orbitals, too few for {molecule.n_up} electrons "
-            "of one spin. Choose a larger basis."
+            f"pretrain.basis={described(chosen)} has {mole.nao} orbitals, too few for {molecule.n_up} "
+            "electrons of one spin. Choose a larger basis."
         )
     return mole
 
 
 def _lacks_core(basis: str, symbol: str) -> bool:
-    if any(word in basis for word in ("ecp", "-pp", "bfd", "gth")):
-        return True
+    if os.path.isfile(basis):
+        table = parse_pseudopotential(read_text(Path(basis)), symbol, basis)
+        return table is not None and table.core > 0
     # Some families, def2 among them, have a pseudopotential of their own name for the heavier elements.
-    try:
-        return bool(gto.basis.load_ecp(basis, symbol))
-    except (RuntimeError, OSError, TypeError):
-        return False
+    is_named_so = any(word in basis for word in ("ecp", "-pp", "bfd", "gth"))
+    return is_named_so or named_pseudopotential(basis, symbol) is not None
 
 
 def occupied(solver: Any) -> tuple[np.ndarray, np.ndarray]:

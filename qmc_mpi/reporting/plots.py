@@ -1,16 +1,14 @@
 """The report's pictures, as PNG."""
 
-import io
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from qmc_mpi.estimators.reblocking import blocking_errors, reblock
+from qmc_mpi.reporting.figures import png_of
 from qmc_mpi.reporting.runs import Run
 
 _MOST_POINTS = 100
@@ -25,6 +23,9 @@ CAPTIONS = {
     "acceptance": "The share of moves accepted. The move width adapts to keep it a little above a half.",
     "reblocking": "The evaluation's error bar by block size. It should have levelled off by the ringed "
     "point, which is the one reported.",
+    "dmc": f"The DMC energy of each time step, as up to {_MOST_POINTS} means of consecutive steps. The "
+    "equilibration, up to the tick, is left out of the result.",
+    "extrapolation": "The DMC energy against the time step, with the line to zero if there are several.",
 }
 
 Styled = Sequence[tuple[Run, dict[str, Any]]]
@@ -51,6 +52,8 @@ def draw_plots(runs: Sequence[Run]) -> list[Plot]:
         "variance": ([trained], _variance),
         "acceptance": ([trained], _acceptance),
         "reblocking": ([evaluated], _reblocking),
+        "dmc": ([[each] for each in styled if each[0].walks], _dmc_trace),
+        "extrapolation": (_by_system([each for each in styled if each[0].dmc]), _extrapolation),
     }
     return [Plot(name, CAPTIONS[name], _png(*given)) for name, given in wanted.items() if any(given[0])]
 
@@ -66,15 +69,14 @@ def _by_system(styled: Styled) -> list[Styled]:
 def _png(panels: list[Styled], draw: Callable[[Axes, Styled], Legend]) -> bytes:
     across = 1 if len(panels) <= 4 else 2
     down = -(-len(panels) // across)
-    # A user's own style could send the labels through TeX. A font may lack a name's letters.
-    with matplotlib.style.context("default"), warnings.catch_warnings(action="ignore"):
-        figure = Figure((8.5 * across, 0.6 + 3 * down), dpi=110, layout="constrained")
+
+    def draw_all(figure: Figure) -> None:
         for index, panel in enumerate(panels, 1):
             axes = figure.add_subplot(down, across, index)
             axes.grid(alpha=0.25)
             _add_legend(axes, draw(axes, panel))
-        figure.savefig(stream := io.BytesIO(), format="png", metadata={"Software": None})
-    return stream.getvalue()
+
+    return png_of((8.5 * across, 0.6 + 3 * down), draw_all)
 
 
 def _add_legend(axes: Axes, artists: Legend) -> None:
@@ -182,4 +184,53 @@ def _reblocking(axes: Axes, styled: Styled) -> Legend:
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="steps in a block", ylabel="standard error (mHa)", ylim=(0, None))
+    return legend
+
+
+def _dmc_trace(axes: Axes, styled: Styled) -> Legend:
+    ((run, _),), legend = styled, {}
+    skipped = {f"{x['time_step']:g}": x["equilibration"] for x in (run.dmc or {}).get("time_steps", ())}
+    for index, (name, rows) in enumerate(run.walks.items()):
+        legend[f"time step {name}"] = _trace(axes, rows["step"], rows["energy"], {"color": f"C{index % 10}"})
+        if name in skipped:
+            axes.axvline(skipped[name], ymax=0.06, color=f"C{index % 10}")
+    axes.set_xlabel("DMC step")
+    axes.set_title(run.name, parse_math=False)
+    return legend | _levels(axes, styled)
+
+
+def _extrapolation(axes: Axes, styled: Styled) -> Legend:
+    legend = {}
+    for run, style in styled:
+        dmc = run.dmc or {}
+        x, y, errors = (
+            [each[key] for each in dmc["time_steps"]] for key in ("time_step", "energy", "energy_error")
+        )
+        legend[run.name] = axes.errorbar(x, y, errors, fmt="o", color=style["color"], capsize=3)
+        if dmc["extrapolated"]:
+            axes.plot(
+                [0, max(x)], [dmc["energy"], dmc["energy"] + dmc["slope"] * max(x)], linewidth=1.2, **style
+            )
+            axes.errorbar(
+                0, dmc["energy"], dmc["energy_error"], fmt="s", color=style["color"], mec="k", capsize=3
+            )
+        else:
+            axes.update_datalim([(0, y[0])])
+    axes.set(xlabel="time step (1/Ha)", title=styled[0][0].system)
+    return legend | _levels(axes, styled)
+
+
+def _levels(axes: Axes, styled: Styled) -> Legend:
+    legend = {}
+    for run, _ in styled:
+        if run.energy is not None and not run.is_provisional:
+            legend[f"VMC {run.energy:.4f}"] = axes.axhline(
+                run.energy, color="grey", linestyle="--", linewidth=1.2
+            )
+        if known := run.reference:
+            legend[f"{known.kind} {known.energy:.4f}"] = axes.axhline(
+                known.energy, color="black", linestyle=":"
+            )
+    axes.set_ylabel("energy (Ha)")
+    axes.ticklabel_format(axis="y", useOffset=False)
     return legend

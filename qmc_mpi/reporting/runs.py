@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.references import Reference, known_reference
+from qmc_mpi.reporting.dmc import dmc_lines, own_warnings
+from qmc_mpi.reporting.observables import observable_rows
 from qmc_mpi.storage.checkpoint import array_group
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -41,6 +43,9 @@ class Run:
     hf_energy: float | None
     warnings: tuple[str, ...]
     parameters: int | None = None  # it tells a script's networks apart
+    observables: dict[str, Any] = field(default_factory=dict)
+    dmc: dict[str, Any] | None = None  # result.json's
+    walks: dict[str, Columns] = field(default_factory=dict)  # DMC's tables by time step, finished or not
 
     @property
     def network(self) -> str:
@@ -50,7 +55,7 @@ class Run:
 
     @property
     def reference(self) -> Reference | None:
-        return None if self.settings.molecule.ecp else known_reference(self.molecule)
+        return known_reference(self.molecule)
 
     @property
     def system(self) -> str:
@@ -106,6 +111,8 @@ def _read_run(path: Path, name: str) -> Run:
         _check_result(directory, result)
         facts |= {key: result.get(key) for key in ("hf_energy", "train_steps", "parameters")}
         facts["warnings"], state = tuple(map(str, result.get("warnings", ()))), "trained, not evaluated"
+        facts |= _beyond_the_energy(directory, result, calculation.molecule)
+        facts["warnings"] += own_warnings(facts["dmc"] or {})
     if result is not None and result["energy"] is not None:
         measured = {
             "energy": result["energy"],
@@ -124,6 +131,27 @@ def _check_result(directory: RunDirectory, result: dict[str, Any]) -> None:
     for key in [*needed, *["hf_energy"] * (result.get("hf_energy") is not None)]:
         if type(result.get(key)) not in (int, float) or not np.isfinite(result[key]):
             raise InputError(f"{directory.result} has no number for {key}. Restore the original file.")
+
+
+def _beyond_the_energy(directory: RunDirectory, result: dict[str, Any], molecule: Molecule) -> dict[str, Any]:
+    observables, dmc = result.get("observables", {}), result.get("dmc")
+    try:
+        list(observable_rows(observables, molecule.symbols))
+        tables = (
+            {f"{x['time_step']:g}": directory.path / x["table"] for x in dmc["time_steps"]} if dmc else {}
+        )
+        if dmc:
+            dmc_lines(result)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise InputError(
+            f"{directory.result} has damaged observables or dmc. Restore the original file."
+        ) from None
+    if directory.dmc.config.exists() and not directory.dmc.result.exists():
+        # The walk under way is the one that was written last.
+        for path in sorted(directory.dmc.path.glob("*/dmc.csv"), key=os.path.getmtime)[-1:]:
+            tables[f"{path.parent.name.rpartition('-')[0]}, unfinished"] = path
+    walks = {name: rows for name, path in tables.items() if "energy" in (rows := read_rows_so_far(path))}
+    return {"observables": observables, "dmc": dmc, "walks": walks}
 
 
 def _so_far(training: Columns, evaluation: Columns) -> dict[str, Any]:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from qmc_mpi.reporting.dmc import HEADER, time_step_rows
 from qmc_mpi.reporting.groups import Group, by_seed
+from qmc_mpi.reporting.observables import observable_rows
 from qmc_mpi.reporting.runs import Run
 from qmc_mpi.reporting.sums import Sum, mismatches, obvious_sums, parse_sum
 
@@ -38,6 +40,7 @@ class Summary:
     def tables(self) -> list[Table]:
         repeated = [group for group in self.groups if group.scatter is not None]
         tables = [_energies(self.runs), _beside_others(self.runs), _seeds(repeated), _sums(self.sums)]
+        tables += [_observables(self.runs), _dmc(self.runs)]
         return [table for table in tables if table.rows]
 
     @property
@@ -52,6 +55,8 @@ class Summary:
                 "A provisional energy (*) is from the evaluation so far, or else from the last tenth of "
                 "training, during which the wavefunction was changing."
             )
+        if self.sums and any(run.dmc for run in self.runs):
+            found.append("The differences and sums are of VMC energies, not DMC's.")
         return found
 
     @property
@@ -106,6 +111,18 @@ def _beside_others(runs: list[Run]) -> Table:
             )
     header = ["run", "Hartree-Fock (Ha)", "above it (mHa)", "reference (Ha)", "above it (mHa)", "source"]
     return Table("Beside Hartree-Fock and known energies", header, rows)
+
+
+def _observables(runs: list[Run]) -> Table:
+    rows = [
+        [run.name, *row] for run in runs for row in observable_rows(run.observables, run.molecule.symbols)
+    ]
+    return Table("Observables", ["run", "observable", "value", "unit"], rows)
+
+
+def _dmc(runs: list[Run]) -> Table:
+    rows = [[run.name, *row] for run in runs if run.dmc for row in time_step_rows(run.dmc)]
+    return Table("Diffusion Monte Carlo", ["run", *HEADER], rows)
 
 
 def _seeds(groups: list[Group]) -> Table:

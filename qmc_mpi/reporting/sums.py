@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import with_plain_minus
+from qmc_mpi.molecule.pseudopotential import Pseudopotential
 from qmc_mpi.reporting.groups import Group
 from qmc_mpi.reporting.runs import Run
 
@@ -136,7 +137,6 @@ def _name_at(text: str, names: dict[str, list[Group]]) -> str | None:
 _TRAITS: dict[str, Callable[[Run], str]] = {
     "network": lambda run: run.network,
     "training length": lambda run: f"{run.train_steps} steps of {run.settings.sampler.walkers} walkers",
-    "pseudopotential": lambda run: run.settings.molecule.ecp or "all electrons",
 }
 
 
@@ -150,4 +150,19 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
         if len(names) > 1:
             listed = "; ".join(f"{kind} for {', '.join(each)}" for kind, each in names.items())
             found.append(f"The runs differ in {trait}, and their energy differences reflect that: {listed}.")
-    return found
+    return found + _pseudopotential_mismatches(runs)
+
+
+def _pseudopotential_mismatches(runs: Sequence[Run]) -> list[str]:
+    """Element by element: H2O and H2 match if both treat their hydrogen alike."""
+    users: dict[str, dict[Pseudopotential | None, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for symbol in dict.fromkeys(run.molecule.symbols):
+            users[symbol][run.molecule.pseudopotential_of(symbol)].append(run.name)
+    listed = "; ".join(
+        f"{table.source if table else 'all electrons'} on {symbol} for {', '.join(names)}"
+        for symbol, tables in users.items()
+        if len(tables) > 1
+        for table, names in tables.items()
+    )
+    return [f"The runs differ in pseudopotential, so their energies do not compare: {listed}."] * bool(listed)

@@ -9,12 +9,12 @@ from qmc_mpi.reporting.summary import UNITS, Summary, Table
 
 _RUN_COLUMNS = (
     "run formula charge multiplicity network seed train_steps state provisional energy energy_error variance "
-    "hf_energy reference_energy"
+    "hf_energy reference_energy dmc_energy dmc_energy_error"
 )
 
 
 def for_terminal(summary: Summary) -> str:
-    parts = [*map(_aligned, summary.tables), "\n".join(summary.notes)]
+    parts = [*map(aligned, summary.tables), "\n".join(summary.notes)]
     parts.append("\n".join(f"WARNING: {text}" for text in summary.warnings))
     # A result.json from elsewhere could hold a terminal's control codes.
     return "".join(x if x.isprintable() or x == "\n" else "?" for x in "\n\n".join(filter(None, parts)))
@@ -32,10 +32,11 @@ def runs_csv(summary: Summary) -> str:
                 int(run.is_provisional),
             ),
             *(run.energy, run.error, run.variance, run.hf_energy, run.reference and run.reference.energy),
+            *((run.dmc or {}).get(key) for key in ("energy", "energy_error")),
         ]
         for run in summary.runs
     ]
-    return _csv(_RUN_COLUMNS.split(), rows)
+    return csv_text(_RUN_COLUMNS.split(), rows)
 
 
 def sums_csv(summary: Summary) -> str:
@@ -49,16 +50,16 @@ def sums_csv(summary: Summary) -> str:
         ]
         for each in summary.sums
     ]
-    return _csv(header, rows)
+    return csv_text(header, rows)
 
 
-def _aligned(table: Table) -> str:
+def aligned(table: Table) -> str:
     columns = zip(*table.filled(), strict=True)
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     return "\n".join([table.title, *(f"  {'  '.join(row)}".rstrip() for row in zip(*padded, strict=True))])
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     stream = io.StringIO()
     csv.writer(stream, lineterminator="\n").writerows([header, *([_inert(x) for x in row] for row in rows)])
     return stream.getvalue()

@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi.sampling.metropolis import Sweep, decide
-
-# Sets these random numbers apart from those that the same key gives to the other moves.
-_OWN_NUMBERS = 2**32 - 1
+from qmc_mpi.sampling.streams import Side
 
 
 def exchange_spins(
@@ -16,7 +14,9 @@ def exchange_spins(
 ) -> Sweep:
     """Of one walker. Its age and acceptance stay as they are: they tell whether the move width suits it."""
     positions = start.walkers.positions
-    uniforms = jax.random.uniform(jax.random.fold_in(key, _OWN_NUMBERS), (attempts, 3), positions.dtype)
+    uniforms = jax.random.uniform(
+        jax.random.fold_in(key, int(Side.EXCHANGES)), (attempts, 3), positions.dtype
+    )
     rows = jnp.arange(len(positions))
 
     def attempt(now: Sweep, uniform: jax.Array) -> tuple[Sweep, None]:

@@ -56,15 +56,28 @@ def limited_drift(
     gradient: jax.Array, positions: jax.Array, nuclei: Nuclei, time_step: jax.Array
 ) -> jax.Array:
     """(N, 3). It stays bounded at a node, and carries no electron past its nearest nucleus."""
+    nucleus, charge = nearest_nuclei(positions, nuclei)
+    outward = positions - nucleus
+    distance, speed = (jnp.linalg.norm(vector, axis=-1, keepdims=True) for vector in (outward, gradient))
+    drift = gradient * jnp.minimum(
+        shortening(gradient, outward, charge, time_step), distance / (time_step * speed)
+    )
+    # Any drift keeps detailed balance, as long as it depends on the position alone.
+    return jnp.where(jnp.isfinite(drift), drift, 0)
+
+
+def nearest_nuclei(positions: jax.Array, nuclei: Nuclei) -> tuple[jax.Array, jax.Array]:
+    """For each electron, its position (N, 3) and charge (N, 1)."""
     nuclei = jax.tree.map(jnp.asarray, nuclei)
     vectors = jets.value_of(jets.electron_nucleus(positions, nuclei.positions))
     nearest = (vectors**2).sum(-1).argmin(1)
-    outward = positions - nuclei.positions[nearest]
+    return nuclei.positions[nearest], nuclei.charges[nearest, None]
+
+
+def shortening(gradient: jax.Array, outward: jax.Array, charge: jax.Array, time_step: jax.Array) -> jax.Array:
+    """(N, 1): the mean drift over a time step, as a share of the gradient, which diverges at a node."""
     distance, speed = (jnp.linalg.norm(vector, axis=-1, keepdims=True) for vector in (outward, gradient))
-    scaled = (nuclei.charges[nearest, None] * distance) ** 2
+    scaled = (charge * distance) ** 2
     cosine = (gradient * outward).sum(-1, keepdims=True) / (speed * distance)
     crossover = (1 + cosine) / 2 + scaled / (10 * (4 + scaled))
-    shortening = 2 / (1 + jnp.sqrt(1 + 2 * crossover * speed**2 * time_step))
-    drift = gradient * jnp.minimum(shortening, distance / (time_step * speed))
-    # Any drift keeps detailed balance, as long as it depends on the position alone.
-    return jnp.where(jnp.isfinite(drift), drift, 0)
+    return 2 / (1 + jnp.sqrt(1 + 2 * crossover * speed**2 * time_step))

@@ -19,6 +19,16 @@ class Stream(IntEnum):
     EVALUATE_BURN_IN = 6
     EVALUATE = 7
     ADDED_WALKERS = 8
+    DMC = 9
+
+
+class Side(IntEnum):
+    """Further uses of a walker's key in one step. Change none of these either."""
+
+    EXCHANGES = 2**32 - 1
+    QUADRATURE = 2**32 - 2
+    T_MOVES = 2**32 - 3
+    BRANCHING = 2**32 - 4
 
 
 def host_generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
@@ -38,3 +48,7 @@ def walker_keys(key: jax.Array, step: jax.Array, walker_ids: jax.Array) -> jax.A
     """
     counters = jnp.stack(jnp.broadcast_arrays(step, walker_ids), -1).astype(jnp.uint32)
     return jax.random.wrap_key_data(key + counters, impl="threefry2x32")
+
+
+def side_keys(keys: jax.Array, side: Side) -> jax.Array:
+    return jax.vmap(lambda key: jax.random.fold_in(key, int(side)))(keys)

@@ -62,7 +62,7 @@ def _round(shares: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarr
 
 def _assign_electrons(molecule: Molecule, rng: np.random.Generator) -> np.ndarray:
     """(atom,): the charge is spread evenly."""
-    shares = np.array(molecule.atomic_numbers) - molecule.charge / len(molecule.symbols)
+    shares = np.array(molecule.valence_charges) - molecule.charge / len(molecule.symbols)
     return _round(shares, molecule.n_electrons, rng)
 
 
@@ -84,11 +84,12 @@ def _assign_spins(molecule: Molecule, electrons: np.ndarray, rng: np.random.Gene
 
 
 def _place(molecule: Molecule, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(N, 3): uniform directions, and exponential radii of mean shell / 2Z."""
+    """(N, 3): uniform directions, and exponential radii of mean shell / 2Z, or 1 bohr outside a core."""
     atoms = np.concatenate([np.repeat(np.arange(len(channel)), channel) for channel in counts])
     order_on_atom = np.concatenate([np.arange(count) for count in counts.ravel()])
     shells = _SHELLS[np.minimum(order_on_atom, len(_SHELLS) - 1)]
-    radii = rng.exponential(shells / (2 * np.array(molecule.atomic_numbers)[atoms]))
+    means = shells / (2 * np.array(molecule.atomic_numbers)[atoms])
+    radii = rng.exponential(np.where(np.array(molecule.cores)[atoms] > 0, 1.0, means))
     directions = rng.standard_normal((len(atoms), 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     return molecule.centred_coordinates[atoms] + radii[:, None] * directions

@@ -56,7 +56,8 @@ def burn_in(
         return start
     system = job.system(len(start.walkers.ages))
     step = partial(burn_in_step, system, target or system.network_log_abs, adaptation)
-    chain = Chain(job, step, start, stream, repeat, mover=job.mover(system.n_walkers, target))
+    mover, is_usual = job.mover(system.n_walkers, target), target is None and adaptation == QUICK_ADAPTATION
+    chain = Chain(job, step, start, stream, repeat, mover=mover, is_reusable=is_usual)
     with Progress(job.journal, "burn-in", steps, done=done, lines=1) as progress:
         for number, report in take_steps(job, chain, steps, save):
             progress.count_faults(number, report)

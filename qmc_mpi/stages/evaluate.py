@@ -1,4 +1,4 @@
-"""Measures the energy with the parameters and the move width frozen."""
+"""Measures the energy and the observables, with the parameters and the move width frozen."""
 
 from functools import partial
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.errors import Diverged
+from qmc_mpi.estimators.density import Grid
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Stream
@@ -13,8 +14,10 @@ from qmc_mpi.sampling.walkers import Walkers, resized
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.job import Chain, Job, Snapshot
 from qmc_mpi.stages.measurement import COLUMNS, measure
+from qmc_mpi.stages.observing import observe
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
+from qmc_mpi.stages.series import Series
 from qmc_mpi.stages.stepping import take_steps
 from qmc_mpi.stages.system import Inputs, State, System
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
@@ -23,16 +26,17 @@ from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
 def evaluate_step(
     system: System, collectives: Collectives, state: State, walkers: Walkers | Sweep, inputs: Inputs
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    found = measure(system, collectives, state, walkers, inputs)
+    found = measure(system, collectives, state, walkers, inputs, with_spin=True)
+    observed = observe(system, collectives, state, inputs, found)
     return (
         state._replace(step=state.step + 1),
         found.walkers,
-        found.columns | {"checkpoint_due": found.checkpoint_due},
+        found.columns | observed | {"checkpoint_due": found.checkpoint_due},
     )
 
 
 def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
-    """Returns evaluate.csv's columns. Each `repeat` has random numbers of its own.
+    """Returns evaluate.csv's columns, and the observables' series. Each `repeat` has random numbers of its own.
 
     Goes on from `trained`, if that lies in an evaluation or its burn-in.
     """
@@ -47,26 +51,36 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
     start = start.entering("evaluate")
     done = int(start.state.step)
     steps = max(done, job.settings.evaluate.steps)
-    columns = {name: np.zeros(steps) for name in COLUMNS}
-    for name, values in (start.columns or {}).items():
-        columns[name][:done] = values[:done]
+    series = Series(steps, done, start.columns or {})
+    columns, grid = series.columns, density_grid(job)
+    counts = start.density if start.density is not None or grid is None else np.zeros(grid.shape, np.int64)
 
     step = partial(evaluate_step, job.system(count))
-    chain = Chain(job, step, start._replace(columns=columns), Stream.EVALUATE, repeat, mover=job.mover(count))
-    total = columns["energy"].sum()
+    start = start._replace(columns=columns, density=counts)
+    chain = Chain(job, step, start, Stream.EVALUATE, repeat, mover=job.mover(count), is_reusable=True)
+    total = columns["energy"][:done].sum() if done else 0.0
     with (
         job.table("evaluate", done) as table,
         Progress(job.journal, "evaluate", steps, done=done, lines=10) as progress,
     ):
         for number, report in take_steps(job, chain, steps, save, table):
-            table.append({"step": number} | {name: report[name] for name in COLUMNS})
+            row = {name: report[name] for name in (*COLUMNS, "spin_squared")}
+            table.append({"step": number} | row)
             if report["samples"] == 0:
                 raise Diverged(
                     f"no walker has a finite energy at evaluation step {number}. "
                     "Train again with a lower optimizer.learning_rate or with run.precision=float64."
                 )
-            for name in COLUMNS:
-                columns[name][number - 1] = report[name]
+            if grid and counts is not None:
+                report["density/inside"] = (
+                    grid.tally(counts, report.pop("density/positions")) / row["samples"]
+                )
+            series.record(number, row | {name: x for name, x in report.items() if "/" in name})
             total += report["energy"]
             progress.update(number, f"energy {total / number:.5f} Ha")
-    return columns
+    return columns if counts is None else columns | {"density/counts": counts}
+
+
+def density_grid(job: Job) -> Grid | None:
+    asked = job.settings.evaluate
+    return Grid.around(job.molecule, asked) if "density" in asked.observables else None

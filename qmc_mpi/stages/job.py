@@ -1,7 +1,8 @@
 """What every stage's loop works with."""
 
+import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.chunks import Tree
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.hamiltonian.pseudopotential import Pseudopotentials
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep, Step
 from qmc_mpi.parallel.collectives import Collectives
@@ -31,6 +33,15 @@ from qmc_mpi.storage.tables import StepTable
 T = TypeVar("T")
 # Is told each step's stage, number and report.
 Listener = Callable[[str, int, dict[str, Any]], object]
+_NOT_COMPILED_IN = ("molecule.atoms", "pretrain.", "train.steps", "run.seed", "run.start_from")
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What the jobs of one command, such as a scan's points, hand on to one another."""
+
+    programs: dict[Hashable, CompiledStep] = field(default_factory=dict)
+    pacer: Pacer = field(default_factory=Pacer)
 
 
 @dataclass(frozen=True)
@@ -50,12 +61,19 @@ class Job:
     own: OwnParts = NO_PARTS
     warnings: tuple[str, ...] = ()  # of this process's set-up
     on_step: Listener | None = None
-    # Not copied by `replace`, whose job may have other settings.
-    _movers: dict[tuple[int, Target | None], CompiledStep] = field(default_factory=dict, init=False)
+    programs: dict[Hashable, CompiledStep] = field(default_factory=dict)  # a later job may take them over
 
     def system(self, n_walkers: int) -> System:
         chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)
-        return System(self.settings, self.wavefunction, chunks, n_walkers)
+        tables = Pseudopotentials(self.molecule) if self.molecule.pseudopotentials else None
+        return System(self.settings, self.wavefunction, chunks, n_walkers, tables)
+
+    def compiled(self, step: Step, *name: Hashable) -> CompiledStep:
+        """The step of this name, from an earlier stage or an earlier job that differed only in its inputs."""
+        fixed = {key: x for key, x in self.settings.flat().items() if not key.startswith(_NOT_COMPILED_IN)}
+        if (key := (name, self.molecule.symbols, json.dumps(fixed))) not in self.programs:
+            self.programs[key] = self.backend.compile(step)
+        return self.programs[key]
 
     def mover(self, n_walkers: int, target: Target | None = None) -> CompiledStep:
         """The moves with which every step begins, on the network unless another target is given.
@@ -68,9 +86,7 @@ class Job:
             log_abs = (target or system.network_log_abs)(state, inputs)
             return None, system.move(collectives, log_abs, state, walkers, inputs), None
 
-        if (n_walkers, target) not in self._movers:
-            self._movers[n_walkers, target] = self.backend.compile(move)
-        return self._movers[n_walkers, target]
+        return self.compiled(move, "move", n_walkers, target)
 
     def write(self, action: Callable[[], T]) -> T:
         """Runs `action` on the leader, if the directory is still this job's. Every process must call this."""
@@ -109,15 +125,18 @@ class Chain:
         *,
         mover: CompiledStep | None = None,
         complete: Callable[[Tree], Tree] | None = None,
+        is_reusable: bool = False,
     ) -> None:
         """With a `mover`, the step is handed its Sweep in place of the walkers.
 
         `complete` fills in, for a snapshot, the parts of the optimizer's state that steps do not keep up.
+        A step `is_reusable` if its stream, the settings and the walker count settle what it does.
         """
         self._backend, self._complete = job.backend, complete
         self.start = start  # snapshots take from it all that no step changes
         self.step = step  # not compiled
-        self._step, self._mover = job.backend.compile(step), mover
+        count, self._mover = len(start.walkers.ages), mover
+        self._step = job.compiled(step, stream, count) if is_reusable else job.backend.compile(step)
         self.state = job.backend.replicate(start.state)
         self._walkers = job.backend.distribute(start.walkers)
         nuclei = job.molecule.nuclei(job.settings.run.precision)
@@ -132,13 +151,14 @@ class Chain:
         return self._inputs[False]
 
     def advance(self, *, checkpoint_due: bool = False) -> dict[str, Any]:
-        """Takes one step, and returns its report as Python numbers."""
+        """Takes one step, and returns its report as Python numbers and NumPy arrays."""
         inputs = self._inputs[checkpoint_due]
         walkers = self.moved() if self._mover else self._walkers
         self.state, self._walkers, report = self._step(self.state, walkers, inputs)
         # A host collective must not overtake the step's own.
         jax.block_until_ready(self.state)
-        return {name: np.asarray(value).item() for name, value in report.items()}
+        arrays = {name: np.asarray(value) for name, value in report.items()}
+        return {name: array if array.ndim else array.item() for name, array in arrays.items()}
 
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""

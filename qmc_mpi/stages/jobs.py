@@ -10,17 +10,18 @@ from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.reporting.dmc import dmc_lines
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import initial_walkers, resized
 from qmc_mpi.stages.burn_in import burn_in, settle_added_walkers
 from qmc_mpi.stages.cost import DAY, forecast_seconds, long_run_warning
 from qmc_mpi.stages.directory_access import open_directory, planned_under_lock
-from qmc_mpi.stages.evaluate import evaluate
-from qmc_mpi.stages.job import Job, Listener
+from qmc_mpi.stages.evaluate import density_grid, evaluate
+from qmc_mpi.stages.job import Carried, Job, Listener
 from qmc_mpi.stages.launching import check_memory, introduce, open_job
 from qmc_mpi.stages.planning import Plan, check_can_run, plan_evaluation, plan_run
 from qmc_mpi.stages.pretrain import hartree_fock_start, pretrain, pretraining_optimizer, pretraining_start
-from qmc_mpi.stages.result import announce, build_result
+from qmc_mpi.stages.result import announce, build_result, write_density
 from qmc_mpi.stages.saving import hash_parameters, restore, save_snapshot
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked
@@ -41,6 +42,7 @@ def run(
     began: float | None = None,
     own: OwnParts = NO_PARTS,
     on_step: Listener | None = None,
+    carried: Carried | None = None,
 ) -> dict[str, Any]:
     """Pretrains, trains and evaluates, or carries on with what `directory` lacks. Returns the result.
 
@@ -62,6 +64,7 @@ def run(
             began=began,
             own=own,
             on_step=on_step,
+            carried=carried,
         ) as job,
     ):
         if plan.finished:
@@ -69,7 +72,7 @@ def run(
             return plan.finished[1]
         _begin(job, plan)
         vet_network(job)
-        snapshot = _restored(job, plan.unfinished or plan.start) if plan.start else _first_snapshot(job, plan)
+        snapshot = restored(job, plan.unfinished or plan.start) if plan.start else _first_snapshot(job, plan)
         # Not before now: a refused basis must leave no directory that the corrected run would find taken.
         open_directory(job, plan, calculation.settings)
         if plan.start:
@@ -98,7 +101,7 @@ def evaluate_again(
     ):
         assert plan.start is not None
         vet_network(job)
-        snapshot = _restored(job, plan.unfinished or plan.start, with_optimizer=False)
+        snapshot = restored(job, plan.unfinished or plan.start, with_optimizer=False)
         _begin(job, plan)
         open_directory(job, plan, None)
         if plan.unfinished:
@@ -138,7 +141,7 @@ def _first_snapshot(job: Job, plan: Plan) -> Snapshot:
     return pretraining_start(untrained(job, hartree_fock), hartree_fock)
 
 
-def _restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:
+def restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:
     job.backend.team.everywhere(lambda: check_same_network(job, checkpoint))
     blank = _first_state(job, with_optimizer=with_optimizer and checkpoint.stage == "train")
     if checkpoint.stage == "pretrain":
@@ -181,9 +184,11 @@ def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: b
 
     def conclude() -> dict[str, Any]:
         result = build_result(job, snapshot, columns)
+        if columns and "density/counts" in columns:
+            write_density(job, columns)
         job.directory.write_result(result)
         job.directory.saved.forget_evaluation()
-        announce(job.journal, result)
+        announce(job.journal, result, job.molecule.symbols)
         return result
 
     return job.write(conclude)
@@ -208,12 +213,16 @@ def _report(job: Job, path: Path, result: dict[str, Any]) -> None:
     )
     if path != job.directory.result:
         job.journal.say(f"Its result is {path}, since result.json is of another checkpoint.")
-    announce(job.journal, result)
+    announce(job.journal, result, job.molecule.symbols)
+    for line in dmc_lines(result) if "dmc" in result else ():
+        job.journal.say(line)
 
 
 def _begin(job: Job, plan: Plan) -> None:
     introduce(job, plan.calculation.notes)
     check_memory(job, trains=plan.trains)
+    # Now, and not after days of training.
+    job.backend.team.everywhere(lambda: density_grid(job))
     start = plan.start or plan.origin
     for path in plan.damaged:
         used = (plan.unfinished or start) if path.name.startswith("evaluate") else start

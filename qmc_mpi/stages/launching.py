@@ -11,6 +11,7 @@ from itertools import chain
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError, QmcError, WriteFailed
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.compilation_cache import caching
@@ -18,9 +19,8 @@ from qmc_mpi.parallel.hardware import describe_rank, rank_map
 from qmc_mpi.parallel.start import check_script_left_jax_alone, numerics, start_backend
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.parallel.terminal import terminal_columns
-from qmc_mpi.stages.job import Job, Listener
+from qmc_mpi.stages.job import Carried, Job, Listener
 from qmc_mpi.stages.memory import check_fits, memory_need
-from qmc_mpi.stages.pacing import Pacer
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -38,21 +38,23 @@ def open_job(
     began: float | None = None,
     own: OwnParts = NO_PARTS,
     on_step: Listener | None = None,
+    carried: Carried | None = None,
+    counts: dict[str, int] | None = None,
 ) -> Iterator[Job]:
-    """Compiles nothing and writes nothing. run.walltime counts from `began`, by time.monotonic()."""
+    """Compiles nothing and writes nothing. run.walltime counts from `began`, by time.monotonic().
+
+    `counts` are the job's walkers by their settings' keys, if not training's and evaluation's.
+    """
     started = time.monotonic()
     settings, molecule = calculation.settings, calculation.molecule
     if own:
         team.everywhere(lambda: check_script_left_jax_alone(team, settings.run))
     backend = start_backend(team, settings.run)
     stop_signals.reclaim()
-    pacer = Pacer()
-    pacer.set_deadline(settings.run, began or started, asks_scheduler=team.is_leader)
-    counts = {"sampler.walkers": settings.sampler.walkers} if trains or not settings.evaluate.walkers else {}
-    counts |= {"evaluate.walkers": settings.evaluate.walkers} if settings.evaluate.walkers else {}
-    team.everywhere(
-        lambda: _check_walkers(counts, backend.shards, "ranks" if backend.shards == team.size else "devices")
-    )
+    carried = carried or Carried()
+    carried.pacer.set_deadline(settings.run, began or started, asks_scheduler=team.is_leader)
+    shard_name = "ranks" if backend.shards == team.size else "devices"
+    team.everywhere(lambda: _check_walkers(counts or _counts(settings, trains), backend.shards, shard_name))
     placement = rank_map(team, backend.hardware, backend.hardware.seat)
     # Independent tasks share one screen: they name themselves, and draw no bar.
     label = "" if team.task is None else f"[task {team.task}] "
@@ -69,7 +71,8 @@ def open_job(
             journal,
             placement,
             started,
-            pacer=pacer,
+            pacer=carried.pacer,
+            programs=carried.programs,
             lock=lock,
             own=own,
             on_step=on_step,
@@ -152,6 +155,11 @@ def introduce(job: Job, notes: tuple[str, ...]) -> None:
     say(f"{settings.ansatz.name}: {job.wavefunction.n_parameters:,} parameters, {settings.run.precision}")
     if settings.run.debug:
         say("Debug mode: nothing is jitted, so this is slow, and the first NaN stops the run.")
+
+
+def _counts(settings: Settings, trains: bool) -> dict[str, int]:
+    counts = {"sampler.walkers": settings.sampler.walkers} if trains or not settings.evaluate.walkers else {}
+    return counts | ({"evaluate.walkers": settings.evaluate.walkers} if settings.evaluate.walkers else {})
 
 
 def _check_walkers(counts: dict[str, int], shards: int, what: str) -> None:

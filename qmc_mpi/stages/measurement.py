@@ -30,16 +30,27 @@ class Measurement(NamedTuple):
     columns: dict[str, jax.Array]  # for the CSV log
     healed: Any = None  # `walkers`, with the non-finite and the stuck replaced
     replaced: Any = 0  # how many those are, over all shards
+    pseudo: Any = 0  # the pseudopotentials' part of this shard's energies
+    spins: Any = None  # if asked for, local values of S²: this shard's, and everyone's
 
 
 def measure(
-    system: System, collectives: Collectives, state: State, walkers: Walkers | Sweep, inputs: Inputs
+    system: System,
+    collectives: Collectives,
+    state: State,
+    walkers: Walkers | Sweep,
+    inputs: Inputs,
+    *,
+    with_spin: bool = False,
 ) -> Measurement:
     """Makes one collective call."""
     moved = system.move(collectives, system.network_log_abs(state, inputs), state, walkers, inputs)
-    energies = system.local_energies(state, inputs, moved.walkers.positions).astype(jnp.float64)
-    valid, census = take_census(system, collectives, moved, inputs, jnp.isfinite(energies), energies)
-    everyone = Samples(census.values, census.valid)
+    positions, ids = moved.walkers.positions, system.walker_ids(collectives)
+    pseudo = system.pseudo_energies(state, inputs, positions, ids)
+    energies = (system.coulomb_energies(state, inputs, positions) + pseudo).astype(jnp.float64)
+    spins = system.spins_squared(state, inputs, positions, ids).astype(jnp.float64) if with_spin else None
+    valid, census = take_census(system, collectives, moved, inputs, jnp.isfinite(energies), (energies, spins))
+    everyone = Samples(census.values[0], census.valid)
 
     energy = valid_mean(*everyone)
     columns = {
@@ -51,6 +62,8 @@ def measure(
         "masked": system.n_walkers - everyone.valid.sum(),
         "max_age": census.max_age,
     }
+    if with_spin:
+        columns["spin_squared"] = valid_mean(census.values[1], census.valid & jnp.isfinite(census.values[1]))
     return Measurement(
         walkers=moved.walkers,
         own=Samples(energies, valid),
@@ -60,4 +73,6 @@ def measure(
         columns=columns,
         healed=census.healed,
         replaced=census.replaced,
+        pseudo=pseudo,
+        spins=(spins, census.values[1]),
     )

@@ -6,7 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, MEASUREMENT, SAMPLING, TUNING, changed_keys
+from qmc_mpi.config.identity import (
+    ADJUSTABLE,
+    DMC,
+    EXECUTION,
+    MEASUREMENT,
+    SAMPLING,
+    SCAN,
+    TUNING,
+    changed_keys,
+)
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
@@ -87,8 +96,8 @@ def plan_evaluation(calculation: Calculation, directory: RunDirectory) -> Plan:
     return plan
 
 
-def trained_checkpoint(directory: RunDirectory, settings: Settings, step: int | None) -> Checkpoint:
-    """Of a training step, or of the end of training. A damaged one has no stand-in."""
+def trained_checkpoint(directory: RunDirectory, settings: Settings, step: int | str | None) -> Checkpoint:
+    """Of a training step, in a file, or of the end of training. A damaged one has no stand-in."""
     damaged: list[Path] = []
     found = _end_of_training(directory, settings, damaged) if step is None else _chosen(directory, step)
     if damaged and found.step < settings.train.steps:
@@ -146,7 +155,7 @@ def _changes(start: Checkpoint, asked: Settings) -> list[str]:
     return [
         f"After {start.stage} step {start.step}, {key} changed from {before[key]} to {after[key]}."
         for key in changed_keys(start.settings, asked)
-        if key not in EXECUTION | _LENGTHS
+        if key not in EXECUTION | DMC | SCAN | _LENGTHS
     ]
 
 

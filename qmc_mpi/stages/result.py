@@ -1,16 +1,21 @@
 """What goes into result.json, and how it is told on the screen."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from qmc_mpi.estimators.density import Density, Grid
+from qmc_mpi.estimators.observables import estimate_observables, observable_doubts
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
+from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.planning import results_of
 from qmc_mpi.stages.saving import hash_parameters
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
+from qmc_mpi.storage.atomic import write_bytes, write_text
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.tables import read_columns
 from qmc_mpi.version import installed_versions
@@ -33,11 +38,14 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     start, measured = trained.hartree_fock, trained.evaluation or _unnumbered(job, trained)
     step, hf_energy = measured.train_steps, start.energy if start else None
     training = _training_columns(job, step)
+    observables = {}
     if evaluation is None:
         found = [Doubt("not_evaluated", "No energy was measured, since evaluate.steps is 0.")]
     else:
         found = doubts(evaluation, training, hf_energy)
         found += stuck_walkers(evaluation, job.settings.sampler.max_age)
+        observables = estimate_observables(job.settings.evaluate.observables, evaluation, job.molecule)
+        found += observable_doubts(observables, evaluation, job.molecule)
     if step < job.settings.train.steps:
         text = f"This is the energy after training step {step} of {job.settings.train.steps}, not the last."
         found.append(Doubt("earlier_checkpoint", text))
@@ -47,6 +55,7 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         **(dict.fromkeys(_STATISTICS) if evaluation is None else _statistics(evaluation)),
         "hf_energy": hf_energy,
         "hf_spin_squared": start.spin_squared if start else None,
+        "observables": observables,
         "warnings": [doubt.text for doubt in found],
         "warning_kinds": [doubt.kind for doubt in found],
         "formula": job.molecule.formula,
@@ -74,10 +83,13 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         "timings": job.timings | {"total": round(time.monotonic() - job.started, 3)},
     }
     earlier = results_of(job.directory, step, measured.parameters_sha256).values()
+    # DMC belongs to the parameters, and outlives an evaluation of them.
+    if with_dmc := [each for each in earlier if "dmc" in each]:
+        result["dmc"] = with_dmc[-1]["dmc"]
     return result | {"combined": None if evaluation is None else _combined([*earlier, result])}
 
 
-def announce(journal: Journal, result: dict[str, Any]) -> None:
+def announce(journal: Journal, result: dict[str, Any], symbols: Sequence[str] = ()) -> None:
     if result["energy"] is not None:
         journal.say(f"Energy: {result['energy']:.6f} +/- {result['energy_error']:.6f} Ha")
         reference = "" if result["hf_energy"] is None else f", Hartree-Fock {result['hf_energy']:.6f} Ha"
@@ -91,8 +103,21 @@ def announce(journal: Journal, result: dict[str, Any]) -> None:
             f"All {combined['evaluations']} evaluations of this checkpoint together: "
             f"{combined['energy']:.6f} +/- {combined['energy_error']:.6f} Ha{doubted}"
         )
+    for line in observable_lines(result.get("observables") or {}, symbols):
+        journal.say(line)
     for text in result["warnings"]:
         journal.warn(text)
+
+
+def write_density(job: Job, evaluation: Columns) -> None:
+    """On the leader, before the result, which must never be there without them."""
+    from qmc_mpi.reporting.density import cube_text, density_picture
+
+    grid = Grid.around(job.molecule, job.settings.evaluate)
+    density = Density.of(grid, evaluation["density/counts"], evaluation["samples"].sum(), job.molecule)
+    cube, picture = job.directory.density_files
+    write_text(cube, cube_text(density, job.molecule))
+    write_bytes(picture, density_picture(density, job.molecule))
 
 
 def _statistics(evaluation: Columns) -> dict[str, float]:

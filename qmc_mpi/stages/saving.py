@@ -56,6 +56,23 @@ def save_snapshot(job: Job, snapshot: Snapshot) -> Snapshot:
 
 def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
     """`blank` gives the state's structure, shapes and dtypes."""
+    arrays, state = checkpoint.arrays, filled(blank, checkpoint)
+    dtype = next(iter(state.parameters.values())).dtype
+    return Snapshot(
+        state,
+        Walkers(arrays["walkers/positions"].astype(dtype), arrays["walkers/ages"]),
+        _hartree_fock(arrays) if "hartree_fock/energy" in arrays else None,
+        checkpoint.stage,
+        EnergyWatch(**{name: value.item() for name, value in array_group(arrays, "watch").items()}),
+        arrays["settling"].item() if "settling" in arrays else None,
+        evaluation_in(checkpoint),
+        array_group(arrays, "evaluation") or None,
+        arrays["density"].copy() if "density" in arrays else None,
+    )
+
+
+def filled(blank: Tree, checkpoint: Checkpoint) -> Tree:
+    """The checkpoint's arrays, with the names, shapes and dtypes of `blank`'s."""
     arrays = checkpoint.arrays
 
     def fill(path: Any, leaf: Any) -> np.ndarray:
@@ -72,18 +89,7 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
             raise InputError(f"the checkpoint's {name} is missing or of another size. {remedy}")
         return arrays[name].reshape(np.shape(leaf)).astype(leaf.dtype)
 
-    state = jax.tree.map_with_path(fill, blank)
-    dtype = next(iter(state.parameters.values())).dtype
-    return Snapshot(
-        state,
-        Walkers(arrays["walkers/positions"].astype(dtype), arrays["walkers/ages"]),
-        _hartree_fock(arrays) if "hartree_fock/energy" in arrays else None,
-        checkpoint.stage,
-        EnergyWatch(**{name: value.item() for name, value in array_group(arrays, "watch").items()}),
-        arrays["settling"].item() if "settling" in arrays else None,
-        evaluation_in(checkpoint),
-        array_group(arrays, "evaluation") or None,
-    )
+    return jax.tree.map_with_path(fill, blank)
 
 
 def evaluation_in(checkpoint: Checkpoint) -> Evaluation | None:
@@ -107,6 +113,7 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
         "nuclei": job.molecule.nuclei(np.float64),
         "watch": snapshot.watch,
         "settling": snapshot.settling,
+        "density": snapshot.density,
         "evaluation": {name: values[:step] for name, values in (snapshot.columns or {}).items()},
     }
     notes: dict[str, Any] = {"history": job.history}

@@ -16,6 +16,7 @@ STAGE_NAMES = {
     "train": "training",
     "evaluate_burn_in": "evaluation's burn-in",
     "evaluate": "evaluation",
+    "dmc": "DMC",
 }
 
 
@@ -38,7 +39,8 @@ class Snapshot(NamedTuple):
     # If walkers were added, the steps done of the burn-in that parts them from their originals.
     settling: int | None = None
     evaluation: Evaluation | None = None
-    columns: dict[str, np.ndarray] | None = None  # evaluate.csv's; rows past the state's step are blank
+    columns: dict[str, np.ndarray] | None = None  # the stage's series; rows past the state's step are blank
+    density: np.ndarray | None = None  # counts on its grid, so far
 
     @property
     def place(self) -> str:

@@ -39,7 +39,8 @@ def take_steps(
             report["seconds"] = round(seconds, 6)
             yield number, report
             if job.on_step:
-                job.on_step(stage, number, {key: x for key, x in report.items() if key != "checkpoint_due"})
+                told = {key: x for key, x in report.items() if key != "checkpoint_due" and "/" not in key}
+                job.on_step(stage, number, told)
             if table and (report["checkpoint_due"] or number == steps):
                 table.sync()
             if report["checkpoint_due"] and number < steps:

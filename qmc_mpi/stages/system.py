@@ -12,12 +12,15 @@ from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.hamiltonian import local_energy
+from qmc_mpi.hamiltonian.pseudopotential import Amplitude, Pseudopotentials
+from qmc_mpi.hamiltonian.quadrature import random_grid
+from qmc_mpi.hamiltonian.spin import local_spin_squared
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling import mala, metropolis
 from qmc_mpi.sampling.exchange import exchange_spins
 from qmc_mpi.sampling.metropolis import Sweep
-from qmc_mpi.sampling.streams import walker_keys
+from qmc_mpi.sampling.streams import Side, side_keys, walker_keys
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.cost import ChunkSizes
 
@@ -48,6 +51,7 @@ class System:
     wavefunction: Wavefunction
     chunks: ChunkSizes
     n_walkers: int  # over all shards, without the padding
+    pseudopotentials: Pseudopotentials | None = None
 
     def walker_ids(self, collectives: Collectives) -> jax.Array:
         """This shard's global walker indices. Those from `n_walkers` on are padding."""
@@ -92,11 +96,40 @@ class System:
         """From the accepted moves of all walkers in one step."""
         return accepted.astype(jnp.float64) / (self.n_walkers * self.settings.sampler.moves)
 
-    def local_energies(self, state: State, inputs: Inputs, positions: jax.Array) -> jax.Array:
-        parameters = self.wavefunction.with_blocks(state.parameters)
+    def amplitude(self, parameters: Any) -> Amplitude:
+        return partial(self.wavefunction.amplitude, self.wavefunction.with_blocks(parameters))
 
-        def log_abs(electrons: Any) -> Any:
-            return self.wavefunction.amplitude(parameters, inputs.nuclei, electrons).log_abs
+    def grids(self, state: Any, inputs: Inputs, walker_ids: jax.Array) -> jax.Array:
+        """(walker, point, 3): each walker's own turn of the quadrature in this step."""
+        keys = side_keys(walker_keys(inputs.key, state.step, walker_ids), Side.QUADRATURE)
+        return jax.vmap(partial(random_grid, dtype=inputs.nuclei.positions.dtype))(keys)
 
-        energy = partial(local_energy, log_abs, inputs.nuclei, laplacian=self.settings.run.laplacian)
+    def pseudo_energies(self, state: Any, inputs: Inputs, positions: jax.Array, walker_ids: jax.Array) -> Any:
+        """(walker,), or 0 if all electrons are there."""
+        if self.pseudopotentials is None:
+            return 0
+        amplitude, grids = self.amplitude(state.parameters), self.grids(state, inputs, walker_ids)
+        return self.pseudopotentials.energies(
+            amplitude, inputs.nuclei, positions, grids, self.chunks.sampling
+        )
+
+    def coulomb_energies(self, state: State, inputs: Inputs, positions: jax.Array) -> jax.Array:
+        """The local energies without the pseudopotentials' terms."""
+        amplitude: Any = partial(self.amplitude(state.parameters), inputs.nuclei)
+        energy = partial(
+            local_energy, lambda x: amplitude(x).log_abs, inputs.nuclei, laplacian=self.settings.run.laplacian
+        )
         return map_in_chunks(energy, positions, self.chunks.energy)
+
+    def local_energies(self, state: State, inputs: Inputs, positions: jax.Array) -> jax.Array:
+        """Of walkers that are numbered from 0."""
+        pseudo = self.pseudo_energies(state, inputs, positions, jnp.arange(len(positions)))
+        return self.coulomb_energies(state, inputs, positions) + pseudo
+
+    def spins_squared(self, state: State, inputs: Inputs, positions: jax.Array, walker_ids: jax.Array) -> Any:
+        amplitude, n_up = partial(self.amplitude(state.parameters), inputs.nuclei), self.wavefunction.n_up
+        return map_in_chunks(
+            lambda each: local_spin_squared(amplitude, each[0], n_up, each[1]),
+            (positions, walker_ids + state.step),
+            1 << (self.chunks.sampling // (2 * n_up + 2)).bit_length(),
+        )

@@ -29,7 +29,7 @@ from qmc_mpi.stages.system import Inputs, State, System
 
 COLUMNS = (*measurement.COLUMNS, "clipped_energy", "learning_rate", "skipped")
 LONGEST_SKIPPED_STREAK = divergence.LONGEST_SKIPPED_STREAK
-_LOGGED = (*COLUMNS, "seconds", "replaced", "damping_raises")
+_LOGGED = (*COLUMNS, "seconds", "replaced", "damping_raises", "spin_squared")
 _RUNNING_STEPS = 50
 _STEPS_BEFORE_FORECAST = 5
 
@@ -42,15 +42,20 @@ def train_step(
     walkers: Walkers | Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    settings = system.settings.optimizer
-    found = measurement.measure(system, collectives, state, walkers, inputs)
+    settings, penalty = system.settings.optimizer, system.settings.train.spin_penalty
+    found = measurement.measure(system, collectives, state, walkers, inputs, with_spin=bool(penalty))
     window = clipping(*found.everyone, settings.clip)
+    weights = window.weights(found.own.energies)
+    if penalty:
+        own, everyones = found.spins
+        spin_window = clipping(everyones, found.everyone.valid & jnp.isfinite(everyones), settings.clip)
+        weights += penalty * jnp.where(jnp.isfinite(own), spin_window.weights(own), 0)
     positions = found.walkers.positions
     weighted = WeightedWalkers(
         inputs.nuclei,
         # A zero weight is not enough to leave a walker out, since 0 × NaN is NaN.
         jnp.where(found.own.valid[:, None, None], positions, found.valid_position),
-        jnp.where(found.own.valid, window.weights(found.own.energies), 0).astype(positions.dtype),
+        jnp.where(found.own.valid, weights, 0).astype(positions.dtype),
         found.own.valid,
         found.columns["samples"],
     )
@@ -119,7 +124,9 @@ def training_chain(job: Job, start: Snapshot) -> Chain:
     optimizer, walkers = job_optimizer(job), job.settings.sampler.walkers
     step = partial(train_step, job.system(walkers), optimizer)
     complete = optimizer.with_inverses if isinstance(optimizer, Kfac) else None
-    return Chain(job, step, start, Stream.TRAIN, mover=job.mover(walkers), complete=complete)
+    return Chain(
+        job, step, start, Stream.TRAIN, mover=job.mover(walkers), complete=complete, is_reusable=True
+    )
 
 
 def train(job: Job, start: Snapshot) -> Snapshot:
@@ -132,7 +139,7 @@ def train(job: Job, start: Snapshot) -> Snapshot:
         Progress(job.journal, "train", steps, done=done, lines=100) as progress,
     ):
         for number, report in take_steps(job, chain, steps, save, table):
-            table.append({"step": number} | {name: report[name] for name in _LOGGED})
+            table.append({"step": number} | {name: report[name] for name in _LOGGED if name in report})
             progress.count_faults(number, report)
             chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
             if math.isfinite(report["energy"]):

@@ -8,9 +8,9 @@ import numpy as np
 
 from qmc_mpi.config.identity import differences, first_few
 from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.resolution import read_molecule
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
-from qmc_mpi.molecule.geometry import parse_atoms
 from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot
@@ -51,12 +51,12 @@ def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> S
 
 
 def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> None:
-    stored, here = origin.settings.molecule, calculation.molecule
-    geometry = parse_atoms(stored.atoms or "")
-    there = Molecule(geometry.symbols, geometry.in_bohr("bohr"), stored.charge or 0, stored.multiplicity or 1)
+    there, here = read_molecule(origin.settings.molecule)[0], calculation.molecule
     others = frozenset(key for key in calculation.settings.flat() if not key.startswith("ansatz."))
     if there.symbols != here.symbols:
         cause = f"other elements, or another order of them ({_listed(there)} there, not {_listed(here)})"
+    elif there.cores != here.cores:
+        cause = "other core electrons (they follow from molecule.ecp)"
     elif (there.n_up, there.n_down) != (here.n_up, here.n_down):
         cause = (
             f"other spin counts ({there.n_up} up and {there.n_down} down there, not {here.n_up} and "

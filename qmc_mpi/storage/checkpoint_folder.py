@@ -11,9 +11,10 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_bytes, writing_to
 from qmc_mpi.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, write_checkpoint
 
-# Two lines of checkpoints, each in the order of its stages. An evaluation's never displace training's.
+# Three lines of checkpoints, each in the order of its stages. An evaluation's never displace training's.
 TRAINING_STAGES = ("pretrain_burn_in", "pretrain", "burn_in", "train")
 EVALUATION_STAGES = ("evaluate_burn_in", "evaluate")
+DMC_STAGES = ("dmc",)
 
 
 def is_kept(settings: RunSettings, stage: str, step: int) -> bool:
@@ -81,7 +82,7 @@ class CheckpointFolder:
 
     def prune(self, newest: Checkpoint, spared: Collection[str]) -> None:
         """Leaves the last few of `newest`'s line, and the files whose names are `spared`."""
-        line = TRAINING_STAGES if newest.stage in TRAINING_STAGES else EVALUATION_STAGES
+        line = next(x for x in (TRAINING_STAGES, EVALUATION_STAGES, DMC_STAGES) if newest.stage in x)
         old = list(self.paths(line))[: -newest.settings.run.keep_last]
         self._delete([*(path for path in old if path.name not in spared), *self.path.glob(".*.h5.partial")])
 

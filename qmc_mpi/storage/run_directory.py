@@ -20,6 +20,8 @@ from qmc_mpi.text_files import read_text
 
 KEPT_CHECKPOINTS = RunSettings().keep_last
 _HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
+_SCAN_HEADER = "# The resolved settings of the qmc-mpi scan in this directory.\n"
+_DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,19 @@ class RunDirectory:
     def earlier_evaluations(self) -> Path:
         return self.path / "evaluations"
 
+    @property
+    def density_files(self) -> tuple[Path, Path]:
+        return self.path / "density.cube", self.path / "density.png"
+
+    @property
+    def dmc(self) -> "RunDirectory":
+        """It has the newest DMC command's config.yaml, its result.json once it is done, and the walks."""
+        return RunDirectory(self.path / "dmc")
+
+    @property
+    def scan_config(self) -> Path:
+        return self.path / "scan.yaml"
+
     def table(self, stage: str) -> Path:
         return self.path / f"{stage}.csv"
 
@@ -58,6 +73,8 @@ class RunDirectory:
         remedy = "Choose another directory with -o."
         if os.path.isfile(self.path):
             raise InputError(f"{self.path} is a file. {remedy}")
+        if self.holds_scan():
+            raise InputError(f"{self.path} holds a scan. {remedy}")
         if stored := self.stored_settings():
             self.check_same_run(stored, settings, ADJUSTABLE, remedy)
             return
@@ -77,6 +94,10 @@ class RunDirectory:
         except InputError as error:
             raise InputError(f"{self.config} no longer loads: {error}") from None
 
+    def holds_scan(self) -> bool:
+        """A user's own settings file may be called scan.yaml too."""
+        return os.path.isfile(self.scan_config) and read_text(self.scan_config).startswith(_SCAN_HEADER)
+
     def check_same_run(self, stored: Settings, asked: Settings, free: frozenset[str], remedy: str) -> None:
         if found := differences(stored, asked, free):
             raise InputError(f"{self.path} holds a different run ({first_few(found)}). {remedy}")
@@ -91,14 +112,27 @@ class RunDirectory:
         if stored is None or set(changed_keys(stored, settings)) - LAUNCH:
             self._write_config(settings)
 
-    def _write_config(self, settings: Settings) -> None:
+    def adopt_scan(self, settings: Settings) -> None:
+        self._write_config(settings, self.scan_config, _SCAN_HEADER)
+
+    def begin_dmc(self, settings: Settings) -> None:
+        self.abandon_dmc()
+        self.dmc._write_config(settings, header=_DMC_HEADER)
+
+    def abandon_dmc(self) -> None:
+        """The walks stay, and so does the run's own result."""
+        with writing_to(self.dmc.path):
+            self.dmc.config.unlink(missing_ok=True)
+            self.dmc.result.unlink(missing_ok=True)
+
+    def _write_config(self, settings: Settings, path: Path | None = None, header: str = _HEADER) -> None:
         values = settings.model_dump(mode="json")
         values["molecule"] = {key: value for key, value in values["molecule"].items() if value is not None}
         # With these, repeating the run from this file would wait for processes that are long gone.
         values["run"] |= dict.fromkeys(("coordinator", "processes", "process_id"))
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        write_text(self.config, _HEADER + format_yaml(values))
+        write_text(path or self.config, header + format_yaml(values))
 
     def save_checkpoint(self, checkpoint: Checkpoint, *, prune: bool = True) -> Path:
         path = self.saved.write(checkpoint)
@@ -150,10 +184,17 @@ class RunDirectory:
             with writing_to(folder):
                 folder.mkdir(parents=True)
                 # The result goes last: without it, a table counts as unfinished and is overwritten.
-                for path in (self.table("evaluate"), self.result):
+                for path in (self.table("evaluate"), *self._own_density_files(), self.result):
                     if path.exists():
                         path.rename(folder / path.name)
         return number
+
+    def _own_density_files(self) -> tuple[Path, ...]:
+        """Files of these names are the user's own, unless the result has a density."""
+        with suppress(InputError):
+            if "density" in (self.read_result() or {}).get("observables", {}):
+                return self.density_files
+        return ()
 
     def _evaluation_folders(self) -> dict[int, Path]:
         folders = self.earlier_evaluations.glob("*")

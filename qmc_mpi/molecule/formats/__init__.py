@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.formats import by_ase, turbomole, xyz
-from qmc_mpi.molecule.formats.frames import Choice, chosen_frame
+from qmc_mpi.molecule.formats.frames import Choice, Frame, chosen_frame
 from qmc_mpi.molecule.formats.statements import from_key
-from qmc_mpi.molecule.geometry import Geometry, Stated
+from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count
 from qmc_mpi.text_files import read_text
 
 # xtb and the GMTKN55 set keep these beside a geometry.
@@ -16,14 +18,26 @@ _SIDE_FILES = {".CHRG": ("charge", {"charge"}), ".UHF": ("unpaired", {"multiplic
 
 
 def read_geometry(path: Path, frame: Choice = None) -> Geometry:
+    return _with_side_files(path, chosen_frame(frames_in(path), frame, path))
+
+
+def read_geometries(path: Path, most: int) -> list[Geometry]:
+    if len(frames := frames_in(path)) > most:
+        raise InputError(f"{path} has {len(frames):,} frames, past the limit of {most:,}. Give a part of it.")
+    check_atom_count(min(len(frames), 1), str(path))
+    return [_with_side_files(path, frame.read()) for frame in frames]
+
+
+def frames_in(path: Path) -> Sequence[Frame]:
     text = read_text(path)
     if path.suffix.lower() in by_ase.READERS:
-        frames = by_ase.frames(text, path)
-    elif re.search(r"^ ?\$coord", text, re.MULTILINE | re.IGNORECASE):
-        frames = turbomole.frames(text, path)
-    else:
-        frames = xyz.frames(text, path)
-    geometry = chosen_frame(frames, frame, path)
+        return by_ase.frames(text, path)
+    if re.search(r"^ ?\$coord", text, re.MULTILINE | re.IGNORECASE):
+        return turbomole.frames(text, path)
+    return xyz.frames(text, path)
+
+
+def _with_side_files(path: Path, geometry: Geometry) -> Geometry:
     return replace(geometry, stated=(*geometry.stated, *_from_side_files(path, geometry)))
 
 

@@ -27,7 +27,8 @@ def chosen_frame(frames: Sequence[Frame], choice: Choice, path: Path) -> Geometr
     if choice is None and count > 1:
         raise InputError(
             f"{path}, line {frames[1].line}: a second frame starts, of {count}. Choose one with "
-            "molecule.frame: 0 is the first and -1 the last, where an optimisation has converged."
+            "molecule.frame: 0 is the first and -1 the last, where an optimisation has converged. "
+            "'qmc-mpi scan' takes them all."
         )
     if not -count <= (choice := choice or 0) < count:
         raise InputError(

@@ -1,6 +1,8 @@
 """Molecules that come as data: ASE's Atoms, PySCF's Mole and DeepQMC's YAML. None of those is imported."""
 
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import Atom, read_atom
 from qmc_mpi.molecule.formats.statements import from_atoms, from_key, in_entries, unit_named
 from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count, periodic
+from qmc_mpi.molecule.pseudopotential import Pseudopotential
 
 _DEEPQMC_KEYS = ("coords", "charges", "charge", "spin", "unit", "data", "_target_")
 
@@ -41,15 +44,31 @@ def _from_pyscf(mole: Any) -> Geometry:
         raise periodic(place)
     if not mole.natm:
         raise InputError(f"{place} has no atoms, or is not built. Make it with pyscf.gto.M, or call build().")
-    if mole.has_ecp():
-        raise InputError(f"{place} has a pseudopotential, and this release has none. Build it without one.")
+    if mole._pseudo:
+        raise InputError(f"{place} has a GTH pseudopotential, which is not semi-local. Build it with ecp=...")
     symbols = [mole.atom_pure_symbol(index) for index in range(mole.natm)]
     stated = [
         Stated("unit", "bohr", place, "atom_coords()"),
         from_key("charge", str(mole.charge), place)._replace(text=f"charge={mole.charge}"),
         from_key("unpaired", str(abs(mole.spin)), place)._replace(text=f"spin={mole.spin}, which is 2S"),
     ]
-    return Geometry.of(_atoms(symbols, np.asarray(mole.atom_coords()).tolist(), place), stated)
+    geometry = Geometry.of(_atoms(symbols, np.asarray(mole.atom_coords()).tolist(), place), stated)
+    return replace(geometry, pseudopotentials=_tables_of(mole, geometry.symbols, place))
+
+
+def _tables_of(mole: Any, symbols: tuple[str, ...], place: str) -> tuple[Pseudopotential, ...]:
+    tables: dict[str, Any] = {}
+    for index, symbol in enumerate(symbols):
+        table = mole._ecp.get(mole.atom_symbol(index)) or mole._ecp.get(symbol)
+        if tables.setdefault(symbol, table) != table:
+            raise InputError(f"{place} has {symbol} atoms with different pseudopotentials. Give them one.")
+
+    def source(symbol: str) -> str:
+        given = mole.ecp.get(symbol) if isinstance(mole.ecp, dict) else mole.ecp
+        is_name = isinstance(given, str) and re.fullmatch(r"[\w-]+", given)
+        return str(given).lower() if is_name else "pyscf-mole"
+
+    return tuple(Pseudopotential.from_pyscf(x, source(x), table) for x, table in tables.items() if table)
 
 
 def is_deepqmc(document: Any) -> bool:

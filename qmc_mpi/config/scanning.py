@@ -1,0 +1,170 @@
+"""From a scan's settings to its geometries, and to the run of each point."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from qmc_mpi.config.loading import apply_changes, parse_overrides, read_source
+from qmc_mpi.config.pseudopotentials import saved_tables
+from qmc_mpi.config.resolution import YAML_SUFFIXES, Calculation, as_settings, read_molecule, resolve
+from qmc_mpi.config.settings import MOST_POINTS, ScanSettings, Settings
+from qmc_mpi.config.validation import validate
+from qmc_mpi.config.yaml_text import LONGEST_TEXT
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
+from qmc_mpi.molecule.formats import read_geometries
+from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, FARTHEST, Geometry, format_atoms, parse_atoms
+
+_RANGE = ("start", "stop", "points")
+_PASSES = ("forward", "backward", "fresh")
+# Between the seeds of two points, so that independent tasks, whose seeds count up, share none.
+_SEED_STRIDE = 10_007
+
+
+class Point(NamedTuple):
+    name: str  # of its run directory
+    direction: str  # the pass
+    number: int  # along the curve, from 0
+    neighbour: str | None  # the point that it starts from
+
+
+@dataclass(frozen=True)
+class Scan(Calculation):
+    """The settings' molecule is the input's, or its first frame."""
+
+    geometries: tuple[Molecule, ...]
+
+    def points(self) -> Iterator[Point]:
+        """In the order in which they run."""
+        for direction in self.settings.scan.passes:
+            neighbour = None
+            for number in range(len(self.geometries))[:: -1 if direction == "backward" else 1]:
+                yield Point(name := f"{direction}-{number:03d}", direction, number, neighbour)
+                neighbour = None if direction == "fresh" else name
+
+    def calculation(self, point: Point, origin: str | None) -> Calculation:
+        """`origin` is where its neighbour's run lies."""
+        settings, molecule = self.settings, self.geometries[point.number]
+        # Points with random numbers of their own have independent error bars.
+        place = _PASSES.index(point.direction) * MOST_POINTS + point.number
+        run = {
+            "seed": (settings.run.seed + _SEED_STRIDE * place) % 2**31,
+            "start_from": origin or (None if point.direction == "fresh" else settings.run.start_from),
+        }
+        steps = following_steps(settings) if origin else settings.train.steps
+        changes = {
+            "molecule": as_settings(molecule),
+            "train": settings.train.model_copy(update={"steps": steps}),
+            "scan": ScanSettings(),
+            "run": settings.run.model_copy(update=run),
+        }
+        return Calculation(settings.model_copy(update=changes), molecule, self.multiplicity_assumed, ())
+
+
+def following_steps(settings: Settings) -> int:
+    """Of training, for a geometry that starts from a neighbour's parameters."""
+    return -(-settings.train.steps // 4) if settings.scan.steps is None else settings.scan.steps
+
+
+def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
+    sections, changes = read_source(source), parse_overrides(overrides)
+    # One way of giving the lengths replaces the input's other way.
+    for asked, outdated in ((("lengths",), _RANGE), (_RANGE, ("lengths",))):
+        if any(key in changes.get("scan", {}) for key in asked):
+            for key in outdated:
+                sections.get("scan", {}).pop(key, None)
+    notes = apply_changes(sections, changes)
+    settings = validate(sections)
+    asked_scan = settings.scan
+    is_bond = any((asked_scan.bond, asked_scan.lengths, *(getattr(asked_scan, key) for key in _RANGE)))
+    if is_bond and asked_scan.frames:
+        raise InputError("give scan.frames or a bond's lengths, not both.")
+    found = _bond_scan(settings) if is_bond else _frame_scan(settings)
+    return replace(found, notes=(*found.notes, *notes))
+
+
+def _scan(base: Calculation, geometries: list[Molecule], note: str, **resolved: object) -> Scan:
+    blank = ScanSettings().model_dump(include={"frames", "bond", "lengths", *_RANGE})
+    scan = base.settings.scan.model_copy(update=blank | {"unit": "bohr"} | resolved)
+    settings = base.settings.model_copy(update={"scan": scan})
+    return Scan(settings, base.molecule, base.multiplicity_assumed, (*base.notes, note), tuple(geometries))
+
+
+def _unit(settings: Settings) -> str:
+    return (
+        settings.scan.unit or settings.molecule.unit or ("bohr" if settings.molecule.preset else "angstrom")
+    )
+
+
+def _bond_scan(settings: Settings) -> Scan:
+    base, asked, unit = resolve(settings), settings.scan, _unit(settings)
+    count = len(base.molecule.symbols)
+    bond = asked.bond or (1, 2) * (count == 2)
+    if len(set(bond)) != 2 or len(bond) != 2 or max(bond) > count:
+        raise InputError(
+            f"scan.bond needs two different atoms, by their numbers from 1 to {count}, as in [1, 2]."
+        )
+    if asked.start and asked.stop and asked.points and not asked.lengths:
+        given = np.linspace(asked.start, asked.stop, asked.points).round(12).tolist()
+    elif asked.lengths and not (asked.start or asked.stop or asked.points):
+        given = asked.lengths
+    else:
+        raise InputError("give either scan.lengths, or all of scan.start, scan.stop and scan.points.")
+    if len(given) > MOST_POINTS or max(given) > FARTHEST:
+        raise InputError(
+            f"a scan has at most {MOST_POINTS} points, of lengths up to {FARTHEST:g}. Give fewer."
+        )
+    lengths = tuple(length / (BOHR_IN_ANGSTROM if unit == "angstrom" else 1) for length in given)
+    fixed, moved = bond[0] - 1, bond[1] - 1
+    moving = ", ".join(
+        f"{base.molecule.symbols[x]}{x + 1}" for x in moving_atoms(base.molecule, fixed, moved)
+    )
+    note = (
+        f"The scan takes the bond between atoms {bond[0]} and {bond[1]} from {given[0]:g} to {given[-1]:g} {unit} "
+        f"(scan.unit sets that) in {len(given)} points, by moving {moving}."
+    )
+    geometries = [with_bond_length(base.molecule, fixed, moved, length) for length in lengths]
+    return _scan(base, geometries, note, bond=bond, lengths=lengths)
+
+
+def _frame_scan(settings: Settings) -> Scan:
+    given, path = settings.molecule, Path(os.path.expanduser(settings.molecule.file or ""))
+    if settings.scan.frames:
+        base, unit = resolve(settings), _unit(settings)
+        frames = [parse_atoms(text) for text in settings.scan.frames[: MOST_POINTS + 1]]
+        found = [replace(base.molecule, symbols=x.symbols, coordinates=x.in_bohr(unit)) for x in frames]
+    elif given.file and given.frame is None and path.suffix.lower() not in YAML_SUFFIXES:
+        base = resolve(settings.model_copy(update={"molecule": given.model_copy(update={"frame": 0})}))
+        frames = read_geometries(path, MOST_POINTS)
+        # The tables have been read, and need not be for each frame.
+        given = given.model_copy(update=saved_tables(base.molecule))
+        found = [read_molecule(given, _inheriting(frame, frames[0]))[0] for frame in frames]
+    else:
+        found = []
+    if not 2 <= len(found) <= MOST_POINTS:
+        raise InputError(
+            "there is nothing to scan. Give a geometry file with several frames and no molecule.frame, or a "
+            "bond's lengths, as in 'scan.bond=[1,2] scan.start=0.6 scan.stop=3 scan.points=9'."
+        )
+    for number, molecule in enumerate(found):
+        for what in ("symbols", "charge", "multiplicity"):
+            if getattr(molecule, what) != getattr(base.molecule, what):
+                raise InputError(
+                    f"frame {number} differs from the first in its {what}, and one network must serve all. "
+                    "Give the same atoms in the same order, and set molecule.charge and molecule.multiplicity."
+                )
+    texts = tuple(format_atoms(molecule.symbols, molecule.coordinates) for molecule in found)
+    if sum(map(len, texts)) > LONGEST_TEXT // 2:
+        raise InputError(f"{len(found)} frames of this size are too many for one scan. Give a part of them.")
+    return _scan(base, found, f"The scan takes {len(found)} frames.", frames=texts)
+
+
+def _inheriting(frame: Geometry, first: Geometry) -> Geometry:
+    """A unit, charge or spin that only the first frame states holds for all."""
+    own = {each.what for each in frame.stated}
+    return replace(frame, stated=(*frame.stated, *(each for each in first.stated if each.what not in own)))

@@ -1,0 +1,138 @@
+"""From DMC's series to energies, their extrapolation to zero time step, and the reasons to doubt them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from qmc_mpi.estimators.reblocking import reblock, trend
+from qmc_mpi.estimators.trust import FEWEST_BLOCKS, FEWEST_STEPS, SIGNIFICANT, Columns, Doubt
+
+# Of imaginary time, in 1/hartree: several times what a valence excitation takes to decay.
+EQUILIBRATION_TIME = 10.0
+CORRECTION_TIME = 10.0
+_LOW_ACCEPTANCE = 0.9
+# The correction is given up where it would leave under this share of the steps' statistical weight.
+_LEAST_KEPT = 0.5
+
+
+def step_weights(series: Columns, time_step: float, skipped: int) -> tuple[np.ndarray, float]:
+    """For the steps after the first `skipped`, the factors that undo population control, with mean 1.
+
+    Also the imaginary time that they reach back: less than CORRECTION_TIME if that is too noisy.
+    """
+    growth = series["growth_energy"]
+    totals = np.cumsum(np.append(0, series["effective_time_step"] * (growth[skipped:].mean() - growth)))
+    ends = np.arange(skipped, len(growth)) + 1
+    # A shorter window for the first steps would weight them unlike the rest.
+    window = max(1, min(round(CORRECTION_TIME / time_step), skipped + 1))
+    while True:
+        logs = totals[ends] - totals[ends - window]
+        weights = np.exp(logs - logs.max())
+        weights /= weights.mean()
+        if window == 1 or 1 / (weights**2).mean() >= _LEAST_KEPT:
+            return weights, window * time_step
+        window //= 2
+
+
+def weighted_series(series: Columns, time_step: float, skipped: int) -> np.ndarray:
+    """Its plain mean is the weighted one, and to first order its fluctuations are that mean's."""
+    weights, energies = step_weights(series, time_step, skipped)[0], series["energy"][skipped:]
+    mean = (weights * energies).mean()
+    return mean + weights * (energies - mean)
+
+
+def time_step_result(series: Columns, time_step: float, skipped: int) -> dict[str, Any]:
+    """`series` includes the `skipped` steps of equilibration."""
+    estimate = reblock(weighted_series(series, time_step, skipped))
+    measured = {name: values[skipped:] for name, values in series.items()}
+    return {
+        "time_step": time_step,
+        "energy": estimate.mean,
+        "energy_error": estimate.error,
+        "variance": float(measured["variance"].mean() + measured["energy"].var()),
+        "autocorrelation_time": estimate.autocorrelation_time,
+        "block_size": estimate.block_size,
+        "population_correction": estimate.mean - float(measured["energy"].mean()),
+        "correction_time": step_weights(series, time_step, skipped)[1],
+        "acceptance": float(measured["acceptance"].mean()),
+        "effective_time_step": float(measured["effective_time_step"][-1]),
+        "weight_spread": float(measured["weight_spread"].mean()),
+        "max_age": int(measured["max_age"].max()),
+        "branched": int(measured["branched"].sum()),
+        "masked": int(measured["masked"].sum()),
+        "steps": len(measured["energy"]),
+        "equilibration": skipped,
+    }
+
+
+def extrapolated(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """A weighted straight line through the time steps' energies. One time step's is taken as it is."""
+    steps, energies, errors = (
+        np.array([x[key] for x in results]) for key in ("time_step", "energy", "energy_error")
+    )
+    if len(results) == 1:
+        return {"energy": energies.item(), "energy_error": errors.item(), "slope": None, "chi_squared": None}
+    # An exact wavefunction has no error bar.
+    errors = np.maximum(errors, 1e-12)
+    solver = np.linalg.pinv(np.stack([1 / errors, steps / errors], 1))
+    energy, slope = solver @ (energies / errors)
+    misfit = (((energy + slope * steps - energies) / errors) ** 2).sum()
+    return {
+        "energy": float(energy),
+        "energy_error": float(np.linalg.norm(solver[0])),
+        "slope": float(slope),
+        "chi_squared": float(misfit) if len(results) > 2 else None,
+    }
+
+
+def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
+    """Of one time step, whose `time_step_result` is `found`."""
+    time_step, steps = found["time_step"], found["steps"]
+    values, at = weighted_series(series, time_step, found["equilibration"]), f"At time step {time_step:g}"
+    estimate = reblock(values)
+    # The slowest fluctuations take about 1/hartree, however quiet a shorter series looks.
+    is_brief = steps < FEWEST_STEPS or steps * time_step < 2 * EQUILIBRATION_TIME
+    if is_brief or not estimate.settled or estimate.blocks < FEWEST_BLOCKS:
+        wanted = max(4 * steps, math.ceil(10 * EQUILIBRATION_TIME / time_step))
+        yield Doubt(
+            "dmc_too_short",
+            f"{at}, {steps} steps are too few for a reliable error bar. Set dmc.steps={wanted}.",
+        )
+    rise, error = trend(values)
+    if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
+        text = (
+            f"{at}, the energy drifts by {1e3 * rise:.2f} +/- {1e3 * error:.2f} mHa. Raise dmc.equilibration."
+        )
+        yield Doubt("dmc_drift", text)
+    if (elapsed := found["equilibration"] * time_step) < EQUILIBRATION_TIME / 5:
+        text = (
+            f"{at}, the equilibration lasts only {elapsed:.2g}/Ha. Raise dmc.equilibration, or leave it out."
+        )
+        yield Doubt("dmc_unequilibrated", text)
+    elif found["correction_time"] < 0.6 * min(CORRECTION_TIME, elapsed):
+        text = f"{at}, the population fluctuates too much for its bias to be removed. Raise dmc.walkers."
+        yield Doubt("dmc_population", text)
+    if found["acceptance"] < _LOW_ACCEPTANCE:
+        text = f"{at}, only {found['acceptance']:.0%} of the moves are accepted. Add a smaller dmc.time_step."
+        yield Doubt("dmc_low_acceptance", text)
+    if found["masked"]:
+        text = f"{at}, {found['masked']} move(s) had no finite energy and were rejected. Try run.precision=float64."
+        yield Doubt("dmc_masked", text)
+
+
+def fit_doubts(fit: dict[str, Any], time_steps: int, vmc: dict[str, Any]) -> Iterator[Doubt]:
+    """`vmc` is the trial function's result."""
+    # Passed by chance about once in a thousand times.
+    if fit["chi_squared"] is not None and fit["chi_squared"] > 8 + 3 * (time_steps - 2):
+        text = (
+            f"The energies do not lie on a line (chi^2 = {fit['chi_squared']:.1f} for {time_steps} time steps), "
+            "so the extrapolation is doubtful. Leave out the largest dmc.time_step, and add a smaller one."
+        )
+        yield Doubt("dmc_not_linear", text)
+    if vmc["energy"] is not None:
+        gap, error = fit["energy"] - vmc["energy"], math.hypot(fit["energy_error"], vmc["energy_error"])
+        if gap > max(SIGNIFICANT * error, 1e-6):
+            text = f"DMC lies {1e3 * gap:.2f} mHa above VMC, which it cannot at zero time step. Lower dmc.time_step."
+            yield Doubt("dmc_above_vmc", text)

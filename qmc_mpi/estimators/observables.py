@@ -1,0 +1,90 @@
+"""From an evaluation's series to result.json's observables, and the reasons to doubt them."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from qmc_mpi.estimators.reblocking import reblock
+from qmc_mpi.estimators.trust import Columns, Doubt
+from qmc_mpi.molecule import Molecule
+
+# Of S². A state with 2.5% of the next multiplicity, or less, departs by this much.
+SPIN_TOLERANCE = 0.05
+
+
+def estimate_observables(asked: Collection[str], series: Columns, molecule: Molecule) -> dict[str, Any]:
+    """S² is always among them, unless the evaluation was stored without it."""
+    found = {}
+    spins = series.get("spin_squared", np.zeros(0))
+    if len(spins := spins[np.isfinite(spins)]) >= 2:
+        found["spin_squared"] = _estimate(spins) | {"unit": "hbar^2", "expected": _pure_spin(molecule)}
+    if "forces" in asked:
+        found["forces"] = _estimate(_forces(series)) | {"unit": "Ha/bohr"}
+    if "dipole" in asked:
+        # Electrons are measured from the centroid, and an ion's dipole depends on the origin.
+        nuclei = np.array(molecule.valence_charges) @ np.array(molecule.coordinates)
+        centroids = molecule.n_electrons * np.mean(molecule.coordinates, 0)
+        found["dipole"] = _estimate(nuclei - centroids - series["dipole/electrons"]) | {"unit": "e*bohr"}
+    if "energy_terms" in asked:
+        terms = {name: _estimate(values) for name, values in _energy_terms(series, molecule).items()}
+        found["energy_terms"] = {
+            key: {name: terms[name][key] for name in terms} for key in ("value", "error")
+        }
+        found["energy_terms"]["unit"] = "Ha"
+    if "density" in asked:
+        found["density"] = _estimate(series["density/inside"]) | {"unit": "electrons"}
+    return found
+
+
+def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule) -> list[Doubt]:
+    doubts = []
+    if (spin := found.get("spin_squared")) and abs(spin["value"] - spin["expected"]) > SPIN_TOLERANCE:
+        text = (
+            f"S^2 is {spin['value']:.3f} +/- {spin['error']:.3f}, not the {spin['expected']:g} of multiplicity "
+            f"{molecule.multiplicity}: a state of higher spin is mixed in, or has taken over. Train with a spin "
+            "penalty, as in train.spin_penalty=0.2."
+        )
+        doubts.append(Doubt("spin_contamination", text))
+    if "forces" in found and (lost := int(series["samples"].sum() - series["forces/samples"].sum())):
+        text = (
+            f"{lost} samples of the forces were not finite and were masked, which can bias them. "
+            "Run 'qmc-mpi evaluate DIR run.precision=float64'."
+        )
+        doubts.append(Doubt("masked_forces", text))
+    if "density" in found and (outside := molecule.n_electrons - found["density"]["value"]) > 0.01:
+        text = f"{outside:.3f} electrons lie outside the density's box. Raise evaluate.density_margin."
+        doubts.append(Doubt("density_outside", text))
+    return doubts
+
+
+def _estimate(series: np.ndarray) -> dict[str, Any]:
+    """(step, ...) -> the mean and its reblocked error, entry by entry."""
+    errors = [reblock(column).error for column in series.reshape(len(series), -1).T]
+    return {"value": series.mean(0).tolist(), "error": np.reshape(errors, series.shape[1:]).tolist()}
+
+
+def _pure_spin(molecule: Molecule) -> float:
+    return (molecule.multiplicity**2 - 1) / 4
+
+
+def _forces(series: Columns) -> np.ndarray:
+    """A step centres its energies on its own mean, so the covariance between steps is added here."""
+    energies, weights = (series[name] - series[name].mean(0) for name in ("energy", "forces/weight"))
+    return -(series["forces/slope"] + energies[:, None, None] * weights)
+
+
+def _energy_terms(series: Columns, molecule: Molecule) -> dict[str, np.ndarray]:
+    parts = {name: series[f"energy_terms/{name}"] for name in ("electron_nucleus", "electron_electron")}
+    parts["nucleus_nucleus"] = np.full(len(series["energy"]), molecule.nuclear_repulsion)
+    if molecule.pseudopotentials:
+        parts["pseudopotential"] = series["energy_terms/pseudopotential"]
+    potential = np.sum([*parts.values()], 0)
+    kinetic = series["energy"] - potential
+    terms = {"kinetic": kinetic, "potential": potential} | parts
+    # The virial theorem needs a Coulomb potential.
+    if not molecule.pseudopotentials:
+        # To first order in the fluctuations, so that this series' mean is the ratio of the means.
+        ratio = -potential.mean() / kinetic.mean()
+        terms["virial_ratio"] = ratio - (potential + ratio * kinetic) / kinetic.mean()
+    return terms

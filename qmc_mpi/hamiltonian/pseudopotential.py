@@ -1,0 +1,143 @@
+"""The pseudopotentials' share of the local energy, in hartree."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qmc_mpi import jets
+from qmc_mpi.chunks import map_where
+from qmc_mpi.hamiltonian.quadrature import POINTS, projectors
+from qmc_mpi.molecule import Molecule, Nuclei
+from qmc_mpi.molecule.pseudopotential import LOCAL
+
+# Hartree. An electron-atom pair is skipped where Σ_l (2l + 1) |V_l(r)| is below this.
+TOLERANCE = 1e-6
+
+# (nuclei, electrons (N, 3)) -> sign and log|ψ|
+Amplitude = Callable[[Nuclei, jax.Array], Any]
+
+
+class Sphere(NamedTuple):
+    """One electron, moved to each quadrature point on its sphere round one atom."""
+
+    points: jax.Array  # (point, 3)
+    potentials: jax.Array  # (channel,): V_l(r)
+    projectors: jax.Array  # (channel, point)
+    ratios: jax.Array  # (point,): ψ there over ψ here, with its sign
+
+    @property
+    def energy(self) -> jax.Array:
+        return self.potentials @ self.projectors @ self.ratios
+
+
+class _Radial:
+    """Sums of terms r^(n - 2) exp(-αr²), for some atoms and channels."""
+
+    def __init__(self, molecule: Molecule, *, is_local: bool) -> None:
+        tables = map(molecule.pseudopotential_of, molecule.symbols)
+        by_atom = [
+            [x for x in table.terms if (x.channel == LOCAL) == is_local] if table else [] for table in tables
+        ]
+        self.atoms = np.flatnonzero([*map(len, by_atom)])
+        # (atom, term, field), filled up with terms whose coefficient is 0.
+        table = np.tile([0.0, 2.0, 1.0, 0.0], (len(self.atoms), max(map(len, by_atom)), 1))
+        for row, atom in enumerate(self.atoms):
+            table[row, : len(by_atom[atom])] = by_atom[atom]
+        channels, self._powers, self._exponents, coefficients = np.moveaxis(table, -1, 0)
+        channels = np.maximum(channels, 0)
+        self.channels = int(channels.max(initial=0)) + 1
+        self._coefficients = coefficients[..., None] * (channels[..., None] == np.arange(self.channels))
+
+    def __call__(self, distances: jax.Array, row: Any = slice(None)) -> jax.Array:
+        """(..., atom) -> (..., atom, channel). With a `row` of the atoms, without that axis."""
+        powers, exponents, coefficients = (
+            jnp.asarray(array, distances.dtype)[row]
+            for array in (self._powers, self._exponents, self._coefficients)
+        )
+        r = distances[..., None]
+        return (jnp.exp((powers - 2) * jnp.log(r) - exponents * r**2)[..., None] * coefficients).sum(-2)
+
+    def distances(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
+        """(N, 3) -> (N, atom)."""
+        vectors = jets.value_of(jets.electron_nucleus(electrons, nuclei.positions[self.atoms]))
+        return jnp.linalg.norm(vectors, axis=-1)
+
+
+class Pseudopotentials:
+    """A molecule's tables. They are constants of a compiled step; the nuclei's positions are not."""
+
+    def __init__(self, molecule: Molecule) -> None:
+        self._local, self._semilocal = _Radial(molecule, is_local=True), _Radial(molecule, is_local=False)
+        self.is_local = not len(self._semilocal.atoms)
+
+    def local_energy(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
+        """Of one walker."""
+        return self._local(self._local.distances(nuclei, electrons)).sum()
+
+    def near(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
+        """(N, 3) -> (N, atom with non-local channels): the pairs that are not skipped."""
+        sizes = jnp.abs(self._semilocal(self._semilocal.distances(nuclei, electrons)))
+        return (sizes * (2 * jnp.arange(self._semilocal.channels) + 1)).sum(-1) >= TOLERANCE
+
+    def sphere(
+        self,
+        amplitude: Amplitude,
+        nuclei: Nuclei,
+        electrons: jax.Array,
+        grid: jax.Array,
+        electron: Any,
+        row: Any,
+    ) -> Sphere:
+        """Of one walker, and one pair of those that `near` lists."""
+        centre = jnp.asarray(nuclei.positions)[jnp.asarray(self._semilocal.atoms)[row]]
+        vector = electrons[electron] - centre
+        distance = jnp.linalg.norm(vector)
+        points = centre + distance * grid
+        # The walker itself goes first, so that the network is compiled once.
+        places = jnp.concatenate([electrons[electron][None], points])
+        is_moved = (jnp.arange(len(electrons)) == electron)[:, None]
+        signs, logs = jax.vmap(lambda place: amplitude(nuclei, jnp.where(is_moved, place, electrons)))(places)
+        return Sphere(
+            points,
+            self._semilocal(distance, row),
+            projectors(grid @ vector / distance, self._semilocal.channels),
+            signs[1:] * signs[0] * jnp.exp(logs[1:] - logs[0]),
+        )
+
+    def over_pairs(
+        self,
+        term: Callable[[jax.Array, jax.Array, Any, Any], jax.Array],
+        nuclei: Nuclei,
+        positions: jax.Array,
+        grids: jax.Array,
+        chunk: int,
+    ) -> jax.Array:
+        """By walker, the sum of `term(electrons, grid, electron, row)` over its near pairs.
+
+        `chunk` is how many values of ψ to take at a time.
+        """
+        near = jax.vmap(self.near, (None, 0))(nuclei, positions)
+
+        def of_pair(walker: jax.Array, electron: jax.Array, row: jax.Array) -> jax.Array:
+            return term(jnp.asarray(positions)[walker], grids[walker], electron, row)
+
+        return map_where(of_pair, near, pairs_at_a_time(chunk)).sum((1, 2))
+
+    def energies(
+        self, amplitude: Amplitude, nuclei: Nuclei, positions: jax.Array, grids: jax.Array, chunk: int
+    ) -> jax.Array:
+        """Positions (walker, N, 3) and each walker's `random_grid` -> (walker,)."""
+        local = jax.vmap(self.local_energy, (None, 0))(nuclei, positions)
+        if self.is_local:
+            return local
+        return local + self.over_pairs(
+            lambda *pair: self.sphere(amplitude, nuclei, *pair).energy, nuclei, positions, grids, chunk
+        )
+
+
+def pairs_at_a_time(chunk: int) -> int:
+    # A power of two fills whole vectors.
+    return 1 << (chunk // len(POINTS)).bit_length()

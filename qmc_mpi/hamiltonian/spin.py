@@ -1,0 +1,30 @@
+"""The local value of the total spin's square."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def local_spin_squared(
+    amplitude: Callable[[jax.Array], Any], electrons: jax.Array, n_up: int, turn: jax.Array
+) -> jax.Array:
+    """Of one walker, from exchanges of one down electron with each up one. `turn` counts through them.
+
+    Averaged over the down electrons it is S²ψ/ψ. In a state of pure spin S = (N↑ - N↓)/2, each alone is exact.
+    """
+    rows = jnp.arange(len(electrons))
+    n_down = len(electrons) - n_up
+    least = (n_up - n_down) / 2
+    if not n_down:
+        return jnp.asarray(least * (least + 1), electrons.dtype)
+    down = n_up + turn % n_down
+
+    def exchanged(up: jax.Array) -> Any:
+        return amplitude(electrons[jnp.where(rows == up, down, jnp.where(rows == down, up, rows))])
+
+    # Its exchange with itself is the walker as it is, so that the network is compiled once.
+    signs, logs = jax.vmap(exchanged)(jnp.append(rows[:n_up], down))
+    ratios = signs[:-1] * signs[-1] * jnp.exp(logs[:-1] - logs[-1])
+    return least * (least + 1) + n_down * (1 - ratios.sum())

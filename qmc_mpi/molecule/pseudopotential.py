@@ -1,0 +1,58 @@
+"""An element's semi-local pseudopotential, as a table."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
+
+LOCAL = -1  # the channel that acts on every angular momentum
+HIGHEST_POWER = 6
+
+
+class Term(NamedTuple):
+    """coefficient × r^(power - 2) × exp(-exponent r²), in hartree and bohr."""
+
+    channel: int  # l, or LOCAL
+    power: int
+    exponent: float
+    coefficient: float
+
+
+@dataclass(frozen=True)
+class Pseudopotential:
+    symbol: str
+    source: str  # PySCF's name, or a file's path
+    core: int  # the electrons that it replaces
+    terms: tuple[Term, ...]  # without -(Z - core)/r
+
+    def __post_init__(self) -> None:
+        # An odd core has a spin of its own, which no multiplicity here could account for.
+        if self.core % 2 or not 0 <= self.core < ATOMIC_NUMBERS[self.symbol]:
+            raise InputError(
+                f"{self.source} gives {self.symbol} a core of {self.core} electrons. Choose a "
+                f"pseudopotential with an even number, below {ATOMIC_NUMBERS[self.symbol]}."
+            )
+
+    @classmethod
+    def from_pyscf(cls, symbol: str, source: str, table: Any) -> Self:
+        """From [core, [[l, rows by power], ...]]. A row's third number, for spin-orbit coupling, is left out."""
+        terms = (
+            Term(int(channel), power, float(row[0]), float(row[1]))
+            for channel, by_power in table[1]
+            for power, rows in enumerate(by_power)
+            for row in rows
+        )
+        return cls(symbol, source, int(table[0]), tuple(sorted(terms)))
+
+    def for_pyscf(self) -> list[Any]:
+        channels: dict[int, list[list[Any]]] = {}
+        for channel, power, *row in self.terms:
+            channels.setdefault(channel, [[] for _ in range(HIGHEST_POWER + 1)])[power].append(row)
+        return [self.core, [list(item) for item in channels.items()]]
+
+    @property
+    def cusp_charge(self) -> float:
+        """The strength of the -1/r that is left for an s electron. It is 0 for ccECP and BFD."""
+        cancelled = sum(term.coefficient for term in self.terms if term.power == 1 and term.channel <= 0)
+        return max(ATOMIC_NUMBERS[self.symbol] - self.core - cancelled, 0.0)

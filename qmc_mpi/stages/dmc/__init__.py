@@ -1,0 +1,1 @@
+"""Fixed-node diffusion Monte Carlo on a trained wavefunction."""

@@ -1,0 +1,151 @@
+"""The whole DMC job: from a trained run's directory to the `dmc` part of its result."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from qmc_mpi.config.identity import DMC_CHOICES
+from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.errors import Diverged, InputError
+from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, series_doubts, time_step_result
+from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, Doubt
+from qmc_mpi.parallel.team import Team
+from qmc_mpi.reporting.dmc import dmc_lines
+from qmc_mpi.stages.directory_access import planned_under_lock
+from qmc_mpi.stages.dmc.walk import equilibration, walk
+from qmc_mpi.stages.job import Job, Listener
+from qmc_mpi.stages.jobs import restored
+from qmc_mpi.stages.launching import check_memory, introduce, open_job
+from qmc_mpi.stages.planning import Plan, results_of, trained_checkpoint
+from qmc_mpi.stages.saving import parameters_sha256
+from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.stages.vetting import vet_network
+from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.storage.run_directory import RunDirectory
+
+_FEWEST_WALKERS = 3
+# Of the smallest time step, repeated beside the energy.
+_HEADLINE = ("acceptance", "effective_time_step", "weight_spread", "max_age")
+
+
+def run_dmc(
+    team: Team,
+    calculation: Calculation,
+    directory: RunDirectory,
+    *,
+    began: float | None = None,
+    own: OwnParts = NO_PARTS,
+    on_step: Listener | None = None,
+) -> dict[str, Any]:
+    """Carries on with what the directory has of these walks. Returns the run's result, with its `dmc`."""
+    counts = {"dmc.walkers": calculation.settings.dmc_walkers}
+    with (
+        planned_under_lock(team, directory, lambda: _plan(calculation, directory)) as (plan, lock),
+        open_job(
+            team,
+            calculation,
+            directory,
+            trains=False,
+            lock=lock,
+            began=began,
+            own=own,
+            on_step=on_step,
+            counts=counts,
+        ) as job,
+    ):
+        assert plan.start is not None
+        start = plan.start
+        introduce(job, calculation.notes)
+        sized = job.settings.evaluate.model_copy(update={"walkers": job.settings.dmc_walkers, "steps": 2})
+        check_memory(replace(job, settings=job.settings.model_copy(update={"evaluate": sized})), trains=False)
+        vet_network(job)
+        trained = restored(job, start, with_optimizer=False)
+
+        def begin() -> None:
+            job.journal.keep_in(directory.log)
+            directory.begin_dmc(job.settings)
+
+        job.write(begin)
+        try:
+            results, doubts = _walks(job, trained)
+        except Diverged:
+            # Carrying on would only fail again.
+            job.write(directory.abandon_dmc)
+            raise
+        return job.write(lambda: _conclude(job, start, results, doubts))
+
+
+def _plan(calculation: Calculation, directory: RunDirectory) -> Plan:
+    asked = calculation.settings
+    remedy = "DMC can change only its own section, the seed, the precision and how it is run."
+    directory.check_same_run(directory.stored_settings() or asked, asked, DMC_CHOICES, remedy)
+    if asked.dmc_walkers < _FEWEST_WALKERS:
+        raise InputError(
+            f"DMC cannot branch with {asked.dmc_walkers} walker(s). Set dmc.walkers=256, or more."
+        )
+    start = trained_checkpoint(directory, asked, asked.evaluate.checkpoint)
+    # A script's function may be right as it stands.
+    if not (start.step or asked.run.start_from or asked.ansatz.name == "function"):
+        raise InputError(
+            f"{directory.path} is untrained: its checkpoint is of training step 0, and DMC keeps the trial "
+            "function's nodes. Train it first, with 'qmc-mpi resume DIR train.steps=1000'."
+        )
+    _trial_result(directory, start)
+    return Plan(calculation, start)
+
+
+def _trial_result(directory: RunDirectory, start: Checkpoint) -> tuple[Path, dict[str, Any]]:
+    if not (found := results_of(directory, start.step, parameters_sha256(start))):
+        raise InputError(
+            f"{directory.path} has no result for training step {start.step}, which DMC's is set beside. Finish "
+            "the run with 'qmc-mpi resume DIR', or measure that step with 'qmc-mpi evaluate DIR'."
+        )
+    return [*found.items()][-1]
+
+
+def _walks(job: Job, trained: Snapshot) -> tuple[list[dict[str, Any]], list[Doubt]]:
+    results, doubts = [], list[Doubt]()
+    for time_step in job.settings.dmc.time_step:
+        with job.timing(f"{time_step:g}"):
+            series, table = walk(job, trained, time_step)
+        found = time_step_result(series, time_step, equilibration(job, time_step))
+        results.append(found | {"table": str(table.relative_to(job.directory.path))})
+        doubts += series_doubts(series, found)
+    return results, doubts
+
+
+def _conclude(
+    job: Job, start: Checkpoint, results: list[dict[str, Any]], doubts: list[Doubt]
+) -> dict[str, Any]:
+    path, vmc = _trial_result(job.directory, start)
+    fit, finest = extrapolated(results), min(results, key=lambda found: found["time_step"])
+    doubts = [*doubts, *fit_doubts(fit, len(results), vmc)]
+    doubts += [
+        Doubt(kind, f"Of the trial function{' as VMC measured it' * (kind in SAMPLING_DOUBTS)}: {text}")
+        for kind, text in zip(vmc.get("warning_kinds", ()), vmc.get("warnings", ()), strict=False)
+    ]
+    dmc = fit | {key: finest[key] for key in _HEADLINE}
+    dmc |= {
+        "extrapolated": len(results) > 1,
+        "time_steps": results,
+        "warnings": [doubt.text for doubt in doubts],
+        "warning_kinds": [doubt.kind for doubt in doubts],
+        "t_moves": (tables := job.system(1).pseudopotentials) is not None and not tables.is_local,
+        "walkers": job.settings.dmc_walkers,
+        "seed": job.settings.run.seed,
+        "precision": job.settings.run.precision,
+        "backend": job.backend.name,
+        "ranks": job.backend.team.size,
+        "timings": job.timings,
+    }
+    result = vmc | {"dmc": dmc}
+    RunDirectory(path.parent).write_result(result)
+    job.directory.dmc.write_result(dmc)
+    for line in dmc_lines(result):
+        job.journal.say(line)
+    if path != job.directory.result:
+        job.journal.say(f"It is in {path}, since result.json is not of these parameters.")
+    for text in dmc["warnings"]:
+        job.journal.warn(text)
+    return result

@@ -1,0 +1,110 @@
+"""The walk at one time step. It has a folder of its own, with its table and checkpoints."""
+
+import hashlib
+import json
+import math
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qmc_mpi.errors import InputError
+from qmc_mpi.estimators.dmc import EQUILIBRATION_TIME
+from qmc_mpi.sampling.streams import Stream
+from qmc_mpi.sampling.walkers import resized
+from qmc_mpi.stages.dmc.guards import check_step
+from qmc_mpi.stages.dmc.step import COLUMNS, dmc_step, first_state
+from qmc_mpi.stages.job import Chain, Job
+from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.saving import filled, hash_parameters, save
+from qmc_mpi.stages.series import Series
+from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.stages.stepping import stop_if_asked, take_steps
+from qmc_mpi.storage.atomic import writing_to
+from qmc_mpi.storage.checkpoint import Checkpoint, array_group
+from qmc_mpi.storage.checkpoint_folder import DMC_STAGES
+from qmc_mpi.storage.run_directory import RunDirectory
+
+
+def equilibration(job: Job, time_step: float) -> int:
+    return job.settings.dmc.equilibration or math.ceil(EQUILIBRATION_TIME / time_step)
+
+
+def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, np.ndarray], Path]:
+    """Goes on from what its folder holds. Returns the series, equilibration included, and their table."""
+    count, steps = job.settings.dmc_walkers, equilibration(job, time_step) + job.settings.dmc.steps
+    job = replace(job, directory=_folder(job, trained, time_step))
+    start = _start(job, trained, time_step)
+    done = int(start.state.step)
+    series = Series(max(steps, done), done, start.columns or {})
+    if done:
+        job.journal.say(f"Time step {time_step:g} has {done} of its {steps} steps in {job.directory.path}")
+    if done < steps:
+        step = partial(dmc_step, job.system(count), job.molecule.cusp_charges)
+        start = start._replace(columns=series.columns)
+        # Each time step has random numbers of its own, whichever others are asked for.
+        repeat = int(np.float64(time_step).view(np.uint64))
+        _take(job, Chain(job, step, start, Stream.DMC, repeat, is_reusable=True), series, steps)
+    return {name: values[:steps] for name, values in series.columns.items()}, job.directory.table("dmc")
+
+
+def _take(job: Job, chain: Chain, series: Series, steps: int) -> None:
+    state: Any = chain.start.state
+    done, time_step = int(state.step), float(state.time_step)
+    skipped = equilibration(job, time_step)
+    total = series.columns["energy"][skipped:done].sum() if done else 0.0
+    with (
+        job.table("dmc", done) as table,
+        Progress(job.journal, f"dmc {time_step:g}", steps, done=done, lines=20) as progress,
+    ):
+        for number, report in take_steps(job, chain, steps, save, table):
+            row = {name: report[name] for name in COLUMNS}
+            table.append({"step": number} | row)
+            series.record(number, row)
+            check_step(series.columns, number, time_step, len(state.weights))
+            total += row["energy"] * (number > skipped)
+            status = f"energy {total / (number - skipped):.5f} Ha" if number > skipped else "equilibrating"
+            progress.update(number, f"{status}  acceptance {row['acceptance']:.3f}")
+    end = save(job, chain)
+    if time_step != job.settings.dmc.time_step[-1]:
+        stop_if_asked(job, end)
+
+
+def _folder(job: Job, trained: Snapshot, time_step: float) -> RunDirectory:
+    """Named after all that decides the walk, so that no walk overwrites or continues another."""
+    settings = job.settings
+    identity = [hash_parameters(trained.state.parameters), time_step, settings.dmc_walkers]
+    identity += [settings.run.seed, settings.run.precision, settings.run.matmul_precision]
+    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:10]
+    return RunDirectory(job.directory.dmc.path / f"{time_step:g}-{digest}")
+
+
+def _start(job: Job, trained: Snapshot, time_step: float) -> Snapshot:
+    positions = resized(trained.walkers, job.settings.dmc_walkers).positions
+    state: Any
+    walkers: Any
+    state, walkers = first_state(trained.state.parameters, time_step, positions)
+    columns = None
+    if saved := job.write(lambda: _newest(job)):
+        state, walkers = job.backend.team.everywhere(
+            lambda: (filled(state, saved), filled({"walkers": walkers}, saved)["walkers"])
+        )
+        columns = array_group(saved.arrays, "evaluation")
+    return Snapshot(state, walkers, None, "dmc", columns=columns)
+
+
+def _newest(job: Job) -> Checkpoint | None:
+    folder, damaged = job.directory, list[Path]()
+    with writing_to(folder.path):
+        folder.path.mkdir(parents=True, exist_ok=True)
+    saved = folder.saved.newest(DMC_STAGES, damaged.append)
+    if damaged and saved is None:
+        raise InputError(
+            f"every checkpoint in {folder.checkpoints} is damaged. Restore one, or move them away."
+        )
+    for path in damaged:
+        job.journal.warn(f"{path} is damaged. Falling back to {saved and saved.path}.")
+    folder.saved.retire(damaged, "damaged")
+    return saved

@@ -1,0 +1,26 @@
+"""One step of a geometry optimisation, at a tiny size."""
+
+import json
+from pathlib import Path
+
+from ase import Atoms
+from ase.optimize import BFGS
+
+import qmc_mpi
+from qmc_mpi.ase import QmcMpi
+
+settings = qmc_mpi.make_settings(
+    ansatz={"layers": 1, "width": 4, "determinants": 1},
+    sampler={"walkers": 8, "moves": 1, "burn_in": 0},
+    pretrain={"steps": 0},
+    train={"steps": 2},
+    evaluate={"steps": 2},
+)
+place = qmc_mpi.start(settings)
+atoms = Atoms("H2", [(0, 0, 0), (0.3, 0.4, 0.5)], calculator=QmcMpi(settings))
+answers = []
+optimizer = BFGS(atoms)
+optimizer.attach(lambda: answers.append([atoms.get_potential_energy(), atoms.get_forces().tolist()]))
+optimizer.run(fmax=1e-9, steps=1)
+if place.rank == 0:
+    Path("answers.json").write_text(json.dumps(answers))
