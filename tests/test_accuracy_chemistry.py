@@ -28,9 +28,7 @@ def test_forces_of_hydrogen_in_any_orientation(tmp_path, length, exact):
     forces = run(tmp_path, f"molecule.atoms={atoms}", asked, example="h2")["observables"]["forces"]
     value, error = np.array(forces["value"]), np.array(forces["error"])
     miss = np.linalg.norm(value[1] - exact * axis)
-    print(
-        f"\n{length}: along {value[1] @ axis:.4f}, off by {1e3 * miss:.2f} mHa/bohr, errors {error[1].round(5)}"
-    )
+    print(f"\n{length}: along {value[1] @ axis:.4f}, off by {miss:.5f}, errors {error[1].round(5)}")
     print(f"sum {np.abs(value.sum(0)).max():.1e}")
     assert miss < 3e-3
     assert (np.abs(value.sum(0)) < 4 * np.linalg.norm(error, axis=0)).all()
@@ -60,9 +58,7 @@ def test_spin_of_atoms(tmp_path, atom, multiplicity, expected):
 def test_carbon_asked_for_as_a_singlet(tmp_path, penalty):
     found = run(tmp_path, "molecule.preset=C", "molecule.multiplicity=1", f"train.spin_penalty={penalty}")
     spin = found["observables"]["spin_squared"]
-    print(
-        f"\npenalty {penalty}: {spin}, {found['energy']:.4f} +/- {found['energy_error']:.4f} {found['warning_kinds']}"
-    )
+    print(f"\npenalty {penalty}: {spin}, {found['energy']:.4f} Ha, {found['warning_kinds']}")
     assert spin["value"] < 0.1 or (not penalty and "spin_contamination" in found["warning_kinds"])
 
 

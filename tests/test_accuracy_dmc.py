@@ -84,7 +84,5 @@ def test_the_scatter_between_seeds_is_that_of_the_error_bars(tmp_path):
         )
     energies, errors = np.moveaxis(found, -1, 0)
     ratios = energies.std(0, ddof=1) / np.sqrt((errors**2).mean(0))
-    print(
-        f"\nscatter over error bar, VMC and DMC: {ratios.round(2)}; error bars {(1e3 * errors.mean(0)).round(2)} mHa"
-    )
+    print(f"\nscatter over error bar, VMC and DMC: {ratios.round(2)}; error bars {errors.mean(0)}")
     assert ((ratios > 0.6) & (ratios < 1.5)).all()

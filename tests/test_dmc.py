@@ -68,7 +68,7 @@ def test_branching_keeps_each_walkers_expected_weight():
 
 
 def test_the_correction_undoes_population_control():
-    """One walker whose energy is an Ornstein-Uhlenbeck process: weighting lowers it by variance × lifetime."""
+    """One walker whose energy is an Ornstein-Uhlenbeck process: weights lower it by variance × lifetime."""
     rng, decay, energies = np.random.default_rng(0), np.exp(-0.1), np.zeros(200_000)
     for step, noise in enumerate(0.1 * np.sqrt(1 - decay**2) * rng.standard_normal(len(energies) - 1)):
         energies[step + 1] = decay * energies[step] + noise
@@ -200,7 +200,7 @@ def test_a_non_finite_energy_stops_the_walk(tmp_path):
 
 @pytest.mark.optimised
 def test_t_moves_and_weights_project_out_the_exact_state(tmp_path):
-    """An attractive s channel has no sign problem, so any trial function must give the radial equation's energy."""
+    """An attractive s channel has no sign problem, so the trial function does not matter."""
     (tmp_path / "table").write_text("H nelec 0\nH s\n2 1.0 -0.8\n")
     r = np.arange(1, 3000) * 0.005
     diagonal = 1 / 0.005**2 - 1 / r - 0.8 * np.exp(-(r**2))

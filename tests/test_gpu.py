@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from processes import PROGRAMS, ROOT, SMALL_NETWORK, assert_same_energies, columns, qmc, result
+from processes import CHEMISTRY_JOB, PROGRAMS, ROOT, SMALL_NETWORK, assert_same_energies, columns, qmc, result
 
 pytestmark = pytest.mark.gpu
 
@@ -94,6 +94,19 @@ def test_heavier_atoms_train_with_kfac_across_all_cards(cards, tmp_path, atom):
     assert np.isfinite(table["energy"]).all()
     assert not table["skipped"].any()
     assert table["energy"][-20:].mean() < table["energy"][:5].mean()
+
+
+def test_pseudopotentials_observables_and_dmc_give_the_cpus_values(tmp_path):
+    # A file, since the machine may lack PySCF.
+    (tmp_path / "table").write_text("Li nelec 2\nLi ul\n1 15.0 1.0\nLi s\n2 1.3 6.8\n")
+    job = [*CHEMISTRY_JOB, f"molecule.ecp={{Li: {tmp_path / 'table'}}}", "pretrain.steps=0"]
+    found = []
+    for name, start in (("card", on_device), ("host", lambda *words: qmc(*words, "run.device=cpu"))):
+        start("run", *job, "-o", tmp_path / name)
+        start("dmc", tmp_path / name, "dmc={time_step: 0.1, steps: 50, equilibration: 10}")
+        fields = result(tmp_path / name)
+        found.append([fields["dmc"]["energy"], *np.ravel(fields["observables"]["forces"]["value"])])
+    np.testing.assert_allclose(*found, atol=1e-7)
 
 
 def test_timings_of_the_default_network_on_n2():

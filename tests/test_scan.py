@@ -45,6 +45,9 @@ def test_a_scan_compiles_once_and_survives_a_stop_a_move_and_more_ranks(tmp_path
         found, expected = (columns(x / point.name / "evaluate.csv")["energy"] for x in (moved, whole))
         np.testing.assert_allclose(found, expected, atol=1e-9)
     assert "holds a scan of other points" in refusal("-m", "qmc_mpi", "resume", moved, "scan.lengths=[1,3]")
+    saved = (moved / "scan.yaml").read_text()
+    assert "It is finished" in refusal("-m", "qmc_mpi", "resume", moved, "evaluate.observables=forces")
+    assert (moved / "scan.yaml").read_text() == saved
     script = qmc("batch", "scan", *SCAN, "-o", whole, "--scheduler", "slurm").stdout
     assert re.search(r"^run_until_done .* scan H2 ", script, re.MULTILINE)
 

@@ -69,7 +69,7 @@ def _table(symbol: str, source: str, saved: SavedTable | None) -> Pseudopotentia
     if found is None:
         kind = "" if os.sep in source else ", or is neither a file nor one of PySCF's names, such as ccecp"
         raise InputError(
-            f"molecule.ecp: {source[-120:]!r} has no table for {symbol}{kind}. Give one for each element, as in "
+            f"molecule.ecp: {source[-120:]!r} has no table for {symbol}{kind}. Give it by element, as in "
             "'molecule.ecp={O: ccecp, I: def2-svp}'; an element that is left out keeps all its electrons."
         )
     return found

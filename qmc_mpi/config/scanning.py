@@ -125,8 +125,8 @@ def _bond_scan(settings: Settings) -> Scan:
         f"{base.molecule.symbols[x]}{x + 1}" for x in moving_atoms(base.molecule, fixed, moved)
     )
     note = (
-        f"The scan takes the bond between atoms {bond[0]} and {bond[1]} from {given[0]:g} to {given[-1]:g} {unit} "
-        f"(scan.unit sets that) in {len(given)} points, by moving {moving}."
+        f"The scan takes the bond between atoms {bond[0]} and {bond[1]} from {given[0]:g} to {given[-1]:g} "
+        f"{unit} (scan.unit sets that) in {len(given)} points, by moving {moving}."
     )
     geometries = [with_bond_length(base.molecule, fixed, moved, length) for length in lengths]
     return _scan(base, geometries, note, bond=bond, lengths=lengths)
@@ -156,7 +156,7 @@ def _frame_scan(settings: Settings) -> Scan:
             if getattr(molecule, what) != getattr(base.molecule, what):
                 raise InputError(
                     f"frame {number} differs from the first in its {what}, and one network must serve all. "
-                    "Give the same atoms in the same order, and set molecule.charge and molecule.multiplicity."
+                    "Give the same atoms in the same order, with one charge and multiplicity."
                 )
     texts = tuple(format_atoms(molecule.symbols, molecule.coordinates) for molecule in found)
     if sum(map(len, texts)) > LONGEST_TEXT // 2:

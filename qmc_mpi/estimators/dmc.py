@@ -102,9 +102,7 @@ def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
         )
     rise, error = trend(values)
     if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
-        text = (
-            f"{at}, the energy drifts by {1e3 * rise:.2f} +/- {1e3 * error:.2f} mHa. Raise dmc.equilibration."
-        )
+        text = f"{at}, the energy drifts by {1e3 * rise:.2f} mHa. Raise dmc.equilibration."
         yield Doubt("dmc_drift", text)
     if (elapsed := found["equilibration"] * time_step) < EQUILIBRATION_TIME / 5:
         text = (
@@ -118,7 +116,7 @@ def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
         text = f"{at}, only {found['acceptance']:.0%} of the moves are accepted. Add a smaller dmc.time_step."
         yield Doubt("dmc_low_acceptance", text)
     if found["masked"]:
-        text = f"{at}, {found['masked']} move(s) had no finite energy and were rejected. Try run.precision=float64."
+        text = f"{at}, {found['masked']} move(s) had no finite energy. Try run.precision=float64."
         yield Doubt("dmc_masked", text)
 
 
@@ -134,5 +132,5 @@ def fit_doubts(fit: dict[str, Any], time_steps: int, vmc: dict[str, Any]) -> Ite
     if vmc["energy"] is not None:
         gap, error = fit["energy"] - vmc["energy"], math.hypot(fit["energy_error"], vmc["energy_error"])
         if gap > max(SIGNIFICANT * error, 1e-6):
-            text = f"DMC lies {1e3 * gap:.2f} mHa above VMC, which it cannot at zero time step. Lower dmc.time_step."
+            text = f"DMC lies {1e3 * gap:.2f} mHa above VMC, which is a time-step error. Lower dmc.time_step."
             yield Doubt("dmc_above_vmc", text)

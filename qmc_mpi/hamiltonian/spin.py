@@ -12,7 +12,7 @@ def local_spin_squared(
 ) -> jax.Array:
     """Of one walker, from exchanges of one down electron with each up one. `turn` counts through them.
 
-    Averaged over the down electrons it is S²ψ/ψ. In a state of pure spin S = (N↑ - N↓)/2, each alone is exact.
+    Averaged over the down electrons it is S²ψ/ψ. For a pure spin S = (N↑ - N↓)/2, each alone is exact.
     """
     rows = jnp.arange(len(electrons))
     n_down = len(electrons) - n_up

@@ -36,7 +36,7 @@ class Pseudopotential:
 
     @classmethod
     def from_pyscf(cls, symbol: str, source: str, table: Any) -> Self:
-        """From [core, [[l, rows by power], ...]]. A row's third number, for spin-orbit coupling, is left out."""
+        """From [core, [[l, rows by power], ...]]. A row's spin-orbit coefficient is left out."""
         terms = (
             Term(int(channel), power, float(row[0]), float(row[1]))
             for channel, by_power in table[1]

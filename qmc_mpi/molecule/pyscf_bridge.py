@@ -91,7 +91,8 @@ def chosen_bases(molecule: Molecule, basis: Basis, *, diffuse: bool) -> dict[str
         is_exempt = table or (molecule.pseudopotentials and symbol in ("H", "He"))
         if not is_exempt and _lacks_core(name, symbol):
             raise InputError(
-                f"pretrain.basis={name} is made for a pseudopotential on {symbol}. Set molecule.ecp. Or: {remedy}"
+                f"pretrain.basis={name} is made for a pseudopotential on {symbol}, which has none here. "
+                f"{remedy}"
             )
         chosen[symbol] = name
     return chosen

@@ -94,8 +94,9 @@ class Curve:
 
     def warnings(self) -> list[str]:
         return [
-            f"At point {row.number} the passes disagree: one lies {1e3 * row.gap:.2f} mHa above {row.best[0].name}. "
-            "It lags behind, or follows another state. Raise scan.steps or train.steps, and compare their S^2."
+            f"At point {row.number} the passes disagree: one lies {1e3 * row.gap:.2f} mHa above "
+            f"{row.best[0].name}. It lags behind, or follows another state. Raise scan.steps or train.steps, "
+            "and compare their S^2."
             for row in self.rows
             if row.gap
         ]

@@ -41,7 +41,7 @@ def plan_branching(weights: jax.Array, uniforms: jax.Array) -> Branching:
 
 
 def copy_walkers(collectives: Collectives, plan: Branching, own: Tree, first_id: jax.Array) -> Tree:
-    """Carries out a plan on this shard's walkers, numbered from `first_id`, in one sum of the copies alone."""
+    """Carries out a plan on this shard's walkers, numbered from `first_id`, in one sum of the copies."""
     length = len(jax.tree.leaves(own)[0])
 
     def local(ids: jax.Array) -> jax.Array:

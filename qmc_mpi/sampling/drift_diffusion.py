@@ -1,4 +1,4 @@
-"""DMC's proposal for one walker, with the corrections near nuclei of Umrigar, Nightingale and Runge (1993)."""
+"""DMC's proposal for one walker, with Umrigar, Nightingale and Runge's (1993) corrections near nuclei."""
 
 from typing import NamedTuple, Self
 

@@ -36,7 +36,7 @@ def evaluate_step(
 
 
 def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
-    """Returns evaluate.csv's columns, and the observables' series. Each `repeat` has random numbers of its own.
+    """Returns evaluate.csv's columns and the observables'. Each `repeat` has random numbers of its own.
 
     Goes on from `trained`, if that lies in an evaluation or its burn-in.
     """

@@ -6,6 +6,7 @@ from typing import Any
 
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.scanning import Point, Scan
+from qmc_mpi.errors import InputError, WriteFailed
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.text import aligned
@@ -17,6 +18,7 @@ from qmc_mpi.storage.journal import Journal, show
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import check_free_for_scan, curve_files
+from qmc_mpi.text_files import read_text
 
 
 def run_scan(
@@ -27,10 +29,19 @@ def run_scan(
     carried, results = Carried(), dict[Point, dict[str, Any]]()
     points = list(scan.points())
 
-    def begin() -> None:
+    def begin() -> str | None:
         check_free_for_scan(directory, scan)
         lock.acquire(lambda text: show(text + "\n"))
+        earlier = read_text(directory.scan_config) if directory.holds_scan() else None
         directory.adopt_scan(scan.settings)
+        return earlier
+
+    def take_back() -> None:
+        """Settings that the first point refused must not bind the corrected command."""
+        if earlier is not None:
+            write_text(directory.scan_config, earlier)
+        elif not (directory.path / points[0].name).exists():
+            directory.scan_config.unlink()
 
     def draw() -> Curve:
         lock.confirm()
@@ -40,14 +51,19 @@ def run_scan(
         return curve
 
     with DirectoryLock(directory.path) as lock:
-        team.on_leader(begin)
+        earlier = team.on_leader(begin)
         for note in scan.notes:
             journal.say(note)
         for count, point in enumerate(points, 1):
             journal.say(f"\nScan: {point.name}, run {count} of {len(points)}")
             place = RunDirectory(directory.path / point.name)
             calculation = scan.calculation(point, team.on_leader(partial(_origin, point, place)))
-            results[point] = jobs.run(team, calculation, place, began=began, own=own, carried=carried)
+            try:
+                results[point] = jobs.run(team, calculation, place, began=began, own=own, carried=carried)
+            except InputError as error:
+                if team.is_leader and not results and not isinstance(error, WriteFailed):
+                    take_back()
+                raise
             curve = team.on_leader(draw)
     journal.say(f"\n{aligned(curve.table())}")
     journal.say("The curve is in {} and {}".format(*curve_files(directory)))

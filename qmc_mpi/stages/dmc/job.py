@@ -98,8 +98,8 @@ def _plan(calculation: Calculation, directory: RunDirectory) -> Plan:
 def _trial_result(directory: RunDirectory, start: Checkpoint) -> tuple[Path, dict[str, Any]]:
     if not (found := results_of(directory, start.step, parameters_sha256(start))):
         raise InputError(
-            f"{directory.path} has no result for training step {start.step}, which DMC's is set beside. Finish "
-            "the run with 'qmc-mpi resume DIR', or measure that step with 'qmc-mpi evaluate DIR'."
+            f"{directory.path} has no result for training step {start.step}, which DMC's is set beside. "
+            "Finish the run with 'qmc-mpi resume DIR', or measure that step with 'qmc-mpi evaluate DIR'."
         )
     return [*found.items()][-1]
 
