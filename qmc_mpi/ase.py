@@ -15,10 +15,11 @@ from qmc_mpi.api.results import Result
 from qmc_mpi.api.running import run_with
 from qmc_mpi.config.identity import EXECUTION
 from qmc_mpi.config.own_parts import OwnParts
-from qmc_mpi.config.scanning import following_steps
+from qmc_mpi.config.scanning import following_seed, following_steps
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.formats.objects import from_object
 
 
 class QmcMpi(Calculator):
@@ -56,6 +57,16 @@ class QmcMpi(Calculator):
         self._runs = 0
         self.result: Result | None = None
 
+    def set(self, **changes: Any) -> dict[str, Any]:
+        if changes:
+            raise InputError(f"QmcMpi takes no {', '.join(changes)}. Make a new one, with other settings.")
+        return {}
+
+    def check_state(self, atoms: Any, tol: float = 1e-15) -> list[str]:
+        """ASE does not look at `info`, which can state a charge or a spin."""
+        changes = super().check_state(atoms, tol)
+        return changes or ["info"] * (from_object(atoms).stated != from_object(self.atoms).stated)
+
     def calculate(
         self, atoms: Any = None, properties: Sequence[str] = ("energy",), system_changes: Any = all_changes
     ) -> None:
@@ -84,11 +95,7 @@ class QmcMpi(Calculator):
         last, settings = self.result, self._settings
         if not (self._warm_start and last and _state(last.molecule) == _state(molecule)):
             return settings
-        # With the same seed, every geometry would repeat the same sampling noise.
-        run = {
-            "start_from": os.path.realpath(last.directory),
-            "seed": (settings.run.seed + 10_007 * self._runs) % 2**31,
-        }
+        run = {"start_from": os.path.realpath(last.directory), "seed": following_seed(settings, self._runs)}
         return make_settings(settings, train={"steps": following_steps(settings)}, run=run)
 
 

@@ -6,19 +6,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from processes import PLANTED, TRIAL_FUNCTIONS, columns, contents, messages, python, qmc, refusal, result
+from processes import (
+    FAULTY,
+    PLANTED,
+    TINY_RUN,
+    TRIAL_FUNCTIONS,
+    columns,
+    contents,
+    messages,
+    python,
+    qmc,
+    refusal,
+    result,
+)
 from scipy import stats
 from scipy.linalg import eigh_tridiagonal
 
 from qmc_mpi.cli.arguments import parse_arguments
 from qmc_mpi.cli.requests import dmc_request, resumed_command
-from qmc_mpi.errors import Diverged
+from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, series_doubts, time_step_result
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.branching import most_copies, plan_branching
 from qmc_mpi.sampling.drift_diffusion import Proposal
 from qmc_mpi.stages.dmc.guards import check_step
 from qmc_mpi.stages.dmc.step import COLUMNS
+from qmc_mpi.storage.run_directory import RunDirectory
 
 # Twenty-three walkers divide evenly among no shards.
 SHORT = ["dmc={time_step: [0.1, 0.05], steps: 140, equilibration: 10, walkers: 23}"]
@@ -148,7 +161,13 @@ def test_every_backend_takes_the_same_walk(serial, chemistry_run, tmp_path, rank
 
 def test_a_stopped_walk_resumes_to_the_same_bits(serial, chemistry_run, tmp_path):
     directory = shutil.copytree(chemistry_run, tmp_path / "run")
-    python(PLANTED, "SIGTERM@dmc:17:0", "dmc", directory, *SHORT, "run.checkpoint_every=8", status=75)
+    (message,) = messages(
+        python(FAULTY, "collapse", "dmc", directory, *SHORT, "run.checkpoint_every=4", status=1)
+    )
+    assert "at step 12 of time step 0.1: the population has collapsed" in message
+    stopped = python(PLANTED, "SIGTERM@dmc:17:0", "dmc", directory, *SHORT, status=75)
+    assert "has 8 of its 150 steps" in stopped.stdout
+    assert "run.walltime" in qmc("dmc", directory, "run.walltime=0.1s", status=75).stderr
     assert "dmc" not in result(directory)
     asked = [parse_arguments(["resume", str(directory), *words]) for words in ([], ["train.steps=9"])]
     assert list(map(resumed_command, asked)) == ["dmc", "run"]
@@ -169,6 +188,10 @@ def test_the_result_stands_beside_vmcs_and_is_reported(serial, chemistry_run, tm
     assert set(found["warning_kinds"]) < set(dmc["warning_kinds"])
 
     directory = shutil.copytree(serial, tmp_path / "run")
+    longer = dmc_request(parse_arguments(["dmc", str(directory), "dmc.steps=999"]))[0].settings.dmc
+    assert (longer.time_step, longer.walkers, longer.steps) == ((0.1, 0.05), 23, 999)
+    script = qmc("batch", "dmc", directory, "--scheduler", "slurm", "--ranks-per-node", "20").stdout
+    assert "run_until_done srun" in script
     qmc("evaluate", directory, "evaluate.observables=[]")
     assert result(directory)["dmc"] == dmc
     assert [path.parent.name for path in directory.rglob("density.cube")] == ["001"]
@@ -186,10 +209,20 @@ def test_a_time_step_that_is_far_too_large_stops_and_loses_nothing(finished):
     assert "far too large" in refusal("-m", "qmc_mpi", "dmc", finished, "dmc.time_step=10")
 
 
-def test_an_untrained_directory_is_refused(finished):
-    assert "ansatz.width is 4 there" in refusal("-m", "qmc_mpi", "dmc", finished, "ansatz.width=8")
+def test_an_untrained_directory_is_refused(finished, tmp_path):
+    qmc("run", "He", *TINY_RUN, "train.steps=0", "evaluate.steps=0", "-o", tmp_path / "blank")
+    assert "is untrained" in refusal("-m", "qmc_mpi", "dmc", tmp_path / "blank")
     (finished / "checkpoints/train-0000000020.h5").unlink()
     assert "no checkpoint from the end of training" in refusal("-m", "qmc_mpi", "dmc", finished, ranks=2)
+
+
+def test_a_folder_of_the_users_own_is_left_alone(finished):
+    directory = RunDirectory(finished)
+    directory.dmc.path.mkdir()
+    directory.dmc.config.write_text("mine")
+    assert resumed_command(parse_arguments(["resume", str(finished)])) == "run"
+    with pytest.raises(InputError, match="holds something else"):
+        directory.check_free_for_dmc(directory.stored_settings())
 
 
 def test_a_non_finite_energy_stops_the_walk(tmp_path):

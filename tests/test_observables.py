@@ -1,7 +1,9 @@
 """Observables against PySCF's for the same determinant, and on any number of shards."""
 
 import json
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,13 +11,16 @@ from ase.io.cube import read_cube
 from ase.units import Bohr
 from processes import CHEMISTRY_JOB, PLANTED, TRIAL_FUNCTIONS, columns, python, qmc, result
 from pyscf import gto, scf
-from systems import molecule
+from systems import molecule, trial
 
 from qmc_mpi.config.settings import EvaluateSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.density import Grid
 from qmc_mpi.estimators.observables import estimate_observables, observable_doubts
+from qmc_mpi.hamiltonian import local_values
+from qmc_mpi.hamiltonian.forces import local_slopes
 from qmc_mpi.hamiltonian.spin import local_spin_squared
+from qmc_mpi.storage.run_directory import CUBE_TITLE, RunDirectory
 
 LONG = [pytest.mark.accuracy, pytest.mark.timeout(1800)]
 WATER = "O 0.3 0.1 -0.2; H 1.5 1.4 0.1; H -1.2 1.1 0.3"
@@ -69,6 +74,39 @@ def test_a_determinant_gives_pyscfs_values(tmp_path, atoms, charge, spin, ecp, f
     assert ("virial_ratio" in terms["value"]) == (ecp is None)
     if forces:
         assert_within_error("forces", observed["forces"], -solver.Gradients().kernel(), largest_error)
+
+
+def test_the_warped_slope_of_a_network_is_a_finite_difference_and_is_faded_at_a_node():
+    found = trial("He", "molecule={preset: H2, multiplicity: 3}", "ansatz.layers=1")
+    amplitude = partial(found.wavefunction.amplitude, found.parameters)
+
+    def values(nuclei, electrons):
+        return local_values(partial(amplitude, nuclei), nuclei, electrons)
+
+    slopes = jax.jit(partial(local_slopes, values, lambda *moved: amplitude(*moved).log_abs, found.nuclei))
+    electrons, energy = found.positions[0], jax.jit(lambda *moved: values(*moved).energy)
+    pulls = np.linalg.norm(electrons[:, None] - found.nuclei.positions, axis=-1) ** -4
+    shift = 1e-5 * np.random.default_rng(0).standard_normal((2, 3))
+    ahead, behind = (
+        energy(
+            found.nuclei._replace(positions=found.nuclei.positions + x),
+            electrons + pulls @ x / pulls.sum(1)[:, None],
+        )
+        for x in (shift, -shift)
+    )
+    np.testing.assert_allclose((slopes(electrons).energy * shift).sum(), (ahead - behind) / 2, rtol=1e-6)
+    assert slopes(electrons).fading == 1
+
+    # Two electrons of one spin have a node where they meet.
+    near, nearer = (slopes(electrons[0] + np.array([[0, 0, 0], [d, d, 0]])) for d in (1e-3, 1e-5))
+    assert float(nearer.fading) == pytest.approx(1e-4 * float(near.fading), rel=0.1)
+
+
+def test_another_programs_density_is_kept(tmp_path):
+    (tmp_path / "density.cube").write_text("mine")
+    for _ in range(2):
+        RunDirectory(tmp_path).write_density(CUBE_TITLE, b"")
+    assert [path.read_text() for path in sorted(tmp_path.glob("*.cube"))] == ["mine", CUBE_TITLE]
 
 
 def test_the_local_spin_is_exact_for_pure_states():

@@ -174,6 +174,11 @@ def test_any_jumble_gives_a_table_or_a_refusal(words):
         assert all(row[0] > 0 for shell in shells for row in shell[1:])
 
 
+def test_a_table_that_diverges_at_the_nucleus_is_warned_of():
+    assert not load("Cl", ["molecule.ecp=ccecp"]).warnings
+    assert "infinite variance" in load("Cl", ["molecule.ecp=lanl2dz"]).warnings[0]
+
+
 def test_a_mole_brings_its_pseudopotentials():
     mole = gto.M(atom="I 0 0 0; H 0 0 1.6", basis="def2-svp", ecp={"I": "def2-svp"})
     found = qmc_mpi.make_molecule(mole)

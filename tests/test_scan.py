@@ -45,9 +45,10 @@ def test_a_scan_compiles_once_and_survives_a_stop_a_move_and_more_ranks(tmp_path
         found, expected = (columns(x / point.name / "evaluate.csv")["energy"] for x in (moved, whole))
         np.testing.assert_allclose(found, expected, atol=1e-9)
     assert "holds a scan of other points" in refusal("-m", "qmc_mpi", "resume", moved, "scan.lengths=[1,3]")
-    saved = (moved / "scan.yaml").read_text()
-    assert "It is finished" in refusal("-m", "qmc_mpi", "resume", moved, "evaluate.observables=forces")
-    assert (moved / "scan.yaml").read_text() == saved
+    shutil.rmtree(moved / "backward-000")
+    shown = qmc("resume", moved, "optimizer.learning_rate=0.01", "scan.steps=1").stdout
+    assert shown.count("keeps its own optimizer.learning_rate") == 5
+    assert columns(moved / "backward-000/train.csv")["learning_rate"].tolist() == [0.01]
     script = qmc("batch", "scan", *SCAN, "-o", whole, "--scheduler", "slurm").stdout
     assert re.search(r"^run_until_done .* scan H2 ", script, re.MULTILINE)
 
@@ -63,6 +64,7 @@ def test_frames_are_read_and_saved_with_the_scan(tmp_path):
     path = tmp_path / "path.xyz"
     path.write_text("2\ncharge=1 unit=bohr\nLi 0 0 0\nH 0 0 3\n2\n\nLi 0 0 0\nH 0 0 3.5\n")
     scan = load_scan(str(path), ["molecule.ecp=ccecp", "scan.passes=[fresh, Backward]"])
+    assert load_scan(str(path), ["molecule.frame=0", "scan.lengths=2"]).settings.scan.lengths == (2,)
     assert [(x.coordinates[1][2], x.n_electrons) for x in scan.geometries] == [(3, 1), (3.5, 1)]
     assert [point.neighbour for point in scan.points()] == [None, None, None, "backward-001"]
     assert len({scan.calculation(point, None).settings.run.seed for point in scan.points()}) == 4
@@ -123,7 +125,7 @@ def test_the_ase_calculator_gives_its_runs_results_in_ases_units(tmp_path):
     done = python(ROOT / "tests/scripts/with_ase.py", ranks=2, cwd=tmp_path)
     answers = json.loads((tmp_path / "answers.json").read_text())
     runs = sorted(tmp_path.glob("runs/ase/*"))
-    assert len(runs) == 2
+    assert [result(directory)["charge"] for directory in runs] == [0, 0]
     assert "too short" in done.stderr
     for directory, (energy, forces) in zip(runs, answers, strict=True):
         assert energy == pytest.approx(result(directory)["energy"] * Hartree)

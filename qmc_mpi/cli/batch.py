@@ -3,7 +3,15 @@
 import os
 from argparse import Namespace
 
-from qmc_mpi.cli.requests import REQUESTS, TASK, launch_settings, own_parts, program, run_path
+from qmc_mpi.cli.requests import (
+    REQUESTS,
+    TASK,
+    launch_settings,
+    own_parts,
+    program,
+    resumed_command,
+    run_path,
+)
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
@@ -32,7 +40,8 @@ def _script_or_receipt(arguments: Namespace) -> str:
     job = _resources(arguments, settings)
     if job.bind_gpus and (launcher != "srun" or job.gpus_per_node != job.ranks_per_node):
         raise InputError("--bind-gpus needs srun and a GPU for each rank. Leave it out.")
-    _check_fit(job, settings)
+    is_dmc = wrapped.command == "dmc" or (wrapped.command == "resume" and _resumes_dmc(wrapped, job))
+    _check_fit(job, settings, settings.dmc_walkers if is_dmc else None)
 
     words = [word for word in (wrapped.command, wrapped.subject, *wrapped.overrides) if word is not None]
     if wrapped.output:
@@ -56,7 +65,11 @@ def _script_or_receipt(arguments: Namespace) -> str:
     return submit(arguments.scheduler, script) + "\n" if arguments.submit else script
 
 
-def _check_fit(job: Resources, settings: Settings) -> None:
+def _resumes_dmc(wrapped: Namespace, job: Resources) -> bool:
+    return resumed_command(wrapped, 0 if job.ranks > 1 and _is_serial(wrapped) else None) == "dmc"
+
+
+def _check_fit(job: Resources, settings: Settings, walkers: int | None = None) -> None:
     run, gpus, ranks = settings.run, job.gpus_per_node, job.ranks_per_node
     backend = backend_name(run, job.ranks)
     # A site may have a directive of its own for GPUs.
@@ -73,7 +86,7 @@ def _check_fit(job: Resources, settings: Settings) -> None:
         )
     devices = 1 if one_card_each else run.local_devices or max(1, gpus // ranks)
     shards = 1 if backend == "serial" else job.ranks * devices
-    if (walkers := min(settings.sampler.walkers, settings.evaluation_walkers, settings.dmc_walkers)) < shards:
+    if (walkers := walkers or min(settings.sampler.walkers, settings.evaluation_walkers)) < shards:
         raise InputError(
             f"{walkers} walkers are fewer than the {shards} ranks or devices. Ask for more walkers."
         )
@@ -104,6 +117,8 @@ def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:
         check_free_for_scan(directory, calculation)
     elif wrapped.command == "run":
         directory.check_free_for(calculation.settings)
+    elif wrapped.command == "dmc":
+        directory.check_free_for_dmc(calculation.settings)
     if wrapped.command in _TAKE_INPUT:
         folder = next(filter(os.path.exists, (directory.path.absolute(), *directory.path.absolute().parents)))
         if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):

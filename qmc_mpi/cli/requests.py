@@ -138,10 +138,8 @@ def evaluate_request(arguments: Namespace, task: int | None = None) -> tuple[Cal
 
 
 def dmc_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    """With no setting of its own, it carries on with one that was stopped."""
-    is_bare = _overridden(arguments, task) <= EXECUTION
-    is_stopped = _is_dmc_unfinished(task_directory(arguments.subject, task))
-    return _dmc_request(arguments, task, goes_on=is_bare and is_stopped)
+    """It goes on from the newest DMC's settings, unless it has time steps of its own."""
+    return _dmc_request(arguments, task, goes_on="dmc.time_step" not in _overridden(arguments, task))
 
 
 # The commands that work in a run directory.
@@ -157,9 +155,9 @@ REQUESTS = {
 def _dmc_request(
     arguments: Namespace, task: int | None, *, goes_on: bool
 ) -> tuple[Calculation, RunDirectory]:
-    newest, implied = task_directory(arguments.subject, task).dmc.config, []
-    if goes_on and os.path.isfile(newest):
-        earlier = load(str(newest)).settings.flat()
+    newest, implied = task_directory(arguments.subject, task).dmc_settings(), []
+    if goes_on and newest:
+        earlier = newest.flat()
         implied = [f"{key}={json.dumps(earlier[key])}" for key in sorted((DMC | DMC_CHOICES) - LAUNCH)]
     calculation, directory = _stored_request(arguments, task, implied)
     own_parts(arguments).check_fits(calculation.settings, needs_optimizer=False)
@@ -167,14 +165,8 @@ def _dmc_request(
 
 
 def _is_dmc_unfinished(directory: RunDirectory) -> bool:
-    """And the run has not gone on since."""
-    if not os.path.isfile(directory.dmc.config) or os.path.exists(directory.dmc.result):
-        return False
-    stored = directory.stored_settings()
-    is_same = (
-        stored is not None and stored.train.steps == load(str(directory.dmc.config)).settings.train.steps
-    )
-    return is_same and os.path.exists(directory.result)
+    has_vmc, has_dmc = map(os.path.exists, (directory.result, directory.dmc.result))
+    return has_vmc and not has_dmc and directory.dmc_settings() is not None
 
 
 def _overridden(arguments: Namespace, task: int | None) -> set[str]:

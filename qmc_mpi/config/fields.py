@@ -82,10 +82,15 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
+def is_path(source: str) -> bool:
+    """Rather than the name of a basis or a pseudopotential."""
+    return os.sep in source or "." in source or os.path.isfile(source)
+
+
 def _name_or_file(value: Any) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError("it must be a name or a file, or a mapping from elements to those")
-    return value if os.sep in value or os.path.isfile(value) else value.strip().lower()
+    return value if is_path(value) else value.strip().lower()
 
 
 def _by_element(value: Any) -> Any:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from qmc_mpi.config.fields import is_path
 from qmc_mpi.config.settings import MoleculeSettings, SavedTable
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.molecule.nwchem import format_pseudopotential, parse_pseudopotential
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
 from qmc_mpi.text_files import read_text
@@ -29,7 +31,8 @@ def with_pseudopotentials(
         return molecule
     by_element = {table.symbol: f"{table.source}, for {table.core} core electrons" for table in tables}
     note = "; ".join(f"{x}: {by_element.get(x, 'none')}" for x in elements)
-    return replace(molecule, pseudopotentials=tables, notes=(*molecule.notes, f"Pseudopotentials: {note}."))
+    notes = [f"Pseudopotentials: {note}.", *(WARNING + table.caution for table in tables if table.caution)]
+    return replace(molecule, pseudopotentials=tables, notes=(*molecule.notes, *notes))
 
 
 def saved_tables(molecule: Molecule) -> dict[str, Any]:
@@ -62,12 +65,12 @@ def located(source: Any, folder: Path = Path()) -> Any:
 def _table(symbol: str, source: str, saved: SavedTable | None) -> Pseudopotential:
     if saved and saved.source == source:
         found = parse_pseudopotential(saved.table, symbol, source)
-    elif os.sep in (source := located(source)):
+    elif is_path(source := located(source)):
         found = parse_pseudopotential(read_text(Path(source)), symbol, source)
     else:
         found = _named(source, symbol)
     if found is None:
-        kind = "" if os.sep in source else ", or is neither a file nor one of PySCF's names, such as ccecp"
+        kind = "" if is_path(source) else ", or is neither a file nor one of PySCF's names, such as ccecp"
         raise InputError(
             f"molecule.ecp: {source[-120:]!r} has no table for {symbol}{kind}. Give it by element, as in "
             "'molecule.ecp={O: ccecp, I: def2-svp}'; an element that is left out keeps all its electrons."

@@ -18,11 +18,11 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
 from qmc_mpi.molecule.formats import read_geometries
-from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, FARTHEST, Geometry, format_atoms, parse_atoms
+from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, FARTHEST, WARNING, Geometry, format_atoms, parse_atoms
 
 _RANGE = ("start", "stop", "points")
 _PASSES = ("forward", "backward", "fresh")
-# Between the seeds of two points, so that independent tasks, whose seeds count up, share none.
+# So that independent tasks, whose seeds count up, share none.
 _SEED_STRIDE = 10_007
 
 
@@ -50,11 +50,10 @@ class Scan(Calculation):
     def calculation(self, point: Point, origin: str | None) -> Calculation:
         """`origin` is where its neighbour's run lies."""
         settings, molecule = self.settings, self.geometries[point.number]
-        # Points with random numbers of their own have independent error bars.
         place = _PASSES.index(point.direction) * MOST_POINTS + point.number
         run = {
-            "seed": (settings.run.seed + _SEED_STRIDE * place) % 2**31,
-            "start_from": origin or (None if point.direction == "fresh" else settings.run.start_from),
+            "seed": following_seed(settings, place),
+            "start_from": origin or (settings.run.start_from if point.direction == "forward" else None),
         }
         steps = following_steps(settings) if origin else settings.train.steps
         changes = {
@@ -64,6 +63,11 @@ class Scan(Calculation):
             "run": settings.run.model_copy(update=run),
         }
         return Calculation(settings.model_copy(update=changes), molecule, self.multiplicity_assumed, ())
+
+
+def following_seed(settings: Settings, place: int) -> int:
+    """Geometries with random numbers of their own have independent error bars."""
+    return (settings.run.seed + _SEED_STRIDE * place) % 2**31
 
 
 def following_steps(settings: Settings) -> int:
@@ -95,14 +99,9 @@ def _scan(base: Calculation, geometries: list[Molecule], note: str, **resolved: 
     return Scan(settings, base.molecule, base.multiplicity_assumed, (*base.notes, note), tuple(geometries))
 
 
-def _unit(settings: Settings) -> str:
-    return (
-        settings.scan.unit or settings.molecule.unit or ("bohr" if settings.molecule.preset else "angstrom")
-    )
-
-
 def _bond_scan(settings: Settings) -> Scan:
-    base, asked, unit = resolve(settings), settings.scan, _unit(settings)
+    base, asked = resolve(settings), settings.scan
+    unit = asked.unit or base.molecule.input_unit
     count = len(base.molecule.symbols)
     bond = asked.bond or (1, 2) * (count == 2)
     if len(set(bond)) != 2 or len(bond) != 2 or max(bond) > count:
@@ -135,7 +134,8 @@ def _bond_scan(settings: Settings) -> Scan:
 def _frame_scan(settings: Settings) -> Scan:
     given, path = settings.molecule, Path(os.path.expanduser(settings.molecule.file or ""))
     if settings.scan.frames:
-        base, unit = resolve(settings), _unit(settings)
+        base = resolve(settings)
+        unit = settings.scan.unit or base.molecule.input_unit
         frames = [parse_atoms(text) for text in settings.scan.frames[: MOST_POINTS + 1]]
         found = [replace(base.molecule, symbols=x.symbols, coordinates=x.in_bohr(unit)) for x in frames]
     elif given.file and given.frame is None and path.suffix.lower() not in YAML_SUFFIXES:
@@ -144,6 +144,7 @@ def _frame_scan(settings: Settings) -> Scan:
         # The tables have been read, and need not be for each frame.
         given = given.model_copy(update=saved_tables(base.molecule))
         found = [read_molecule(given, _inheriting(frame, frames[0]))[0] for frame in frames]
+        base = replace(base, notes=(*base.notes, *_later_warnings(found)))
     else:
         found = []
     if not 2 <= len(found) <= MOST_POINTS:
@@ -162,6 +163,21 @@ def _frame_scan(settings: Settings) -> Scan:
     if sum(map(len, texts)) > LONGEST_TEXT // 2:
         raise InputError(f"{len(found)} frames of this size are too many for one scan. Give a part of them.")
     return _scan(base, found, f"The scan takes {len(found)} frames.", frames=texts)
+
+
+def _later_warnings(frames: list[Molecule]) -> list[str]:
+    """The first few that the first frame does not give."""
+    known = set(frames[0].notes)
+    return [
+        f"{WARNING}Frame {number}: {note.removeprefix(WARNING)}"
+        for number, frame in enumerate(frames)
+        for note in frame.notes
+        if note not in known
+        and (
+            note.startswith(WARNING)
+            or (note.startswith("Read unit") and frame.input_unit != frames[0].input_unit)
+        )
+    ][:5]
 
 
 def _inheriting(frame: Geometry, first: Geometry) -> Geometry:

@@ -34,6 +34,7 @@ from qmc_mpi.config.fields import (
 Observable = Literal["forces", "dipole", "spin_squared", "energy_terms", "density"]
 Pass = Literal["forward", "backward", "fresh"]
 MOST_POINTS = 1000  # of a scan
+_MOST_DMC_STEPS = 10**7  # each takes 80 bytes, in memory and in every checkpoint
 
 # What a plain function can do: it has no dense layers, no orbitals and no forward Laplacian.
 _FUNCTION_DEFAULTS = {"optimizer": {"name": "spring"}, "pretrain": {"steps": 0}, "run": {"laplacian": "loop"}}
@@ -182,9 +183,9 @@ class EvaluateSettings(Section):
 
 class DmcSettings(Section):
     time_step: Annotated[tuple[Positive, ...], OneOrSeveral, Distinct] = (0.01,)
-    steps: Annotated[Integer, Field(ge=2)] = 10_000
+    steps: Annotated[Integer, Field(ge=2, le=_MOST_DMC_STEPS)] = 10_000
     walkers: PositiveCount | None = None
-    equilibration: PositiveCount | None = None
+    equilibration: Annotated[PositiveCount, Field(le=_MOST_DMC_STEPS)] | None = None
 
     @field_validator("time_step")
     @classmethod

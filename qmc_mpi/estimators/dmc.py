@@ -105,12 +105,10 @@ def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
         text = f"{at}, the energy drifts by {1e3 * rise:.2f} mHa. Raise dmc.equilibration."
         yield Doubt("dmc_drift", text)
     if (elapsed := found["equilibration"] * time_step) < EQUILIBRATION_TIME / 5:
-        text = (
-            f"{at}, the equilibration lasts only {elapsed:.2g}/Ha. Raise dmc.equilibration, or leave it out."
-        )
+        text = f"{at}, the equilibration lasts only {elapsed:.2g}/Ha. Raise dmc.equilibration."
         yield Doubt("dmc_unequilibrated", text)
     elif found["correction_time"] < 0.6 * min(CORRECTION_TIME, elapsed):
-        text = f"{at}, the population fluctuates too much for its bias to be removed. Raise dmc.walkers."
+        text = f"{at}, the population fluctuates too much to remove its bias. Raise dmc.walkers."
         yield Doubt("dmc_population", text)
     if found["acceptance"] < _LOW_ACCEPTANCE:
         text = f"{at}, only {found['acceptance']:.0%} of the moves are accepted. Add a smaller dmc.time_step."

@@ -39,11 +39,11 @@ def estimate_observables(asked: Collection[str], series: Columns, molecule: Mole
 
 def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule) -> list[Doubt]:
     doubts = []
-    if (spin := found.get("spin_squared")) and abs(spin["value"] - spin["expected"]) > SPIN_TOLERANCE:
+    if (spin := found.get("spin_squared")) and spin["value"] - spin["expected"] > SPIN_TOLERANCE:
         text = (
             f"S^2 is {spin['value']:.3f} +/- {spin['error']:.3f}, not the {spin['expected']:g} of "
             f"multiplicity {molecule.multiplicity}: a state of higher spin is mixed in, or has taken over. "
-            "Train with a spin penalty, as in train.spin_penalty=0.2."
+            "Train with a spin penalty, as in train.spin_penalty=0.2, or with a larger one."
         )
         doubts.append(Doubt("spin_contamination", text))
     if "forces" in found and (lost := int(series["samples"].sum() - series["forces/samples"].sum())):

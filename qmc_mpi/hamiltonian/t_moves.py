@@ -55,6 +55,7 @@ def _hop(
     ends = jnp.cumsum(jnp.maximum(elements * ratios, 0))
     drawn = uniforms[0] * (1 + ends[-1])
     chosen = jnp.minimum((ends <= drawn).sum(), len(ends) - 1)
+    hops = drawn < ends[-1]
     # Seen from there, the way back takes that point's place.
-    back = jnp.maximum(elements * ratios.at[chosen].set(1) / ratios[chosen], 0).sum()
-    return jnp.where((drawn < ends[-1]) & (uniforms[1] * (1 + back) < 1 + ends[-1]), points[chosen], here)
+    back = jnp.maximum(elements * ratios.at[chosen].set(1) / jnp.where(hops, ratios[chosen], 1), 0).sum()
+    return jnp.where(hops & (uniforms[1] * (1 + back) < 1 + ends[-1]), points[chosen], here)

@@ -45,7 +45,7 @@ class Interpretation:
             self.notes.append(f"Multiplicity {chosen} was assumed ({rule}); molecule.multiplicity sets it.")
             self.multiplicity_assumed = True
         try:
-            molecule = Molecule(geometry.symbols, geometry.in_bohr(unit), charge, chosen)
+            molecule = Molecule(geometry.symbols, geometry.in_bohr(unit), charge, chosen, input_unit=unit)
         except InputError as error:
             if stated and multiplicity is None and str(error).startswith("multiplicity"):
                 raise InputError(f"{stated[0].place} states {stated[0].text[:40]!r}, but {error}") from None

@@ -35,6 +35,7 @@ class Molecule:
     multiplicity: int  # 2S + 1
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what was read from where
     pseudopotentials: tuple[Pseudopotential, ...] = ()  # of the elements that have one
+    input_unit: str = field(default="bohr", compare=False, repr=False)  # what the coordinates were given in
 
     def __post_init__(self) -> None:
         if (count := self.n_electrons) < 1:

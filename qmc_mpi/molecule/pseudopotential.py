@@ -54,5 +54,19 @@ class Pseudopotential:
     @property
     def cusp_charge(self) -> float:
         """The strength of the -1/r that is left for an s electron. It is 0 for ccECP and BFD."""
-        cancelled = sum(term.coefficient for term in self.terms if term.power == 1 and term.channel <= 0)
-        return max(ATOMIC_NUMBERS[self.symbol] - self.core - cancelled, 0.0)
+        return (
+            0.0 if self.caution else max(ATOMIC_NUMBERS[self.symbol] - self.core - self._at_nucleus(1), 0.0)
+        )
+
+    @property
+    def caution(self) -> str | None:
+        if abs(self._at_nucleus(0)) < 1e-6:
+            return None
+        return (
+            f"The pseudopotential of {self.symbol} grows as 1/r^2 at the nucleus, so the local energy has "
+            "infinite variance, and error bars are unreliable. Prefer one made for QMC, such as ccecp or bfd."
+        )
+
+    def _at_nucleus(self, power: int) -> float:
+        """The factor of r^(power - 2) that an s electron feels there."""
+        return sum(term.coefficient for term in self.terms if term.power == power and term.channel <= 0)

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from qmc_mpi.estimators.density import Density
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.reporting.figures import png_of
+from qmc_mpi.storage.run_directory import CUBE_TITLE
 
 _VALUES_A_LINE = 6
 _DECADES = 4
@@ -17,9 +18,9 @@ def cube_text(density: Density, molecule: Molecule) -> str:
         return f"{count:5d}" + "".join(f" {x:13.8f}" for x in numbers)
 
     atoms = zip(molecule.atomic_numbers, molecule.valence_charges, molecule.coordinates, strict=True)
-    kind = "Valence electron" if any(molecule.cores) else "Electron"
+    kind = "valence electrons" if any(molecule.cores) else "electrons"
     lines = [
-        f"{kind} density of {molecule.formula} from qmc-mpi: each voxel's mean, in 1/bohr^3",
+        f"{CUBE_TITLE}{molecule.formula}: each voxel's mean, in {kind}/bohr^3",
         "OUTER LOOP: X, MIDDLE LOOP: Y, INNER LOOP: Z",
         line(len(molecule.symbols), *density.origin),
         *(

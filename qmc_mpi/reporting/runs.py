@@ -146,7 +146,7 @@ def _beyond_the_energy(directory: RunDirectory, result: dict[str, Any], molecule
         raise InputError(
             f"{directory.result} has damaged observables or dmc. Restore the original file."
         ) from None
-    if directory.dmc.config.exists() and not directory.dmc.result.exists():
+    if directory.dmc_settings() and not directory.dmc.result.exists():
         # The walk under way is the one that was written last.
         for path in sorted(directory.dmc.path.glob("*/dmc.csv"), key=os.path.getmtime)[-1:]:
             tables[f"{path.parent.name.rpartition('-')[0]}, unfinished"] = path

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import with_plain_minus
-from qmc_mpi.molecule.pseudopotential import Pseudopotential
 from qmc_mpi.reporting.groups import Group
 from qmc_mpi.reporting.runs import Run
 
@@ -155,14 +154,12 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
 
 def _pseudopotential_mismatches(runs: Sequence[Run]) -> list[str]:
     """Element by element: H2O and H2 match if both treat their hydrogen alike."""
-    users: dict[str, dict[Pseudopotential | None, list[str]]] = defaultdict(lambda: defaultdict(list))
+    users: dict[str, dict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for symbol in dict.fromkeys(run.molecule.symbols):
-            users[symbol][run.molecule.pseudopotential_of(symbol)].append(run.name)
-    listed = "; ".join(
-        f"{table.source if table else 'all electrons'} on {symbol} for {', '.join(names)}"
-        for symbol, tables in users.items()
-        if len(tables) > 1
-        for table, names in tables.items()
-    )
+            table = run.molecule.pseudopotential_of(symbol)
+            users[symbol][table and (table.core, table.terms)].append(
+                f"{table.source if table else 'all electrons'} on {symbol} for {run.name}"
+            )
+    listed = "; ".join(texts[0] for tables in users.values() if len(tables) > 1 for texts in tables.values())
     return [f"The runs differ in pseudopotential, so their energies do not compare: {listed}."] * bool(listed)

@@ -61,7 +61,7 @@ def check_fits(need: MemoryNeed, available: float | None) -> str | None:
         return None
     remedies = (
         "Lower ansatz.width or ansatz.determinants; KFAC's factors grow with their square.",
-        "Lower sampler.walkers or evaluate.walkers; SPRING's and MinSR's kernel grows with their square.",
+        "Lower sampler.walkers, evaluate.walkers or dmc.walkers; SPRING's kernel grows with their square.",
         "Lower run.chunk_size, ansatz.width or ansatz.determinants.",
     )
     has = f"a shard has {in_words(available)}. {remedies[need.index(need.least)]}"

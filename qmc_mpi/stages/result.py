@@ -15,7 +15,6 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.planning import results_of
 from qmc_mpi.stages.saving import hash_parameters
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
-from qmc_mpi.storage.atomic import write_bytes, write_text
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.tables import read_columns
 from qmc_mpi.version import installed_versions
@@ -49,6 +48,8 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     if step < job.settings.train.steps:
         text = f"This is the energy after training step {step} of {job.settings.train.steps}, not the last."
         found.append(Doubt("earlier_checkpoint", text))
+    tables = job.molecule.pseudopotentials
+    found += [Doubt("singular_pseudopotential", table.caution) for table in tables if table.caution]
     if start and not (start.converged and start.stable):
         found.append(UNCONVERGED_START)
     result = {
@@ -115,9 +116,7 @@ def write_density(job: Job, evaluation: Columns) -> None:
 
     grid = Grid.around(job.molecule, job.settings.evaluate)
     density = Density.of(grid, evaluation["density/counts"], evaluation["samples"].sum(), job.molecule)
-    cube, picture = job.directory.density_files
-    write_text(cube, cube_text(density, job.molecule))
-    write_bytes(picture, density_picture(density, job.molecule))
+    job.directory.write_density(cube_text(density, job.molecule), density_picture(density, job.molecule))
 
 
 def _statistics(evaluation: Columns) -> dict[str, float]:

@@ -1,9 +1,12 @@
 """A scan: one run for each point, in folders of one directory, and the curve through them."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, TUNING, changed_keys
+from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.scanning import Point, Scan
 from qmc_mpi.errors import InputError, WriteFailed
@@ -57,7 +60,7 @@ def run_scan(
         for count, point in enumerate(points, 1):
             journal.say(f"\nScan: {point.name}, run {count} of {len(points)}")
             place = RunDirectory(directory.path / point.name)
-            calculation = scan.calculation(point, team.on_leader(partial(_origin, point, place)))
+            calculation = team.on_leader(partial(_calculation, scan, point, place, journal))
             try:
                 results[point] = jobs.run(team, calculation, place, began=began, own=own, carried=carried)
             except InputError as error:
@@ -71,10 +74,19 @@ def run_scan(
         journal.warn(text)
 
 
-def _origin(point: Point, place: RunDirectory) -> str | None:
-    if point.neighbour is None:
-        return None
+def _calculation(scan: Scan, point: Point, place: RunDirectory, journal: Journal) -> Calculation:
+    """A changed setting acts where there is work left for it, and the points behind keep their own."""
+    origin = point.neighbour and os.path.realpath(place.path.with_name(point.neighbour))
+    stored = place.stored_settings() if place.saved.paths(TRAINING_STAGES) else None
+    if stored is None:
+        return scan.calculation(point, origin)
     # A copy of a scan goes on as it is, though its points name the original's directories.
-    if place.saved.paths(TRAINING_STAGES) and (stored := place.stored_settings()) and stored.run.start_from:
-        return stored.run.start_from
-    return os.path.realpath(place.path.with_name(point.neighbour))
+    asked = scan.calculation(point, origin and (stored.run.start_from or origin))
+    kept = frozenset[str]()
+    if max(place.saved.training_steps(), default=-1) >= asked.settings.train.steps:
+        result = place.read_result()
+        is_measured = result is not None and result["steps"] >= asked.settings.evaluate.steps
+        kept = ADJUSTABLE - EXECUTION if is_measured else TUNING | {"train.steps"}
+    if changed := [key for key in changed_keys(stored, asked.settings) if key in kept]:
+        journal.say(f"It has been trained already, and keeps its own {', '.join(changed)}.")
+    return replace(asked, settings=asked.settings.taking(stored, changed))

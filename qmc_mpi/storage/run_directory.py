@@ -5,20 +5,23 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.identity import ADJUSTABLE, LAUNCH, changed_keys, differences, first_few
+from qmc_mpi.config.identity import ADJUSTABLE, DMC_CHOICES, LAUNCH, changed_keys, differences, first_few
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.errors import InputError
-from qmc_mpi.storage.atomic import write_text, writing_to
+from qmc_mpi.storage.atomic import write_bytes, write_text, writing_to
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES, CheckpointFolder
 from qmc_mpi.text_files import read_text
 
 KEPT_CHECKPOINTS = RunSettings().keep_last
+CUBE_TITLE = "qmc-mpi density of "
+_FEWEST_DMC_WALKERS = 3
 _HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
 _SCAN_HEADER = "# The resolved settings of the qmc-mpi scan in this directory.\n"
 _DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
@@ -96,7 +99,27 @@ class RunDirectory:
 
     def holds_scan(self) -> bool:
         """A user's own settings file may be called scan.yaml too."""
-        return os.path.isfile(self.scan_config) and read_text(self.scan_config).startswith(_SCAN_HEADER)
+        return _begins_with(self.scan_config, _SCAN_HEADER)
+
+    def dmc_settings(self) -> Settings | None:
+        """The newest DMC command's, unless training has gone on since."""
+        if not _begins_with(self.dmc.config, _DMC_HEADER) or (stored := self.stored_settings()) is None:
+            return None
+        newest = load(str(self.dmc.config)).settings
+        return newest if newest.train.steps == stored.train.steps else None
+
+    def check_free_for_dmc(self, asked: Settings) -> None:
+        remedy = "DMC can change only its own section, the seed, the precision and how it is run."
+        self.check_same_run(self.stored_settings() or asked, asked, DMC_CHOICES, remedy)
+        if asked.dmc_walkers < _FEWEST_DMC_WALKERS:
+            raise InputError(
+                f"DMC cannot branch with {asked.dmc_walkers} walker(s). Set dmc.walkers=256, or more."
+            )
+        is_taken = os.path.isfile(self.dmc.path) or any(
+            map(os.path.lexists, (self.dmc.config, self.dmc.result))
+        )
+        if is_taken and not _begins_with(self.dmc.config, _DMC_HEADER):
+            raise InputError(f"{self.dmc.path} is where DMC writes, but holds something else. Move it away.")
 
     def check_same_run(self, stored: Settings, asked: Settings, free: frozenset[str], remedy: str) -> None:
         if found := differences(stored, asked, free):
@@ -116,14 +139,14 @@ class RunDirectory:
         self._write_config(settings, self.scan_config, _SCAN_HEADER)
 
     def begin_dmc(self, settings: Settings) -> None:
-        self.abandon_dmc()
+        with writing_to(self.dmc.path):
+            self.dmc.result.unlink(missing_ok=True)
         self.dmc._write_config(settings, header=_DMC_HEADER)
 
     def abandon_dmc(self) -> None:
         """The walks stay, and so does the run's own result."""
         with writing_to(self.dmc.path):
             self.dmc.config.unlink(missing_ok=True)
-            self.dmc.result.unlink(missing_ok=True)
 
     def _write_config(self, settings: Settings, path: Path | None = None, header: str = _HEADER) -> None:
         values = settings.model_dump(mode="json")
@@ -189,16 +212,29 @@ class RunDirectory:
                         path.rename(folder / path.name)
         return number
 
+    def write_density(self, cube: str, picture: bytes) -> None:
+        """Another program's files of these names are renamed."""
+        for path in () if self._own_density_files() else filter(os.path.lexists, self.density_files):
+            spares = (path.with_stem(f"{path.stem}-earlier-{number}") for number in count(1))
+            with writing_to(path):
+                path.rename(next(spare for spare in spares if not os.path.lexists(spare)))
+        write_text(self.density_files[0], cube)
+        write_bytes(self.density_files[1], picture)
+
     def _own_density_files(self) -> tuple[Path, ...]:
-        """Files of these names are the user's own, unless the result has a density."""
-        with suppress(InputError):
-            if "density" in (self.read_result() or {}).get("observables", {}):
-                return self.density_files
-        return ()
+        return self.density_files if _begins_with(self.density_files[0], CUBE_TITLE) else ()
 
     def _evaluation_folders(self) -> dict[int, Path]:
         folders = self.earlier_evaluations.glob("*")
         return dict(sorted((int(folder.name), folder) for folder in folders if folder.name.isdecimal()))
+
+
+def _begins_with(path: Path, text: str) -> bool:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(len(text)) == text
+    except OSError:
+        return False
 
 
 def _read_result(path: Path) -> dict[str, Any]:

@@ -63,6 +63,15 @@ elif fault == "resident_memory":
         return original(chain, **options)
 
     Chain.advance = advance
+elif fault == "collapse":
+    from qmc_mpi.stages.job import Chain
+
+    def advance(chain, original=Chain.advance, **options):
+        if int(chain.state.step) == 11:
+            chain.state = chain.state._replace(weights=chain.state.weights.at[0].set(1e3))
+        return original(chain, **options)
+
+    Chain.advance = advance
 elif fault == "unknown_memory":
     from qmc_mpi.parallel import hardware
 

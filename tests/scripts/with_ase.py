@@ -22,5 +22,8 @@ answers = []
 optimizer = BFGS(atoms)
 optimizer.attach(lambda: answers.append([atoms.get_potential_energy(), atoms.get_forces().tolist()]))
 optimizer.run(fmax=1e-9, steps=1)
+assert not atoms.calc.calculation_required(atoms, ["energy"])
+atoms.info["charge"] = 1
+assert atoms.calc.calculation_required(atoms, ["energy"])
 if place.rank == 0:
     Path("answers.json").write_text(json.dumps(answers))

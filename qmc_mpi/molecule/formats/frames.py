@@ -28,7 +28,7 @@ def chosen_frame(frames: Sequence[Frame], choice: Choice, path: Path) -> Geometr
         raise InputError(
             f"{path}, line {frames[1].line}: a second frame starts, of {count}. Choose one with "
             "molecule.frame: 0 is the first and -1 the last, where an optimisation has converged. "
-            "'qmc-mpi scan' takes them all."
+            "A scan that names no bond takes them all."
         )
     if not -count <= (choice := choice or 0) < count:
         raise InputError(

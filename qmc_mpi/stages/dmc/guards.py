@@ -8,7 +8,7 @@ from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.trust import Columns
 
 _RECENT_STEPS = 20
-_LEAST_ACCEPTANCE = 0.5
+_LEAST_ACCEPTANCE = 2 / 3
 # Rounding alone can make a determinant singular now and then.
 _MASKED_ONE_IN, _MASKED_ANYWAY = 10_000, 10
 # The effective population is the walkers' number over 1 + spread².
@@ -22,8 +22,8 @@ def check_step(series: Columns, step: int, time_step: float, walkers: int) -> No
     if cause := _cause(series, step, time_step, walkers):
         fault, remedy = cause
         raise Diverged(
-            f"DMC stopped at step {step} of time step {time_step:g}: {fault}. {remedy} The run and its "
-            "checkpoints are whole."
+            f"DMC stopped at step {step} of time step {time_step:g}: {fault}. {remedy} The checkpoints are "
+            "whole, and other time steps' walks will be reused."
         )
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.identity import DMC_CHOICES
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.errors import Diverged, InputError
@@ -14,7 +13,7 @@ from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
 from qmc_mpi.stages.directory_access import planned_under_lock
 from qmc_mpi.stages.dmc.walk import equilibration, walk
-from qmc_mpi.stages.job import Job, Listener
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.jobs import restored
 from qmc_mpi.stages.launching import check_memory, introduce, open_job
 from qmc_mpi.stages.planning import Plan, results_of, trained_checkpoint
@@ -24,7 +23,6 @@ from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
 
-_FEWEST_WALKERS = 3
 # Of the smallest time step, repeated beside the energy.
 _HEADLINE = ("acceptance", "effective_time_step", "weight_spread", "max_age")
 
@@ -36,7 +34,6 @@ def run_dmc(
     *,
     began: float | None = None,
     own: OwnParts = NO_PARTS,
-    on_step: Listener | None = None,
 ) -> dict[str, Any]:
     """Carries on with what the directory has of these walks. Returns the run's result, with its `dmc`."""
     counts = {"dmc.walkers": calculation.settings.dmc_walkers}
@@ -50,13 +47,18 @@ def run_dmc(
             lock=lock,
             began=began,
             own=own,
-            on_step=on_step,
             counts=counts,
         ) as job,
     ):
         assert plan.start is not None
         start = plan.start
         introduce(job, calculation.notes)
+        asked = job.settings.dmc
+        listed = ", ".join(f"{time_step:g}" for time_step in asked.time_step)
+        job.journal.say(
+            f"DMC on training step {start.step}: time step(s) {listed}, {asked.steps} steps of "
+            f"{job.settings.dmc_walkers} walkers each, seed {job.settings.run.seed}"
+        )
         sized = job.settings.evaluate.model_copy(update={"walkers": job.settings.dmc_walkers, "steps": 2})
         check_memory(replace(job, settings=job.settings.model_copy(update={"evaluate": sized})), trains=False)
         vet_network(job)
@@ -78,15 +80,10 @@ def run_dmc(
 
 def _plan(calculation: Calculation, directory: RunDirectory) -> Plan:
     asked = calculation.settings
-    remedy = "DMC can change only its own section, the seed, the precision and how it is run."
-    directory.check_same_run(directory.stored_settings() or asked, asked, DMC_CHOICES, remedy)
-    if asked.dmc_walkers < _FEWEST_WALKERS:
-        raise InputError(
-            f"DMC cannot branch with {asked.dmc_walkers} walker(s). Set dmc.walkers=256, or more."
-        )
+    directory.check_free_for_dmc(asked)
     start = trained_checkpoint(directory, asked, asked.evaluate.checkpoint)
     # A script's function may be right as it stands.
-    if not (start.step or asked.run.start_from or asked.ansatz.name == "function"):
+    if not start.step and asked.ansatz.name != "function":
         raise InputError(
             f"{directory.path} is untrained: its checkpoint is of training step 0, and DMC keeps the trial "
             "function's nodes. Train it first, with 'qmc-mpi resume DIR train.steps=1000'."
