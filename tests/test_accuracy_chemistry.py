@@ -1,7 +1,6 @@
 """Trained networks' observables, a scan and a pseudopotential. Run with: ci/test -m accuracy -s"""
 
 import csv
-import time
 
 import numpy as np
 import pytest
@@ -63,12 +62,11 @@ def test_carbon_asked_for_as_a_singlet(tmp_path, penalty):
 
 
 def test_the_scan_of_hydrogen(tmp_path):
-    began = time.monotonic()
-    qmc("scan", ROOT / "examples/h2-scan.yaml", "-o", tmp_path, "run.compilation_cache=null", timeout=3000)
+    qmc("scan", ROOT / "examples/h2-scan.yaml", "-o", tmp_path, timeout=3000)
     with (tmp_path / "scan.csv").open() as file:
         rows = list(csv.DictReader(file))
     excess = np.array([float(row["energy"]) - float(row["reference_energy"]) for row in rows])
-    print(f"\n{(1e3 * excess).round(2)} mHa above exact, in {time.monotonic() - began:.0f} s")
+    print(f"\n{(1e3 * excess).round(2)} mHa above exact")
     assert len(rows) == 10
     assert np.abs(excess).max() < 1e-3
 

@@ -38,7 +38,7 @@ def test_a_short_training_extrapolates_to_the_exact_energy(tmp_path, system, exa
 
 def test_hydrogen_from_a_wrong_exponent(tmp_path):
     python(TRIAL_FUNCTIONS, "wrong_exponent", "run", "H", *FIXED, "-o", tmp_path)
-    python(TRIAL_FUNCTIONS, "wrong_exponent", "dmc", tmp_path, THREE, "dmc.steps=20000", timeout=3000)
+    python(TRIAL_FUNCTIONS, "wrong_exponent", "dmc", tmp_path, THREE, "dmc.steps=80000", timeout=3000)
     excess, error = above(tmp_path, -0.5)
     assert abs(excess) < 4 * error < 4e-3
 
@@ -63,7 +63,7 @@ def test_two_far_atoms_have_twice_the_energy_of_one(tmp_path):
             "-o",
             tmp_path / name,
         )
-        asked = "dmc={time_step: 0.04, steps: 20000}"
+        asked = "dmc={time_step: 0.04, steps: 60000}"
         python(TRIAL_FUNCTIONS, "helium_atoms", "dmc", tmp_path / name, asked, timeout=3000)
     (one, error), (two, other_error) = (
         above(tmp_path / "one", -2.903724),

@@ -123,7 +123,7 @@ def fit_doubts(fit: dict[str, Any], time_steps: int, vmc: dict[str, Any]) -> Ite
     # Passed by chance about once in a thousand times.
     if fit["chi_squared"] is not None and fit["chi_squared"] > 8 + 3 * (time_steps - 2):
         text = (
-            f"The energies do not lie on a line (chi^2 = {fit['chi_squared']:.1f} for {time_steps} time steps), "
+            f"The energies do not lie on a line (chi^2 = {fit['chi_squared']:.1f}), "
             "so the extrapolation is doubtful. Leave out the largest dmc.time_step, and add a smaller one."
         )
         yield Doubt("dmc_not_linear", text)

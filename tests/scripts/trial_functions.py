@@ -41,7 +41,9 @@ def helium_atoms():
 
     def amplitude(electrons, nuclei):
         up, down = jnp.split(electrons, 2)
-        signs, logs = slogdet(jnp.exp(-2 * length(jnp.stack([up, down])[:, :, None] - nuclei.positions)))
+        signs, logs = jnp.linalg.slogdet(
+            jnp.exp(-2 * length(jnp.stack([up, down])[:, :, None] - nuclei.positions))
+        )
         distances = length(up[:, None] - down)
         return signs.prod(), logs.sum() + (distances / (2 + 0.3 * distances)).sum(where=distances < 20)
 

@@ -1,0 +1,56 @@
+"""Times the steps of runs' training, evaluation with and without forces, and DMC, in turns.
+
+Usage: python benchmarks/stages.py DIR ...
+
+It takes trained runs, since a pseudopotential's cost depends on where the electrons are.
+"""
+
+import sys
+from contextlib import ExitStack
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from qmc_mpi.config.loading import load
+from qmc_mpi.parallel.team import Team
+from qmc_mpi.sampling.streams import Stream
+from qmc_mpi.stages.benchmark import median_seconds
+from qmc_mpi.stages.dmc.step import dmc_step, first_state
+from qmc_mpi.stages.evaluate import evaluate_step
+from qmc_mpi.stages.job import Chain, Job
+from qmc_mpi.stages.jobs import restored
+from qmc_mpi.stages.launching import open_job
+from qmc_mpi.stages.train import training_chain
+from qmc_mpi.storage.run_directory import RunDirectory
+
+STAGES = {"training": "[]", "evaluation": "[]", "with forces": "[forces]", "DMC": "[]"}
+
+
+def chain_of(job: Job, stage: str) -> Chain:
+    start = restored(job, job.directory.newest_checkpoint(), with_optimizer=stage == "training")
+    if stage == "training":
+        return training_chain(job, start)
+    system = job.system(len(start.walkers.ages))
+    if stage != "DMC":
+        return Chain(
+            job, partial(evaluate_step, system), start, Stream.EVALUATE, mover=job.mover(system.n_walkers)
+        )
+    state, walkers = first_state(start.state.parameters, 0.01, start.walkers.positions)
+    step = partial(dmc_step, system, job.molecule.cusp_charges)
+    return Chain(job, step, start._replace(state=state, walkers=walkers), Stream.DMC)
+
+
+def main() -> None:
+    steps = {}
+    with ExitStack() as stack:
+        for path, (stage, observables) in product(sys.argv[1:], STAGES.items()):
+            directory = RunDirectory(Path(path))
+            calculation = load(str(directory.config), [f"evaluate.observables={observables}"])
+            job = stack.enter_context(open_job(Team(), calculation, directory, trains=False))
+            steps[f"{path}, {stage}"] = chain_of(job, stage).advance
+        for stage, seconds in median_seconds(Team(), steps, 15).items():
+            print(f"{stage}: {1e3 * seconds:.1f} ms")
+
+
+if __name__ == "__main__":
+    main()
