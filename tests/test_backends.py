@@ -83,7 +83,7 @@ def test_only_rank_0_prints_writes_and_loads_pyscf(runs):
     assert "pyscf" in first["modules"]
     assert [(rank["written"], rank["modules"]) for rank in others] == [([], ["mpi4jax", "mpi4py"])] * 2
     screen = (runs["3 ranks"] / "screen.txt").read_bytes().decode()
-    assert screen.count("Energy:") == screen.count("was assumed") == screen.count("S^2") == 1
+    assert screen.count("Energy:") == screen.count("was assumed") == screen.count("S^2 =") == 1
     assert not set(screen) & {"\r", "\x1b"}
 
 
