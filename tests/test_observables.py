@@ -147,11 +147,16 @@ def test_the_penalty_purifies_the_spin_and_stays_out_of_the_energy(tmp_path):
         "ansatz={layers: 1, width: 8, determinants: 2}",
     ]
     settings += ["sampler={walkers: 64, moves: 4, exchanges: 1, burn_in: 20}", "pretrain.steps=100"]
-    qmc("run", "H", *settings, "train={steps: 150, spin_penalty: 1}", "evaluate.steps=50", "-o", tmp_path)
-    training = columns(tmp_path / "train.csv")
-    assert training["spin_squared"][:3].mean() > 0.25
-    assert training["energy"][:3].mean() < -0.7
-    assert result(tmp_path)["observables"]["spin_squared"]["value"] < 0.05
+    plain, penalised = tmp_path / "0", tmp_path / "1"
+    for directory in (plain, penalised):
+        training = f"train={{steps: 150, spin_penalty: {directory.name}}}"
+        qmc("run", "H", *settings, training, "evaluate.steps=50", "-o", directory)
+    assert "spin_contamination" in result(plain)["warning_kinds"]
+    assert result(penalised)["observables"]["spin_squared"]["value"] < 0.05
+    # The first step is measured before any update.
+    first, other = (columns(directory / "train.csv") for directory in (penalised, plain))
+    assert first["spin_squared"][0] > 0.01
+    assert first["energy"][0] == pytest.approx(other["energy"][0], abs=1e-4)
 
 
 def test_ase_reads_the_density_in_the_inputs_frame(chemistry_run):
