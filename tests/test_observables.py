@@ -43,9 +43,10 @@ def assert_within_error(name, found, expected, largest_error):
         pytest.param("Li 3 1 -2; H 4.2 2.1 -0.5", 0, 0, None, True, 2000, 0.05, marks=LONG),
         pytest.param(WATER, 0, 0, None, False, 500, 0.05, marks=LONG),
         pytest.param(WATER, 0, 0, "ccecp", False, 500, 0.02, marks=LONG),
+        pytest.param("B 0 0 0", 0, 1, None, False, 2000, 0.05, marks=LONG),
         pytest.param("Br 0 0 0", 0, 1, "ccecp", False, 500, 0.02, marks=LONG),
     ],
-    ids=["BeH+-ccecp", "LiH", "water", "water-ccecp", "Br-ccecp"],
+    ids=["BeH+-ccecp", "LiH", "water", "water-ccecp", "boron", "Br-ccecp"],
 )
 def test_a_determinant_gives_pyscfs_values(tmp_path, atoms, charge, spin, ecp, forces, steps, largest_error):
     """At fixed coefficients, the slope of a stationary determinant's energy is Hartree-Fock's gradient."""
@@ -59,8 +60,8 @@ def test_a_determinant_gives_pyscfs_values(tmp_path, atoms, charge, spin, ecp, f
         "train.steps=0",
     ]
     settings += [f"evaluate={json.dumps({'steps': steps, 'observables': asked})}", "run.precision=float64"]
-    # Oxygen's core keeps the moves short.
-    settings += ["sampler.moves=60"] * (atoms == WATER and not ecp)
+    # A tight core keeps the moves short.
+    settings += ["sampler.moves=60"] * (atoms.startswith(("O ", "B ")) and not ecp)
     python(TRIAL_FUNCTIONS, "determinant", "run", "H", *settings, "-o", tmp_path, timeout=1700)
     mole = gto.M(atom=atoms, unit="bohr", charge=charge, spin=spin, basis=basis, ecp=ecp, verbose=0)
     solver, found = scf.UHF(mole).run(), result(tmp_path)
