@@ -15,7 +15,7 @@ from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.own_parts import OWN_NETWORKS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.hamiltonian.pseudopotential import Pseudopotentials
+from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.cost import chunk_sizes
@@ -45,8 +45,7 @@ class TrainedWavefunction:
             for name, shape in network.parameter_shapes.items()
         }
         sizes = chunk_sizes(network, settings, _CHUNK_BYTES)
-        tables = Pseudopotentials(molecule) if molecule.pseudopotentials else None
-        system = System(settings, network, sizes, 0, tables)
+        system = System(settings, network, sizes, 0, pseudopotentials_of(molecule))
         inputs = Inputs(nuclei, stream_key(settings.run.seed, Stream.EVALUATE), False)
 
         def amplitudes(parameters: Any, positions: jax.Array) -> Any:

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from qmc_mpi.config.loading import apply_changes, parse_overrides, read_source
 from qmc_mpi.config.pseudopotentials import saved_tables
 from qmc_mpi.config.resolution import YAML_SUFFIXES, Calculation, as_settings, read_molecule, resolve
-from qmc_mpi.config.settings import MOST_POINTS, ScanSettings, Settings
+from qmc_mpi.config.settings import MOST_POINTS, Pass, ScanSettings, Settings
 from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT
 from qmc_mpi.errors import InputError
@@ -21,7 +21,8 @@ from qmc_mpi.molecule.formats import read_geometries
 from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, FARTHEST, WARNING, Geometry, format_atoms, parse_atoms
 
 _RANGE = ("start", "stop", "points")
-_PASSES = ("forward", "backward", "fresh")
+# Their order decides the points' seeds.
+_PASSES = get_args(Pass)
 # So that independent tasks, whose seeds count up, share none.
 _SEED_STRIDE = 10_007
 

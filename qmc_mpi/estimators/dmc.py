@@ -36,17 +36,17 @@ def step_weights(series: Columns, time_step: float, skipped: int) -> tuple[np.nd
         window //= 2
 
 
-def weighted_series(series: Columns, time_step: float, skipped: int) -> np.ndarray:
+def weighted_series(energies: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Its plain mean is the weighted one, and to first order its fluctuations are that mean's."""
-    weights, energies = step_weights(series, time_step, skipped)[0], series["energy"][skipped:]
     mean = (weights * energies).mean()
     return mean + weights * (energies - mean)
 
 
 def time_step_result(series: Columns, time_step: float, skipped: int) -> dict[str, Any]:
     """`series` includes the `skipped` steps of equilibration."""
-    estimate = reblock(weighted_series(series, time_step, skipped))
+    weights, correction_time = step_weights(series, time_step, skipped)
     measured = {name: values[skipped:] for name, values in series.items()}
+    estimate = reblock(weighted_series(measured["energy"], weights))
     return {
         "time_step": time_step,
         "energy": estimate.mean,
@@ -55,7 +55,7 @@ def time_step_result(series: Columns, time_step: float, skipped: int) -> dict[st
         "autocorrelation_time": estimate.autocorrelation_time,
         "block_size": estimate.block_size,
         "population_correction": estimate.mean - float(measured["energy"].mean()),
-        "correction_time": step_weights(series, time_step, skipped)[1],
+        "correction_time": correction_time,
         "acceptance": float(measured["acceptance"].mean()),
         "effective_time_step": float(measured["effective_time_step"][-1]),
         "weight_spread": float(measured["weight_spread"].mean()),
@@ -89,9 +89,9 @@ def extrapolated(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
     """Of one time step, whose `time_step_result` is `found`."""
-    time_step, steps = found["time_step"], found["steps"]
-    values, at = weighted_series(series, time_step, found["equilibration"]), f"At time step {time_step:g}"
-    estimate = reblock(values)
+    time_step, steps, skipped = found["time_step"], found["steps"], found["equilibration"]
+    values = weighted_series(series["energy"][skipped:], step_weights(series, time_step, skipped)[0])
+    estimate, at = reblock(values), f"At time step {time_step:g}"
     # The slowest fluctuations take about 1/hartree, however quiet a shorter series looks.
     is_brief = steps < FEWEST_STEPS or steps * time_step < 2 * EQUILIBRATION_TIME
     if is_brief or not estimate.settled or estimate.blocks < FEWEST_BLOCKS:
@@ -104,7 +104,7 @@ def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
     if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
         text = f"{at}, the energy drifts by {1e3 * rise:.2f} mHa. Raise dmc.equilibration."
         yield Doubt("dmc_drift", text)
-    if (elapsed := found["equilibration"] * time_step) < EQUILIBRATION_TIME / 5:
+    if (elapsed := skipped * time_step) < EQUILIBRATION_TIME / 5:
         text = f"{at}, the equilibration lasts only {elapsed:.2g}/Ha. Raise dmc.equilibration."
         yield Doubt("dmc_unequilibrated", text)
     elif found["correction_time"] < 0.6 * min(CORRECTION_TIME, elapsed):

@@ -138,6 +138,10 @@ class Pseudopotentials:
         )
 
 
+def pseudopotentials_of(molecule: Molecule) -> Pseudopotentials | None:
+    return Pseudopotentials(molecule) if molecule.pseudopotentials else None
+
+
 def pairs_at_a_time(chunk: int) -> int:
     # A power of two fills whole vectors.
     return 1 << (chunk // len(POINTS)).bit_length()

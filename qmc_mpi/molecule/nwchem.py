@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import number
-from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.pseudopotential import HIGHEST_POWER, LOCAL, Pseudopotential, Term
 
 _LETTERS = "spdfghi"
@@ -113,9 +112,7 @@ def _blocks(text: str, source: str) -> list[_Block]:
             elif len(values) == len(words) and is_open:
                 blocks[-1].rows.append((place, values))
             elif re.fullmatch("[a-z]{1,2}", words[0]) and len(words) > 1:
-                symbol = words[0].capitalize()
-                # Files of a whole family go on past radon.
-                blocks.append(_Block(place, section, symbol * (symbol in ATOMIC_NUMBERS), words[1:], []))
+                blocks.append(_Block(place, section, words[0].capitalize(), words[1:], []))
                 is_open = True
             else:
                 raise InputError(

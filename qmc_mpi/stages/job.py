@@ -14,7 +14,7 @@ from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.chunks import Tree
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.hamiltonian.pseudopotential import Pseudopotentials
+from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep, Step
 from qmc_mpi.parallel.collectives import Collectives
@@ -65,8 +65,7 @@ class Job:
 
     def system(self, n_walkers: int) -> System:
         chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)
-        tables = Pseudopotentials(self.molecule) if self.molecule.pseudopotentials else None
-        return System(self.settings, self.wavefunction, chunks, n_walkers, tables)
+        return System(self.settings, self.wavefunction, chunks, n_walkers, pseudopotentials_of(self.molecule))
 
     def compiled(self, step: Step, *name: Hashable) -> CompiledStep:
         """The step of this name, from an earlier stage or an earlier job that differed only in its inputs."""

@@ -37,9 +37,8 @@ def _cause(series: Columns, step: int, time_step: float, walkers: int) -> tuple[
         name: series[name][max(step - _RECENT_STEPS, 0) : step].mean() for name in ("acceptance", "energy")
     }
     pace = now["effective_time_step"] / time_step
-    if (is_judged or (step > 1 and step * walkers > 1000)) and min(
-        recent["acceptance"], pace
-    ) < _LEAST_ACCEPTANCE:
+    has_enough_moves = is_judged or (step > 1 and step * walkers > 1000)
+    if has_enough_moves and min(recent["acceptance"], pace) < _LEAST_ACCEPTANCE:
         fault = (
             f"the time step is far too large, since {recent['acceptance']:.0%} of the moves are accepted and "
             f"{pace:.0%} of the diffusion is"

@@ -154,8 +154,8 @@ def _move(
     )
 
 
-def _chosen(is_first: jax.Array, first: DmcWalkers, second: DmcWalkers) -> DmcWalkers:
-    return jax.tree.map(lambda a, b: jnp.where(is_first, a.T, b.T).T, first, second)
+def _chosen(takes_first: jax.Array, first: DmcWalkers, second: DmcWalkers) -> DmcWalkers:
+    return jax.tree.map(lambda a, b: jnp.where(takes_first, a.T, b.T).T, first, second)
 
 
 def _reweight(state: DmcState, outcome: _Outcome, system: System) -> tuple[DmcState, dict[str, Any]]:
