@@ -11,7 +11,7 @@ from systems import molecule
 
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.sampling import mala
-from qmc_mpi.sampling.exchange import exchange_spins
+from qmc_mpi.sampling.leaps import Leaps
 from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, TARGET_ACCEPTANCE, adapted_width, sweep
 from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
 from qmc_mpi.sampling.walkers import Walkers, initial_walkers
@@ -85,7 +85,7 @@ def test_exchanges_find_the_weights_of_wells_that_small_moves_cannot_leave():
     @partial(jax.jit, static_argnums=2)
     def advance(walkers, step, attempts):
         def move(key, walker):
-            return exchange_spins(log_abs, key, sweep(log_abs, key, walker, jnp.float64(0.3), 2), 2, attempts)
+            return sweep(log_abs, key, walker, jnp.float64(0.3), 2, Leaps(None, 2, 0, attempts))
 
         return jax.vmap(move)(walker_keys(stream_key(0, Stream.TRAIN), step, jnp.arange(4000)), walkers)
 

@@ -59,7 +59,7 @@ class Wavefunction:
             return orbitals
 
         n = self.n_electrons
-        shape = getattr(
+        shape: tuple[int, ...] = getattr(
             jax.eval_shape(ask, np.zeros((n, 3), np.float32), molecule.nuclei(np.float32)), "shape", ()
         )
         if len(shape) != 3 or shape[::2] != (n, n):
@@ -72,6 +72,7 @@ class Wavefunction:
                 "ansatz.cusp needs a network that takes its distances to the nuclei from layers.from_nuclei. "
                 "Do that, or leave the setting out."
             )
+        self.determinants = shape[1]
         self._declared = survey.parameters
         self.parameter_shapes = {name: shape for name, (shape, _) in survey.parameters.items()}
         self.dense_layers = survey.dense_layers

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from qmc_mpi.config.choices import chosen_name, own_defaults
 from qmc_mpi.config.loading import Sections, apply_changes, as_sections, parse_overrides, read_source
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.pseudopotentials import with_pseudopotentials
@@ -111,13 +110,7 @@ def _as_given(base: Settings | PathLike | None) -> Sections:
         return read_source(os.fspath(base))
     if not isinstance(base, Settings):
         raise InputError(f"a {type(base).__name__} is not settings. Give make_settings(...) or a file.")
-    sections = base.model_dump(exclude_unset=True)
-    for name in sections.keys() & {"ansatz", "optimizer"}:
-        implied = own_defaults(name, chosen_name(name, sections[name]))
-        sections[name] = {
-            key: x for key, x in sections[name].items() if key not in implied or x != implied[key]
-        }
-    return sections
+    return base.model_dump(exclude_unset=True)
 
 
 def run_directory(path: PathLike) -> RunDirectory:

@@ -12,6 +12,7 @@ from qmc_mpi.cli.requests import (
     resumed_command,
     run_path,
 )
+from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
@@ -22,7 +23,7 @@ from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
-from qmc_mpi.storage.scan_directory import check_free_for_scan
+from qmc_mpi.storage.scan_directory import check_free_for_scan, stored_scan
 
 _TAKE_INPUT = ("run", "scan")
 
@@ -114,8 +115,10 @@ def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:
         wrapped, 0 if is_several and _is_serial(wrapped) else None
     )
     if isinstance(calculation, Scan):
+        calculation = carried_on(calculation, stored_scan(directory))
         check_free_for_scan(directory, calculation)
     elif wrapped.command == "run":
+        calculation = carried_on(calculation, directory.stored_settings())
         directory.check_free_for(calculation.settings)
     elif wrapped.command == "dmc":
         directory.check_free_for_dmc(calculation.settings)

@@ -44,15 +44,17 @@ def idle_keys(section: str, name: str) -> list[str]:
     return [key for key in everyones if key not in table.get(name, everyones)]
 
 
-def tolerated_keys(section: str, name: str) -> list[str]:
-    """Idle keys that pass with their defaults, since stored runs of Adam and LAMB spell those out."""
-    is_stored_so = section == "optimizer" and name in ("adam", "lamb")
-    return [key for key in idle_keys(section, name) if is_stored_so and key != "momentum"]
+def tolerated_keys(section: str, name: str) -> dict[str, Any]:
+    """Idle keys that pass with these values, which stored runs of Adam and LAMB spell out."""
+    if section == "optimizer" and name in ("adam", "lamb"):
+        return {"damping": 1e-3, "norm_constraint": 1e-3, "curvature_decay": 0.95, "inverse_period": 1}
+    return {}
 
 
 def own_defaults(section: str, name: str) -> dict[str, Any]:
     if section == "ansatz":
-        return {"jastrow": name in ("psiformer", "lapnet")}
+        # A script's network may not take its distances from the layers, which the cusp needs.
+        return {"jastrow": name in ("psiformer", "lapnet"), "cusp": name not in ("custom", "function")}
     rate = {"learning_rate": DEFAULT_LEARNING_RATES.get(name, DEFAULT_LEARNING_RATES["kfac"])}
     if name not in ("kfac", "spring", "minsr"):
         return rate

@@ -38,6 +38,7 @@ SAMPLING = frozenset(
         "evaluate.density_margin",
         "sampler.walkers",
         "sampler.moves",
+        "sampler.jumps",
         "sampler.exchanges",
         "sampler.burn_in",
         "run.seed",

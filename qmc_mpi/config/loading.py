@@ -12,6 +12,7 @@ from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerat
 from qmc_mpi.config.pseudopotentials import each_source, located
 from qmc_mpi.config.resolution import SOURCES, YAML_SUFFIXES, Calculation, resolve
 from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.config.stored import completed, is_stored
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError, did_you_mean
@@ -79,6 +80,8 @@ def read_source(source: str) -> Sections:
     ):
         return {"molecule": {"file": source}}
     sections = as_sections(document, source)
+    if is_stored(path, read_text(path)):
+        sections = completed(sections)
     for name, key in (("molecule", "file"), ("run", "start_from")):
         if type(given := sections.get(name, {}).get(key)) in (str, int) and given != "":
             sections[name][key] = str(path.parent / os.path.expanduser(str(given)))
@@ -146,8 +149,7 @@ def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -
     outdated = [key for key in idle_keys(section, new) if key not in idle_keys(section, old)]
     dropped = [key for key in outdated if given.pop(key, None) not in (None, defaults[key])]
     for key in idle_keys(section, old):
-        is_tolerated = key in tolerated_keys(section, old) and given.get(key) == defaults[key]
-        if is_tolerated or given.get(key) is None:
+        if given.get(key) in (None, tolerated_keys(section, old).get(key)):
             given.pop(key, None)
     for key, value in own_defaults(section, new).items():
         # A resolved config.yaml spells out its own choice's defaults, which are not another's. A script's

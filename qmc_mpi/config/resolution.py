@@ -43,8 +43,6 @@ def resolve(settings: Settings) -> Calculation:
         raise InputError(
             f"pretrain.method=rhf needs a singlet, not multiplicity {molecule.multiplicity}. Use uhf or rohf."
         )
-    if settings.sampler.exchanges and not molecule.n_down:
-        raise InputError("sampler.exchanges needs both spins, but every electron here is up. Leave it out.")
     origin = settings.run.start_from and os.path.realpath(os.path.expanduser(settings.run.start_from))
     run = settings.run.model_copy(update={"start_from": origin})
     pretrain = settings.pretrain.model_copy(update={"basis": each_source(located, settings.pretrain.basis)})

@@ -74,25 +74,28 @@ class Choice(Section):
     section: ClassVar[str]
     name: str
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _only_what_applies(cls, given: Any) -> Any:
+    def _only_what_applies(cls, given: Any, validate: Any) -> Any:
         if not isinstance(given, dict):
-            return given
+            return validate(given)
         name = chosen_name(cls.section, given)
         idle, defaults = idle_keys(cls.section, name), own_defaults(cls.section, name)
         for key in idle:
             is_tolerated = key in tolerated_keys(cls.section, name)
             if given.get(key) is not None and not is_tolerated:
                 raise does_not_apply(cls.section, key, name)
-        return defaults | {
+        stated = {
             key: value for key, value in given.items() if value is not None or key not in (*idle, *defaults)
         }
+        section = validate(defaults | tolerated_keys(cls.section, name) | stated)
+        section.model_fields_set.intersection_update(stated)
+        return section
 
     @model_validator(mode="after")
     def _tolerated_keys_are_at_their_defaults(self) -> Self:
-        for key in tolerated_keys(self.section, self.name):
-            if getattr(self, key) != type(self).model_fields[key].default:
+        for key, value in tolerated_keys(self.section, self.name).items():
+            if getattr(self, key) != value:
                 raise does_not_apply(self.section, key, self.name)
         return self
 
@@ -111,7 +114,7 @@ class AnsatzSettings(Choice):
     heads: PositiveCount = 4
     determinants: PositiveCount = 16
     jastrow: bool = False
-    cusp: bool = False
+    cusp: bool = True
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
@@ -127,7 +130,8 @@ class SamplerSettings(Section):
     name: Annotated[Literal["metropolis", "mala"], AnyCase] = "metropolis"
     walkers: PositiveCount = 4096
     moves: PositiveCount = 10
-    exchanges: Count = 0
+    jumps: Count = 1
+    exchanges: Count = 1
     burn_in: Count = 100
     initial_width: Positive = 0.3
     max_age: PositiveCount | None = 200
@@ -135,7 +139,7 @@ class SamplerSettings(Section):
 
 class PretrainSettings(Section):
     steps: Count = 1000
-    method: Annotated[Literal["uhf", "rhf", "rohf"], AnyCase] = "uhf"
+    method: Annotated[Literal["puhf", "uhf", "rhf", "rohf"], AnyCase] = "puhf"
     basis: TableSource = "auto"
     optimizer: Annotated[Literal["adam", "lamb"], AnyCase] = "adam"
     learning_rate: Positive = 3e-3
@@ -157,7 +161,7 @@ class OptimizerSettings(Choice):
 class TrainSettings(Section):
     steps: Count = 200_000
     runaway: Positive | None = 0.2
-    spin_penalty: Positive | None = None
+    spin_penalty: Positive | Annotated[Literal["auto"], AnyCase] | None = "auto"
 
     @field_validator("spin_penalty", mode="before")
     @classmethod
@@ -208,6 +212,7 @@ class ScanSettings(Section):
     points: Annotated[Integer, Field(ge=2, le=MOST_POINTS)] | None = None
     unit: Annotated[Literal["angstrom", "bohr"], AnyCase] | None = None
     steps: Count | None = None
+    reach: Positive | None = 1.1
     passes: Annotated[tuple[Annotated[Pass, AnyCase], ...], OneOrSeveral, Distinct] = ("forward",)
     tolerance: Positive = 1e-3
 
@@ -335,6 +340,10 @@ class Settings(Section):
         """Values by dotted key."""
         sections = self.model_dump(mode="json")
         return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
+
+    def stated_keys(self) -> set[str]:
+        """The dotted keys that were given, rather than left to their defaults."""
+        return {f"{name}.{key}" for name, section in self for key in section.model_fields_set}
 
     def taking(self, other: "Settings", keys: Iterable[str]) -> "Settings":
         """These settings, with another's values for some dotted keys."""

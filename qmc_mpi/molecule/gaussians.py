@@ -30,13 +30,15 @@ class GaussianOrbitals(NamedTuple):
                 values *= jnp.where(self.powers[:, axis] > power, coordinate, 1)
         return values
 
+    def values(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
+        """(n, 3) -> (n, orbital): the up orbitals and then the down ones, whatever the electron's spin."""
+        basis = self.basis_values(nuclei, electrons)
+        return basis @ np.hstack([self.up, self.down]).astype(basis.dtype)
+
     def matrix(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
         """(N, 3), up spins first -> the block-diagonal Slater matrix (electron, orbital)."""
-        values = self.basis_values(nuclei, electrons)
-        n_up = self.up.shape[1]
-        coefficients = np.hstack([self.up, self.down]).astype(values.dtype)
-        is_up = np.arange(len(electrons)) < n_up
-        return jnp.where(is_up[:, None] == is_up, values @ coefficients, 0)
+        is_up = np.arange(len(electrons)) < self.up.shape[1]
+        return jnp.where(is_up[:, None] == is_up, self.values(nuclei, electrons), 0)
 
     def log_abs(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
         """log|ψ| of the Slater determinant."""

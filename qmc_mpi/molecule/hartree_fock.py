@@ -24,6 +24,7 @@ def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[H
     # PySCF is slow to import and absent from some GPU machines, so only the rank that needs it loads it.
     from qmc_mpi.molecule import pyscf_bridge
 
+    method = "uhf" if method == "puhf" else method
     chosen = pyscf_bridge.chosen_bases(molecule, basis, diffuse=False)
     solver, stable = pyscf_bridge.run_scf(molecule, method, chosen)
     # An unbound electron means that the basis squeezes it, as in an anion or triplet helium. Training

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi.fusion import materialised
+from qmc_mpi.sampling.leaps import Leaps
 from qmc_mpi.sampling.walkers import Walkers
 
 TARGET_ACCEPTANCE = 0.525
@@ -23,24 +24,53 @@ class Sweep(NamedTuple):
 
 
 def sweep(
-    log_abs: Callable[[jax.Array], jax.Array], key: jax.Array, walker: Walkers, width: jax.Array, moves: int
+    log_abs: Callable[[jax.Array], jax.Array],
+    key: jax.Array,
+    walker: Walkers,
+    width: jax.Array,
+    moves: int,
+    leaps: Leaps | None = None,
 ) -> Sweep:
-    """Makes `moves` moves of one walker, which then samples ψ²."""
-    normals, thresholds = draws(key, walker, moves)
+    """Makes `moves` moves of one walker and then its leaps, after which it samples ψ².
 
-    def move(now: Sweep, drawn: tuple[jax.Array, jax.Array]) -> tuple[Sweep, None]:
-        displacement, threshold = drawn
-        proposal = now.walkers.positions + displacement
+    All are turns of one loop, so that the network is compiled once. The first is a move of no length,
+    only to learn log|ψ| at the start.
+    """
+    normals, thresholds = draws(key, walker, moves)
+    attempts = leaps.attempts if leaps else 0
+    displacements = jnp.pad(width.astype(normals.dtype) * normals, [(1, attempts), (0, 0), (0, 0)])
+    thresholds = jnp.pad(thresholds, (1, 0))
+    if leaps and attempts:
+        uniforms = leaps.draw(key, normals.dtype)
+        thresholds = jnp.append(thresholds, jnp.log(uniforms[:, -1]))
+
+    def move(now: Sweep, drawn: tuple[jax.Array, ...]) -> tuple[Sweep, None]:
+        displacement, threshold, attempt = drawn
+        positions = now.walkers.positions
+        proposal = positions + displacement
+        if leaps and attempts:
+            proposal, log_ratio = jax.lax.cond(
+                attempt < 0,
+                lambda: (positions + displacement, jnp.zeros_like(threshold)),
+                lambda: leaps.propose(attempt, uniforms[attempt], positions),
+            )
+            threshold -= log_ratio
         proposed = materialised(log_abs(materialised(proposal)))
         moved = decide(now, proposal, proposed, threshold)[0]
+        # Ages and the acceptance tell whether the move width suits a walker, so leaps do not count.
+        ages, accepted = jax.tree.map(
+            partial(jnp.where, attempt < 0),
+            (moved.walkers.ages, moved.accepted),
+            (now.walkers.ages, now.accepted),
+        )
+        moved = Sweep(Walkers(moved.walkers.positions, ages), moved.log_abs, accepted)
         return jax.tree.map(
             partial(jnp.where, now.accepted < 0), Sweep(walker, proposed, jnp.int32(0)), moved
         ), None
 
-    # A move of no length comes first, only to learn log|ψ| at the start: so the network is compiled once.
-    displacements = jnp.pad(width.astype(normals.dtype) * normals, [(1, 0), (0, 0), (0, 0)])
     start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
-    return jax.lax.scan(move, start, (displacements, jnp.pad(thresholds, (1, 0))))[0]
+    turns = jnp.arange(-1 - moves, attempts, dtype=jnp.int32)
+    return jax.lax.scan(move, start, (displacements, thresholds, turns))[0]
 
 
 def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:

@@ -25,7 +25,7 @@ class Stream(IntEnum):
 class Side(IntEnum):
     """Further uses of a walker's key in one step. Change none of these either."""
 
-    EXCHANGES = 2**32 - 1
+    LEAPS = 2**32 - 1
     QUADRATURE = 2**32 - 2
     T_MOVES = 2**32 - 3
     BRANCHING = 2**32 - 4

@@ -61,7 +61,7 @@ def forecast_seconds(
     forward = sum(2 * layer.repeats * layer.inputs * layer.outputs for layer in _layers(wavefunction))
     per_coordinate = 1 if settings.run.laplacian == "forward" else 4
     sampler = settings.sampler
-    moves = sampler.moves * (3 if sampler.name == "mala" else 1) + sampler.exchanges
+    moves = sampler.moves * (3 if sampler.name == "mala" else 1) + sampler.jumps + sampler.exchanges
     passes = moves + 3 * wavefunction.n_electrons * per_coordinate + 10
     walker_steps = (settings.train.steps - steps_done) * settings.sampler.walkers
     # A row of the kernel for each walker.

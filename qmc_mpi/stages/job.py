@@ -162,7 +162,7 @@ class Chain:
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""
         assert self._mover is not None
-        return self._mover(self.state._replace(optimizer=None), self._walkers, self.inputs)[1]
+        return self._mover(self.state._replace(optimizer=None, spin_hold=None), self._walkers, self.inputs)[1]
 
     def note(self, **fields: Any) -> None:
         """Updates what snapshots hold besides the state and the walkers."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.molecule.hartree_fock import HartreeFock
@@ -48,6 +49,7 @@ def run(
 
     `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic().
     """
+    calculation = team.on_leader(lambda: carried_on(calculation, directory.stored_settings()))
     # Before the lock too, which must not be put into someone else's directory.
     team.on_leader(lambda: check_can_run(calculation.settings, directory))
     with (

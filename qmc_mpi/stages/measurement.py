@@ -41,14 +41,21 @@ def measure(
     walkers: Walkers | Sweep,
     inputs: Inputs,
     *,
-    with_spin: bool = False,
+    with_spin: bool | jax.Array = False,
 ) -> Measurement:
-    """Makes one collective call."""
+    """Makes one collective call. If `with_spin` is an array that is false, the values of S² are NaN."""
     moved = system.move(collectives, system.network_log_abs(state, inputs), state, walkers, inputs)
     positions, ids = moved.walkers.positions, system.walker_ids(collectives)
     pseudo = system.pseudo_energies(state, inputs, positions, ids)
     energies = (system.coulomb_energies(state, inputs, positions) + pseudo).astype(jnp.float64)
-    spins = system.spins_squared(state, inputs, positions, ids).astype(jnp.float64) if with_spin else None
+
+    def spins_squared() -> jax.Array:
+        return system.spins_squared(state, inputs, positions, ids).astype(jnp.float64)
+
+    if isinstance(with_spin, bool):
+        spins = spins_squared() if with_spin else None
+    else:
+        spins = jax.lax.cond(with_spin, spins_squared, lambda: jnp.full_like(energies, jnp.nan))
     valid, census = take_census(system, collectives, moved, inputs, jnp.isfinite(energies), (energies, spins))
     everyone = Samples(census.values[0], census.valid)
 
@@ -62,7 +69,7 @@ def measure(
         "masked": system.n_walkers - everyone.valid.sum(),
         "max_age": census.max_age,
     }
-    if with_spin:
+    if spins is not None:
         columns["spin_squared"] = valid_mean(census.values[1], census.valid & jnp.isfinite(census.values[1]))
     return Measurement(
         walkers=moved.walkers,

@@ -14,9 +14,9 @@ from qmc_mpi.ansatz.orbitals import widen_envelopes
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.trust import UNCONVERGED_START
-from qmc_mpi.jets.elimination import slogdet
-from qmc_mpi.molecule.gaussians import GaussianOrbitals
+from qmc_mpi.jets import log_determinant_sum
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
+from qmc_mpi.molecule.spin_projection import StartingState
 from qmc_mpi.optimizers.first_order import DIRECTIONS, descend, initial_state
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
@@ -41,8 +41,10 @@ def hartree_fock_start(job: Job) -> HartreeFock:
         lambda: solve_hartree_fock(job.molecule, settings.method, settings.basis)
     )
     spin = (job.molecule.multiplicity - 1) / 2
+    # The energy and S² are the determinant's, before any projection.
+    method = settings.method.removeprefix("p").upper()
     job.journal.say(
-        f"{settings.method.upper()}/{basis}: energy {solution.energy:.6f} Ha, "
+        f"{method}/{basis}: energy {solution.energy:.6f} Ha, "
         f"S^2 = {solution.spin_squared:.4f} (a pure spin state has {spin * (spin + 1):g})"
     )
     if not (solution.converged and solution.stable):
@@ -50,24 +52,26 @@ def hartree_fock_start(job: Job) -> HartreeFock:
     return solution
 
 
-def _target(orbitals: GaussianOrbitals, _: State, inputs: Inputs) -> Callable[[jax.Array], jax.Array]:
-    return lambda electrons: slogdet(orbitals.matrix(inputs.nuclei.positions, electrons))[1]
+def _target(fitted: StartingState, _: State, inputs: Inputs) -> Callable[[jax.Array], Any]:
+    count = fitted.shares.shape[1]
+    return lambda electrons: log_determinant_sum(fitted.matrices(inputs.nuclei.positions, electrons, count))[
+        1
+    ]
 
 
 def pretrain_step(
     system: System,
-    orbitals: GaussianOrbitals,
+    fitted: StartingState,
     direction: optax.GradientTransformation,
     collectives: Collectives,
     state: State,
     walkers: Walkers | Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    moved = system.move(collectives, _target(orbitals, state, inputs), state, walkers, inputs)
+    moved = system.move(collectives, _target(fitted, state, inputs), state, walkers, inputs)
 
     def misfit(parameters: Parameters, electrons: jax.Array) -> jax.Array:
-        # Every determinant gets the same target.
-        wanted = orbitals.matrix(inputs.nuclei.positions, electrons)[:, None]
+        wanted = fitted.matrices(inputs.nuclei.positions, electrons, system.wavefunction.determinants)
         return ((system.wavefunction.orbitals(parameters, inputs.nuclei, electrons) - wanted) ** 2).mean()
 
     def chunk_loss(parameters: Parameters, positions: jax.Array, included: jax.Array) -> jax.Array:
@@ -105,8 +109,9 @@ def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
 
 def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
     """Goes on from `start`, if that lies in pretraining or its burn-in."""
-    settings, orbitals = job.settings.pretrain, solution.orbitals
-    target = partial(_target, orbitals)
+    settings = job.settings.pretrain
+    fitted = StartingState.of(solution, job.wavefunction.determinants, projects=settings.method == "puhf")
+    target = partial(_target, fitted)
     if start.stage not in ("pretrain_burn_in", "pretrain"):
         start = pretraining_start(start, solution)
     if start.stage == "pretrain_burn_in":
@@ -116,7 +121,7 @@ def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
     if done >= settings.steps:
         return start
     system = job.system(job.settings.sampler.walkers)
-    step = partial(pretrain_step, system, orbitals, DIRECTIONS[settings.optimizer]())
+    step = partial(pretrain_step, system, fitted, DIRECTIONS[settings.optimizer]())
     chain = Chain(job, step, start, Stream.PRETRAIN, mover=job.mover(system.n_walkers, target))
     with (
         job.table("pretrain", done) as table,

@@ -10,6 +10,7 @@ import numpy as np
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.runaway import EnergyWatch
+from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.parallel.backend import fingerprint
@@ -56,7 +57,10 @@ def save_snapshot(job: Job, snapshot: Snapshot) -> Snapshot:
 
 def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
     """`blank` gives the state's structure, shapes and dtypes."""
-    arrays, state = checkpoint.arrays, filled(blank, checkpoint)
+    arrays = checkpoint.arrays
+    state = filled(
+        blank._replace(spin_hold=SpinHold() if "spin_hold/penalty" in arrays else None), checkpoint
+    )
     dtype = next(iter(state.parameters.values())).dtype
     return Snapshot(
         state,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, TUNING, changed_keys
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
@@ -20,7 +21,7 @@ from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.journal import Journal, show
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
-from qmc_mpi.storage.scan_directory import check_free_for_scan, curve_files
+from qmc_mpi.storage.scan_directory import check_free_for_scan, curve_files, stored_scan
 from qmc_mpi.text_files import read_text
 
 
@@ -30,6 +31,7 @@ def run_scan(
     """Each point carries on with what its own directory lacks, and so does the scan."""
     journal = Journal(speaks=team.is_leader, label="" if team.task is None else f"[task {team.task}] ")
     carried, results = Carried(), dict[Point, dict[str, Any]]()
+    scan = team.on_leader(lambda: carried_on(scan, stored_scan(directory)))
     points = list(scan.points())
 
     def begin() -> str | None:

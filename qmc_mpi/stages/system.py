@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.hamiltonian import local_energy
 from qmc_mpi.hamiltonian.pseudopotential import Amplitude, Pseudopotentials
 from qmc_mpi.hamiltonian.quadrature import random_grid
@@ -18,7 +19,7 @@ from qmc_mpi.hamiltonian.spin import local_spin_squared
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling import mala, metropolis
-from qmc_mpi.sampling.exchange import exchange_spins
+from qmc_mpi.sampling.leaps import Leaps
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Side, side_keys, walker_keys
 from qmc_mpi.sampling.walkers import Walkers
@@ -33,6 +34,7 @@ class State(NamedTuple):
     move_width: Any  # bohr, float64
     step: Any  # steps done in this stage, int32
     skipped_streak: Any  # updates skipped in a row, int32
+    spin_hold: SpinHold | None = None  # in training, if train.spin_penalty is auto
 
 
 class Inputs(NamedTuple):
@@ -52,6 +54,22 @@ class System:
     chunks: ChunkSizes
     n_walkers: int  # over all shards, without the padding
     pseudopotentials: Pseudopotentials | None = None
+
+    @property
+    def holds_spin(self) -> bool:
+        """With a penalty that turns itself on. A state with no down electron has one spin anyway."""
+        wavefunction = self.wavefunction
+        return self.settings.train.spin_penalty == "auto" and wavefunction.n_up < wavefunction.n_electrons
+
+    @property
+    def fixed_spin_penalty(self) -> float:
+        penalty = self.settings.train.spin_penalty
+        return penalty if isinstance(penalty, float) else 0.0
+
+    @property
+    def pure_spin_squared(self) -> float:
+        spin = self.wavefunction.n_up - self.wavefunction.n_electrons / 2
+        return spin * (spin + 1)
 
     def walker_ids(self, collectives: Collectives) -> jax.Array:
         """This shard's global walker indices. Those from `n_walkers` on are padding."""
@@ -77,14 +95,18 @@ class System:
         sampler = self.settings.sampler
         keys = walker_keys(inputs.key, state.step, self.walker_ids(collectives))
 
+        n_up = self.wavefunction.n_up
+        exchanges = sampler.exchanges if n_up < self.wavefunction.n_electrons else 0
+        leaps = Leaps(inputs.nuclei, n_up, sampler.jumps, exchanges)
+
         def move_one(keyed: tuple[jax.Array, Walkers]) -> Sweep:
-            if sampler.name == "mala":
-                moved = mala.sweep(log_abs, inputs.nuclei, *keyed, state.move_width, sampler.moves)
-            else:
-                moved = metropolis.sweep(log_abs, *keyed, state.move_width, sampler.moves)
-            if sampler.exchanges:
-                return exchange_spins(log_abs, keyed[0], moved, self.wavefunction.n_up, sampler.exchanges)
-            return moved
+            if sampler.name == "metropolis":
+                return metropolis.sweep(log_abs, *keyed, state.move_width, sampler.moves, leaps)
+            moved = mala.sweep(log_abs, inputs.nuclei, *keyed, state.move_width, sampler.moves)
+            if not leaps.attempts:
+                return moved
+            leapt = metropolis.sweep(log_abs, keyed[0], moved.walkers, state.move_width, 0, leaps)
+            return leapt._replace(accepted=moved.accepted)
 
         return map_in_chunks(move_one, (keys, walkers), self.chunks.sampling)
 

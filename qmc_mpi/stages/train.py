@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from qmc_mpi.chunks import Tree
 from qmc_mpi.estimators.local_energies import clipping
+from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
@@ -29,7 +30,7 @@ from qmc_mpi.stages.system import Inputs, State, System
 
 COLUMNS = (*measurement.COLUMNS, "clipped_energy", "learning_rate", "skipped")
 LONGEST_SKIPPED_STREAK = divergence.LONGEST_SKIPPED_STREAK
-_LOGGED = (*COLUMNS, "seconds", "replaced", "damping_raises", "spin_squared")
+_LOGGED = (*COLUMNS, "seconds", "replaced", "damping_raises", "spin_squared", "spin_penalty")
 _RUNNING_STEPS = 50
 _STEPS_BEFORE_FORECAST = 5
 
@@ -42,14 +43,17 @@ def train_step(
     walkers: Walkers | Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    settings, penalty = system.settings.optimizer, system.settings.train.spin_penalty
-    found = measurement.measure(system, collectives, state, walkers, inputs, with_spin=bool(penalty))
+    settings, hold = system.settings.optimizer, state.spin_hold
+    penalty = hold.penalty if hold else system.fixed_spin_penalty
+    with_spin = hold.is_due(state.step) if hold else bool(penalty)
+    found = measurement.measure(system, collectives, state, walkers, inputs, with_spin=with_spin)
     window = clipping(*found.everyone, settings.clip)
     weights = window.weights(found.own.energies)
-    if penalty:
+    if with_spin is not False:
         own, everyones = found.spins
         spin_window = clipping(everyones, found.everyone.valid & jnp.isfinite(everyones), settings.clip)
         weights += penalty * jnp.where(jnp.isfinite(own), spin_window.weights(own), 0)
+        hold = hold and hold.after(spin_window.mean - system.pure_spin_squared)
     positions = found.walkers.positions
     weighted = WeightedWalkers(
         inputs.nuclei,
@@ -71,6 +75,7 @@ def train_step(
         system.adapted_width(state, found.columns["acceptance"], SLOW_ADAPTATION),
         state.step + 1,
         jnp.where(finite, 0, state.skipped_streak + 1),
+        hold,
     )
     report = found.columns | {
         "clipped_energy": window.mean,
@@ -81,7 +86,7 @@ def train_step(
         "damping_raises": raises,
         "checkpoint_due": found.checkpoint_due,
     }
-    return state, found.healed, report
+    return state, found.healed, report | ({"spin_penalty": penalty} if hold else {})
 
 
 def guarded_update(
@@ -122,7 +127,10 @@ def job_optimizer(job: Job) -> Optimizer:
 
 def training_chain(job: Job, start: Snapshot) -> Chain:
     optimizer, walkers = job_optimizer(job), job.settings.sampler.walkers
-    step = partial(train_step, job.system(walkers), optimizer)
+    system = job.system(walkers)
+    hold = (start.state.spin_hold or SpinHold()) if system.holds_spin else None
+    start = start._replace(state=start.state._replace(spin_hold=hold))
+    step = partial(train_step, system, optimizer)
     complete = optimizer.with_inverses if isinstance(optimizer, Kfac) else None
     return Chain(
         job, step, start, Stream.TRAIN, mover=job.mover(walkers), complete=complete, is_reusable=True

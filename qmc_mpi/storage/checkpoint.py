@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.stored import completed
 from qmc_mpi.config.validation import validate
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_bytes
@@ -89,6 +90,6 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError):
         raise DamagedCheckpoint(f"{path} is damaged: it is cut short, or fails a checksum.") from None
     try:
-        return Checkpoint(stage, step, validate(settings), arrays, notes, path)
+        return Checkpoint(stage, step, validate(completed(settings)), arrays, notes, path)
     except InputError as error:
         raise InputError(f"{path} was written by a newer release. Upgrade qmc_mpi. In it, {error}") from None

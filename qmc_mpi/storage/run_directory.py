@@ -12,6 +12,7 @@ from typing import Any
 from qmc_mpi.config.identity import ADJUSTABLE, DMC_CHOICES, LAUNCH, changed_keys, differences, first_few
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.config.stored import DMC_HEADER, RUN_HEADER, SCAN_HEADER
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_bytes, write_text, writing_to
@@ -22,9 +23,6 @@ from qmc_mpi.text_files import read_text
 KEPT_CHECKPOINTS = RunSettings().keep_last
 CUBE_TITLE = "qmc-mpi density of "
 _FEWEST_DMC_WALKERS = 3
-_HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
-_SCAN_HEADER = "# The resolved settings of the qmc-mpi scan in this directory.\n"
-_DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class RunDirectory:
         """None if the directory holds no run. A user's own settings file may be called config.yaml too."""
         if not os.path.isfile(self.config):
             return None
-        if not read_text(self.config).startswith(_HEADER) and not self.saved.paths(TRAINING_STAGES):
+        if not read_text(self.config).startswith(RUN_HEADER) and not self.saved.paths(TRAINING_STAGES):
             return None
         try:
             return load(str(self.config)).settings
@@ -99,11 +97,11 @@ class RunDirectory:
 
     def holds_scan(self) -> bool:
         """A user's own settings file may be called scan.yaml too."""
-        return _begins_with(self.scan_config, _SCAN_HEADER)
+        return _begins_with(self.scan_config, SCAN_HEADER)
 
     def dmc_settings(self) -> Settings | None:
         """The newest DMC command's, unless training has gone on since."""
-        if not _begins_with(self.dmc.config, _DMC_HEADER) or (stored := self.stored_settings()) is None:
+        if not _begins_with(self.dmc.config, DMC_HEADER) or (stored := self.stored_settings()) is None:
             return None
         newest = load(str(self.dmc.config)).settings
         return newest if newest.train.steps == stored.train.steps else None
@@ -118,7 +116,7 @@ class RunDirectory:
         is_taken = os.path.isfile(self.dmc.path) or any(
             map(os.path.lexists, (self.dmc.config, self.dmc.result))
         )
-        if is_taken and not _begins_with(self.dmc.config, _DMC_HEADER):
+        if is_taken and not _begins_with(self.dmc.config, DMC_HEADER):
             raise InputError(f"{self.dmc.path} is where DMC writes, but holds something else. Move it away.")
 
     def check_same_run(self, stored: Settings, asked: Settings, free: frozenset[str], remedy: str) -> None:
@@ -136,19 +134,19 @@ class RunDirectory:
             self._write_config(settings)
 
     def adopt_scan(self, settings: Settings) -> None:
-        self._write_config(settings, self.scan_config, _SCAN_HEADER)
+        self._write_config(settings, self.scan_config, SCAN_HEADER)
 
     def begin_dmc(self, settings: Settings) -> None:
         with writing_to(self.dmc.path):
             self.dmc.result.unlink(missing_ok=True)
-        self.dmc._write_config(settings, header=_DMC_HEADER)
+        self.dmc._write_config(settings, header=DMC_HEADER)
 
     def abandon_dmc(self) -> None:
         """The walks stay, and so does the run's own result."""
         with writing_to(self.dmc.path):
             self.dmc.config.unlink(missing_ok=True)
 
-    def _write_config(self, settings: Settings, path: Path | None = None, header: str = _HEADER) -> None:
+    def _write_config(self, settings: Settings, path: Path | None = None, header: str = RUN_HEADER) -> None:
         values = settings.model_dump(mode="json")
         values["molecule"] = {key: value for key, value in values["molecule"].items() if value is not None}
         # With these, repeating the run from this file would wait for processes that are long gone.

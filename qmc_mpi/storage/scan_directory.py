@@ -5,6 +5,7 @@ from pathlib import Path
 
 from qmc_mpi.config.identity import ADJUSTABLE, changed_keys, first_few
 from qmc_mpi.config.scanning import Scan, load_scan
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.run_directory import RunDirectory
 
@@ -15,6 +16,10 @@ def curve_files(directory: RunDirectory) -> tuple[Path, Path]:
     return directory.path / "scan.csv", directory.path / "scan.png"
 
 
+def stored_scan(directory: RunDirectory) -> Settings | None:
+    return load_scan(str(directory.scan_config)).settings if directory.holds_scan() else None
+
+
 def check_free_for_scan(directory: RunDirectory, scan: Scan) -> None:
     """Refuses unless the directory is new, has none of a scan's files, or holds this same scan."""
     remedy, asked = "Choose another directory with -o.", scan.settings
@@ -22,8 +27,7 @@ def check_free_for_scan(directory: RunDirectory, scan: Scan) -> None:
         raise InputError(
             "a scan measures the end of each point's training. Leave out evaluate.steps=0 or .checkpoint."
         )
-    if directory.holds_scan():
-        stored = load_scan(str(directory.scan_config)).settings
+    if stored := stored_scan(directory):
         if changed := [key for key in changed_keys(stored, asked) if key in _GEOMETRY]:
             raise InputError(
                 f"{directory.path} holds a scan of other points ({first_few(changed)}). {remedy}"

@@ -1,0 +1,40 @@
+"""How a stored run keeps its settings when a default changes or a setting is added."""
+
+from pathlib import Path
+from typing import Any
+
+from qmc_mpi.config.choices import chosen_name, idle_keys
+
+RUN_HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
+SCAN_HEADER = "# The resolved settings of the qmc-mpi scan in this directory.\n"
+DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
+
+# Settings that runs of an earlier release lack, with the value that gives what those runs did.
+ADDED: dict[str, Any] = {
+    "sampler.jumps": 0,
+    "scan.reach": None,
+}
+# What the defaults were before they changed.
+FORMER_DEFAULTS: dict[str, Any] = {
+    "ansatz.cusp": False,
+    "sampler.exchanges": 0,
+    "pretrain.method": "uhf",
+    "train.spin_penalty": None,
+}
+
+
+def is_stored(path: Path, text: str) -> bool:
+    """Whether a job wrote this settings file. An editor may have dropped a run's first line."""
+    is_a_runs = path.name == "config.yaml" and path.with_name("checkpoints").is_dir()
+    return is_a_runs or text.startswith((RUN_HEADER, SCAN_HEADER, DMC_HEADER))
+
+
+def completed(stored: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Stored sections, with the settings that they lack."""
+    sections = {name: dict(keys) for name, keys in stored.items()}
+    for dotted, value in (ADDED | FORMER_DEFAULTS).items():
+        name, _, key = dotted.partition(".")
+        section = sections.setdefault(name, {})
+        is_idle = name in ("ansatz", "optimizer") and key in idle_keys(name, chosen_name(name, section))
+        section.setdefault(key, None if is_idle else value)
+    return sections
