@@ -17,6 +17,7 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.alignment import to_input, to_network
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.cost import chunk_sizes
 from qmc_mpi.stages.planning import trained_checkpoint
@@ -37,9 +38,9 @@ class TrainedWavefunction:
         self, network: Wavefunction, molecule: Molecule, settings: Settings, saved: Checkpoint
     ) -> None:
         self.molecule, self.step = molecule, saved.step
-        self._centre = np.mean(molecule.coordinates, 0)
-        self.walkers: np.ndarray = saved.arrays["walkers/positions"] + self._centre
-        stored, nuclei = array_group(saved.arrays, "parameters"), molecule.nuclei(np.float64)
+        self._centre, self._axes = np.mean(molecule.coordinates, 0), saved.arrays.get("axes")
+        self.walkers: np.ndarray = to_input(saved.arrays["walkers/positions"], self._axes) + self._centre
+        stored, nuclei = array_group(saved.arrays, "parameters"), molecule.nuclei(np.float64, self._axes)
         self._parameters = {
             name: stored[name].reshape(shape).astype(np.float64)
             for name, shape in network.parameter_shapes.items()
@@ -75,7 +76,9 @@ class TrainedWavefunction:
                 f"{self.molecule.n_up} up electron(s) first."
             )
         with jax.enable_x64(True):
-            found = function(self._parameters, given.reshape(-1, *each) - self._centre)
+            found = function(
+                self._parameters, to_network(given.reshape(-1, *each) - self._centre, self._axes)
+            )
             return [np.asarray(array).reshape(given.shape[:-2]) for array in found]
 
 

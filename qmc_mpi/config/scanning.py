@@ -16,6 +16,7 @@ from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.alignment import within_reach
 from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
 from qmc_mpi.molecule.formats import read_geometries
 from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, FARTHEST, WARNING, Geometry, format_atoms, parse_atoms
@@ -23,6 +24,7 @@ from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, FARTHEST, WARNING, Geome
 _RANGE = ("start", "stop", "points")
 # Their order decides the points' seeds.
 _PASSES = get_args(Pass)
+_FIRST_PLACE = _PASSES.index("forward") * MOST_POINTS
 # So that independent tasks, whose seeds count up, share none.
 _SEED_STRIDE = 10_007
 
@@ -43,10 +45,15 @@ class Scan(Calculation):
     def points(self) -> Iterator[Point]:
         """In the order in which they run."""
         for direction in self.settings.scan.passes:
-            neighbour = None
+            last: Point | None = None
             for number in range(len(self.geometries))[:: -1 if direction == "backward" else 1]:
-                yield Point(name := f"{direction}-{number:03d}", direction, number, neighbour)
-                neighbour = None if direction == "fresh" else name
+                neighbour = last.name if last and self._can_follow(last, number) else None
+                yield (last := Point(f"{direction}-{number:03d}", direction, number, neighbour))
+
+    def _can_follow(self, last: Point, number: int) -> bool:
+        """Past its reach, a network brings the wrong charges and spins, and does worse than a new one."""
+        before, after = self.geometries[last.number], self.geometries[number]
+        return last.direction != "fresh" and within_reach(before, after, self.settings.scan.reach)
 
     def calculation(self, point: Point, origin: str | None) -> Calculation:
         """`origin` is where its neighbour's run lies."""
@@ -54,7 +61,7 @@ class Scan(Calculation):
         place = _PASSES.index(point.direction) * MOST_POINTS + point.number
         run = {
             "seed": following_seed(settings, place),
-            "start_from": origin or (settings.run.start_from if point.direction == "forward" else None),
+            "start_from": origin or (settings.run.start_from if place == _FIRST_PLACE else None),
         }
         steps = following_steps(settings) if origin else settings.train.steps
         changes = {

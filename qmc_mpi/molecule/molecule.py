@@ -119,8 +119,10 @@ class Molecule:
         coordinates = np.array(self.coordinates, np.float64)
         return coordinates - coordinates.mean(0)
 
-    def nuclei(self, dtype: DTypeLike) -> Nuclei:
-        return Nuclei(self.centred_coordinates.astype(dtype), np.array(self.valence_charges, dtype))
+    def nuclei(self, dtype: DTypeLike, axes: np.ndarray | None = None) -> Nuclei:
+        """Along a network's own `axes`, if it has any: see `alignment`."""
+        positions = self.centred_coordinates if axes is None else self.centred_coordinates @ axes
+        return Nuclei(positions.astype(dtype), np.array(self.valence_charges, dtype))
 
 
 def default_multiplicity(symbols: tuple[str, ...], charge: int) -> tuple[int, str]:

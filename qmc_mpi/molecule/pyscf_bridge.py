@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.bases import EVEN_TEMPERED, Basis, candidates, described, even_tempered
+from qmc_mpi.molecule.fragments import Share, fragments, lowest_sharing
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.nwchem import parse_basis, parse_pseudopotential
@@ -35,10 +36,12 @@ def run_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool]:
     mole = _build(molecule, basis)
     # Threads add in a changing order, which rotates degenerate orbitals from one run to the next.
     with lib.with_omp_threads(1), threadpool_limits(1):
-        solver = {"uhf": scf.UHF, "rhf": scf.RHF, "rohf": scf.ROHF}[method](mole)
-        solver.chkfile = None
-        solver.max_cycle = _MOST_CYCLES
-        solver = _converge(solver, None)
+        solver = _converge(_solver(method, mole), None)
+        # The usual guess can leave far fragments as ions, and no small rotation leads back from there.
+        if method == "uhf" and (density := _fragments_density(mole, fragments(molecule))) is not None:
+            other = _converge(_solver(method, mole).newton(), density)
+            is_lower = other.e_tot < solver.e_tot - _SMALLEST_GAIN
+            solver = other if is_lower or (other.converged and not solver.converged) else solver
         can_rotate = molecule.n_electrons > 1 and any(0 < count < mole.nao for count in mole.nelec)
         if method != "uhf" or not can_rotate:
             return solver, True
@@ -53,6 +56,50 @@ def run_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool]:
                 return solver, True
             solver = lower
         return solver, False
+
+
+def _solver(method: str, mole: Any) -> Any:
+    solver = {"uhf": scf.UHF, "rhf": scf.RHF, "rohf": scf.ROHF}[method](mole)
+    solver.chkfile = None
+    solver.max_cycle = _MOST_CYCLES
+    return solver
+
+
+def _fragments_density(mole: Any, parts: list[list[int]]) -> np.ndarray | None:
+    """(spin, function, function), of the fragments each by itself, and no more charged than they must be."""
+    if len(parts) < 2:
+        return None
+    states = [_fragment_states(mole, atoms) for atoms in parts]
+    energies = [{share: energy for share, (energy, _) in each.items()} for each in states]
+    if (shares := lowest_sharing(energies, (mole.charge, mole.spin))) is None:
+        return None
+    density, slices = np.zeros((2, mole.nao, mole.nao)), mole.aoslice_by_atom()
+    for atoms, share, each in zip(parts, shares, states, strict=True):
+        functions = np.concatenate([np.arange(*slices[atom, 2:]) for atom in atoms])
+        density[:, functions[:, None], functions] = each[share][1]
+    return density
+
+
+def _fragment_states(whole: Any, atoms: list[int]) -> dict[Share, tuple[float, Any]]:
+    """Energies and densities, up to the first spin that is both costlier and as high as the whole's."""
+    mole, states = whole.copy(), dict[Share, tuple[float, Any]]()
+    mole.atom = [whole.atom[atom] for atom in atoms]
+    for charge in range(min(whole.charge, 0), max(whole.charge, 0) + 1):
+        electrons, last = int(whole.atom_charges()[atoms].sum()) - charge, np.inf
+        for spin in range(electrons % 2, electrons + 1, 2):
+            mole.charge, mole.spin = charge, spin
+            mole.build()
+            if max(mole.nelec) > mole.nao:
+                break
+            energy, density = mole.energy_nuc(), np.zeros((2, mole.nao, mole.nao))
+            if electrons:
+                solver = _converge(_solver("uhf", mole), None)
+                energy, density = solver.e_tot, np.asarray(solver.make_rdm1())
+            states |= {(charge, spin): (energy, density), (charge, -spin): (energy, density[::-1])}
+            if energy > last and spin >= whole.spin:
+                break
+            last = energy
+    return states
 
 
 def _converge(solver: Any, density: np.ndarray | None) -> Any:

@@ -3,10 +3,13 @@
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.density import Grid
+from qmc_mpi.estimators.walker_scatter import add_energies, empty_sums
+from qmc_mpi.molecule.alignment import to_input
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Stream
@@ -14,7 +17,7 @@ from qmc_mpi.sampling.walkers import Walkers, resized
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.job import Chain, Job, Snapshot
 from qmc_mpi.stages.measurement import COLUMNS, measure
-from qmc_mpi.stages.observing import observe
+from qmc_mpi.stages.observing import VECTORS, observe
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.series import Series
@@ -28,10 +31,11 @@ def evaluate_step(
 ) -> tuple[State, Walkers, dict[str, Any]]:
     found = measure(system, collectives, state, walkers, inputs, with_spin=True)
     observed = observe(system, collectives, state, inputs, found)
+    energies = jnp.where(found.everyone.valid, found.everyone.energies, jnp.nan)[: system.n_walkers]
     return (
         state._replace(step=state.step + 1),
         found.walkers,
-        found.columns | observed | {"checkpoint_due": found.checkpoint_due},
+        found.columns | observed | {"walkers/energies": energies, "checkpoint_due": found.checkpoint_due},
     )
 
 
@@ -56,7 +60,8 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
     counts = start.density if start.density is not None or grid is None else np.zeros(grid.shape, np.int64)
 
     step = partial(evaluate_step, job.system(count))
-    start = start._replace(columns=columns, density=counts)
+    sums = start.walker_sums if done else empty_sums(count)
+    start = start._replace(columns=columns, density=counts, walker_sums=sums)
     chain = Chain(job, step, start, Stream.EVALUATE, repeat, mover=job.mover(count), is_reusable=True)
     total = columns["energy"][:done].sum() if done else 0.0
     with (
@@ -71,6 +76,10 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
                     f"no walker has a finite energy at evaluation step {number}. "
                     "Train again with a lower optimizer.learning_rate or with run.precision=float64."
                 )
+            energies = report.pop("walkers/energies")
+            if sums is not None:
+                add_energies(sums, energies)
+            report |= {name: to_input(report[name], start.axes) for name in VECTORS if name in report}
             if grid and counts is not None:
                 report["density/inside"] = (
                     grid.tally(counts, report.pop("density/positions")) / row["samples"]
@@ -78,7 +87,8 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
             series.record(number, row | {name: x for name, x in report.items() if "/" in name})
             total += report["energy"]
             progress.update(number, f"energy {total / number:.5f} Ha")
-    return columns if counts is None else columns | {"density/counts": counts}
+    totals = {"density/counts": counts, "walkers/sums": sums}
+    return columns | {name: values for name, values in totals.items() if values is not None}
 
 
 def density_grid(job: Job) -> Grid | None:

@@ -138,7 +138,7 @@ class Chain:
         self._step = job.compiled(step, stream, count) if is_reusable else job.backend.compile(step)
         self.state = job.backend.replicate(start.state)
         self._walkers = job.backend.distribute(start.walkers)
-        nuclei = job.molecule.nuclei(job.settings.run.precision)
+        nuclei = job.molecule.nuclei(job.settings.run.precision, start.axes)
         key = stream_key(job.settings.run.seed, stream, repeat)
         self._inputs = {
             due: job.backend.replicate(Inputs(nuclei, key, np.bool_(due))) for due in (False, True)

@@ -21,7 +21,13 @@ from qmc_mpi.stages.evaluate import density_grid, evaluate
 from qmc_mpi.stages.job import Carried, Job, Listener
 from qmc_mpi.stages.launching import check_memory, introduce, open_job
 from qmc_mpi.stages.planning import Plan, check_can_run, plan_evaluation, plan_run
-from qmc_mpi.stages.pretrain import hartree_fock_start, pretrain, pretraining_optimizer, pretraining_start
+from qmc_mpi.stages.pretrain import (
+    hartree_fock_reference,
+    hartree_fock_start,
+    pretrain,
+    pretraining_optimizer,
+    pretraining_start,
+)
 from qmc_mpi.stages.result import announce, build_result, write_density
 from qmc_mpi.stages.saving import hash_parameters, restore, save_snapshot
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
@@ -134,7 +140,10 @@ def _first_snapshot(job: Job, plan: Plan) -> Snapshot:
     if plan.origin:
         origin, blank = plan.origin, _first_state(job, with_optimizer=False)
         job.backend.team.everywhere(lambda: check_same_network(job, origin))
-        return job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
+        start = job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
+        # Ranks' libraries may round the alignment differently.
+        start = job.backend.team.broadcast(start)
+        return start if start.hartree_fock else start._replace(hartree_fock=hartree_fock_reference(job))
     if not job.settings.pretrain.steps:
         return untrained(job, None).for_next_stage(stage="burn_in")
     with job.timing("hartree_fock"):

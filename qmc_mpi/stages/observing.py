@@ -15,6 +15,9 @@ from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.stages.measurement import Measurement
 from qmc_mpi.stages.system import Inputs, State, System
 
+# The parts whose last axis is x, y and z, along the network's axes.
+VECTORS = ("dipole/electrons", "forces/slope", "forces/weight", "density/positions")
+
 
 def observe(
     system: System, collectives: Collectives, state: State, inputs: Inputs, found: Measurement

@@ -12,7 +12,7 @@ import optax
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.orbitals import widen_envelopes
 from qmc_mpi.chunks import sum_in_chunks
-from qmc_mpi.errors import Diverged
+from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.trust import UNCONVERGED_START
 from qmc_mpi.jets import log_determinant_sum
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
@@ -50,6 +50,18 @@ def hartree_fock_start(job: Job) -> HartreeFock:
     if not (solution.converged and solution.stable):
         job.journal.warn(UNCONVERGED_START.text)
     return solution
+
+
+def hartree_fock_reference(job: Job) -> HartreeFock | None:
+    """For a run that starts from another's parameters, and only checks its energy against this one."""
+    if not job.settings.pretrain.steps:
+        return None
+    try:
+        with job.timing("hartree_fock"):
+            return hartree_fock_start(job)
+    except InputError as error:
+        job.journal.warn(f"The energy will not be checked against Hartree-Fock's: {error}")
+        return None
 
 
 def _target(fitted: StartingState, _: State, inputs: Inputs) -> Callable[[jax.Array], Any]:

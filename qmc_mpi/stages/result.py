@@ -10,6 +10,7 @@ from qmc_mpi.estimators.density import Density, Grid
 from qmc_mpi.estimators.observables import estimate_observables, observable_doubts
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
+from qmc_mpi.estimators.walker_scatter import scatter_error, trapped_walkers
 from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.planning import results_of
@@ -42,7 +43,7 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         found = [Doubt("not_evaluated", "No energy was measured, since evaluate.steps is 0.")]
     else:
         found = doubts(evaluation, training, hf_energy)
-        found += stuck_walkers(evaluation, job.settings.sampler.max_age)
+        found += stuck_walkers(evaluation, job.settings.sampler.max_age) or trapped_walkers(evaluation)
         observables = estimate_observables(job.settings.evaluate.observables, evaluation, job.molecule)
         found += observable_doubts(observables, evaluation, job.molecule)
     if step < job.settings.train.steps:
@@ -123,7 +124,7 @@ def _statistics(evaluation: Columns) -> dict[str, float]:
     estimate = reblock(evaluation["energy"])
     return {
         "energy": estimate.mean,
-        "energy_error": estimate.error,
+        "energy_error": max(estimate.error, scatter_error(evaluation.get("walkers/sums"))),
         # Within the steps, plus between them.
         "variance": float(evaluation["variance"].mean() + evaluation["energy"].var()),
         "autocorrelation_time": estimate.autocorrelation_time,

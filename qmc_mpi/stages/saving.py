@@ -72,6 +72,8 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
         evaluation_in(checkpoint),
         array_group(arrays, "evaluation") or None,
         arrays["density"].copy() if "density" in arrays else None,
+        arrays["walker_sums"].copy() if "walker_sums" in arrays else None,
+        arrays.get("axes"),
     )
 
 
@@ -114,10 +116,12 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
     others = {
         "walkers": snapshot.walkers,
         "hartree_fock": snapshot.hartree_fock,
-        "nuclei": job.molecule.nuclei(np.float64),
+        "nuclei": job.molecule.nuclei(np.float64, snapshot.axes),
+        "axes": snapshot.axes,
         "watch": snapshot.watch,
         "settling": snapshot.settling,
         "density": snapshot.density,
+        "walker_sums": snapshot.walker_sums,
         "evaluation": {name: values[:step] for name, values in (snapshot.columns or {}).items()},
     }
     notes: dict[str, Any] = {"history": job.history}

@@ -41,6 +41,8 @@ class Snapshot(NamedTuple):
     evaluation: Evaluation | None = None
     columns: dict[str, np.ndarray] | None = None  # the stage's series; rows past the state's step are blank
     density: np.ndarray | None = None  # counts on its grid, so far
+    walker_sums: np.ndarray | None = None  # of the evaluation so far: see `walker_scatter`
+    axes: np.ndarray | None = None  # of the walkers and the network, if not the input's: see `alignment`
 
     @property
     def place(self) -> str:

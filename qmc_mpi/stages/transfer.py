@@ -11,6 +11,7 @@ from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.resolution import read_molecule
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.alignment import aligning_axes
 from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot
@@ -38,16 +39,14 @@ def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> 
 def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> Snapshot:
     """The start of a burn-in. The optimizer and its schedule will start afresh."""
     settings, old = calculation.settings, restore(origin, blank)
-    walkers = moved_with_nuclei(
-        resized(old.walkers, settings.sampler.walkers),
-        origin.arrays["nuclei/positions"],
-        calculation.molecule.centred_coordinates,
-    )
+    before = origin.arrays["nuclei/positions"]
+    axes = aligning_axes(calculation.molecule, before, old.axes)
+    after = calculation.molecule.nuclei(np.float64, axes).positions
+    walkers = moved_with_nuclei(resized(old.walkers, settings.sampler.walkers), before, after)
     # Another geometry's Hartree-Fock energy is no reference for this one.
     hartree_fock = old.hartree_fock if origin.settings.molecule == settings.molecule else None
-    return Snapshot(
-        old.state._replace(step=np.int32(0), skipped_streak=np.int32(0)), walkers, hartree_fock, "burn_in"
-    )
+    state = old.state._replace(step=np.int32(0), skipped_streak=np.int32(0), spin_hold=None)
+    return Snapshot(state, walkers, hartree_fock, "burn_in", axes=axes)
 
 
 def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> None:

@@ -92,7 +92,7 @@ def _start(job: Job, trained: Snapshot, time_step: float) -> Snapshot:
             lambda: (filled(state, saved), filled({"walkers": walkers}, saved)["walkers"])
         )
         columns = array_group(saved.arrays, "evaluation")
-    return Snapshot(state, walkers, None, "dmc", columns=columns)
+    return Snapshot(state, walkers, None, "dmc", columns=columns, axes=trained.axes)
 
 
 def _newest(job: Job) -> Checkpoint | None:
