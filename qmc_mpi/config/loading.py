@@ -12,7 +12,7 @@ from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerat
 from qmc_mpi.config.pseudopotentials import each_source, located
 from qmc_mpi.config.resolution import SOURCES, YAML_SUFFIXES, Calculation, resolve
 from qmc_mpi.config.settings import RunSettings, Settings
-from qmc_mpi.config.stored import completed, is_stored
+from qmc_mpi.config.stored import DMC_HEADER, completed, is_stored
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError, did_you_mean
@@ -80,8 +80,8 @@ def read_source(source: str) -> Sections:
     ):
         return {"molecule": {"file": source}}
     sections = as_sections(document, source)
-    if is_stored(path, read_text(path)):
-        sections = completed(sections)
+    if is_stored(path, text := read_text(path)):
+        sections = completed(sections, is_dmcs=text.startswith(DMC_HEADER))
     for name, key in (("molecule", "file"), ("run", "start_from")):
         if type(given := sections.get(name, {}).get(key)) in (str, int) and given != "":
             sections[name][key] = str(path.parent / os.path.expanduser(str(given)))

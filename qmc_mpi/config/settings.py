@@ -34,7 +34,7 @@ from qmc_mpi.config.fields import (
 Observable = Literal["forces", "dipole", "spin_squared", "energy_terms", "density"]
 Pass = Literal["forward", "backward", "fresh"]
 MOST_POINTS = 1000  # of a scan
-_MOST_DMC_STEPS = 10**7  # each takes 80 bytes, in memory and in every checkpoint
+MOST_DMC_STEPS = 10**7  # each takes 80 bytes, in memory and in every checkpoint
 
 # What a plain function can do: it has no dense layers, no orbitals and no forward Laplacian.
 _FUNCTION_DEFAULTS = {"optimizer": {"name": "spring"}, "pretrain": {"steps": 0}, "run": {"laplacian": "loop"}}
@@ -186,14 +186,24 @@ class EvaluateSettings(Section):
 
 
 class DmcSettings(Section):
-    time_step: Annotated[tuple[Positive, ...], OneOrSeveral, Distinct] = (0.01,)
-    steps: Annotated[Integer, Field(ge=2, le=_MOST_DMC_STEPS)] = 10_000
+    """As given. DMC chooses for the molecule what is None."""
+
+    time_step: Annotated[tuple[Positive, ...], OneOrSeveral, Distinct] | None = None
+    steps: Annotated[Integer, Field(ge=2, le=MOST_DMC_STEPS)] | None = None
     walkers: PositiveCount | None = None
-    equilibration: Annotated[PositiveCount, Field(le=_MOST_DMC_STEPS)] | None = None
+    equilibration: Annotated[PositiveCount, Field(le=MOST_DMC_STEPS)] | None = None
+    scales: Annotated[Literal["nuclear", "fixed"], AnyCase] | None = None
+
+    @field_validator("time_step", "steps", "equilibration", "scales", mode="before")
+    @classmethod
+    def _auto_is_none(cls, value: Any) -> Any:
+        return None if str(value).lower() == "auto" else value
 
     @field_validator("time_step")
     @classmethod
-    def _within_reason(cls, values: tuple[float, ...]) -> tuple[float, ...]:
+    def _within_reason(cls, values: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if values is None:
+            return None
         if not values or min(values) < 1e-6:
             raise ValueError("it must be one or more values from 1e-6 up, such as 0.01")
         if max(values) > 1:

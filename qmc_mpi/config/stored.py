@@ -13,6 +13,7 @@ DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
 ADDED: dict[str, Any] = {
     "sampler.jumps": 0,
     "scan.reach": None,
+    "dmc.scales": "fixed",
 }
 # What the defaults were before they changed.
 FORMER_DEFAULTS: dict[str, Any] = {
@@ -20,6 +21,8 @@ FORMER_DEFAULTS: dict[str, Any] = {
     "sampler.exchanges": 0,
     "pretrain.method": "uhf",
     "train.spin_penalty": None,
+    "dmc.time_step": [0.01],
+    "dmc.steps": 10_000,
 }
 
 
@@ -29,12 +32,19 @@ def is_stored(path: Path, text: str) -> bool:
     return is_a_runs or text.startswith((RUN_HEADER, SCAN_HEADER, DMC_HEADER))
 
 
-def completed(stored: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Stored sections, with the settings that they lack."""
+def completed(stored: dict[str, dict[str, Any]], *, is_dmcs: bool = False) -> dict[str, dict[str, Any]]:
+    """Stored sections, with the settings that they lack. `is_dmcs` if DMC stored them, and not a run."""
     sections = {name: dict(keys) for name, keys in stored.items()}
     for dotted, value in (ADDED | FORMER_DEFAULTS).items():
         name, _, key = dotted.partition(".")
         section = sections.setdefault(name, {})
         is_idle = name in ("ansatz", "optimizer") and key in idle_keys(name, chosen_name(name, section))
         section.setdefault(key, None if is_idle else value)
+    if not is_dmcs and "scales" not in stored.get("dmc", {}):
+        sections["dmc"] = _as_asked(stored.get("dmc", {}))
     return sections
+
+
+def _as_asked(dmc: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release's run stored DMC's defaults without using them, so they bind no walk."""
+    return {key: value for key, value in dmc.items() if value != FORMER_DEFAULTS.get(f"dmc.{key}")}

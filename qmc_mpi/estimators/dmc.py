@@ -9,7 +9,8 @@ import numpy as np
 from qmc_mpi.estimators.reblocking import reblock, trend
 from qmc_mpi.estimators.trust import FEWEST_BLOCKS, FEWEST_STEPS, SIGNIFICANT, Columns, Doubt
 
-# Of imaginary time, in 1/hartree: several times what a valence excitation takes to decay.
+# Of imaginary time, in 1/hartree: several times what a neutral atom's valence excitation takes to decay.
+# An ion is quicker, and takes the share `relaxation` of them.
 EQUILIBRATION_TIME = 10.0
 CORRECTION_TIME = 10.0
 _LOW_ACCEPTANCE = 0.9
@@ -17,7 +18,9 @@ _LOW_ACCEPTANCE = 0.9
 _LEAST_KEPT = 0.5
 
 
-def step_weights(series: Columns, time_step: float, skipped: int) -> tuple[np.ndarray, float]:
+def step_weights(
+    series: Columns, time_step: float, skipped: int, relaxation: float
+) -> tuple[np.ndarray, float]:
     """For the steps after the first `skipped`, the factors that undo population control, with mean 1.
 
     Also the imaginary time that they reach back: less than CORRECTION_TIME if that is too noisy.
@@ -26,7 +29,7 @@ def step_weights(series: Columns, time_step: float, skipped: int) -> tuple[np.nd
     totals = np.cumsum(np.append(0, series["effective_time_step"] * (growth[skipped:].mean() - growth)))
     ends = np.arange(skipped, len(growth)) + 1
     # A shorter window for the first steps would weight them unlike the rest.
-    window = max(1, min(round(CORRECTION_TIME / time_step), skipped + 1))
+    window = max(1, min(round(relaxation * CORRECTION_TIME / time_step), skipped + 1))
     while True:
         logs = totals[ends] - totals[ends - window]
         weights = np.exp(logs - logs.max())
@@ -42,15 +45,19 @@ def weighted_series(energies: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return mean + weights * (energies - mean)
 
 
-def time_step_result(series: Columns, time_step: float, skipped: int) -> dict[str, Any]:
+def time_step_result(
+    series: Columns, time_step: float, skipped: int, relaxation: float = 1.0
+) -> dict[str, Any]:
     """`series` includes the `skipped` steps of equilibration."""
-    weights, correction_time = step_weights(series, time_step, skipped)
+    weights, correction_time = step_weights(series, time_step, skipped, relaxation)
     measured = {name: values[skipped:] for name, values in series.items()}
     estimate = reblock(weighted_series(measured["energy"], weights))
     return {
         "time_step": time_step,
         "energy": estimate.mean,
         "energy_error": estimate.error,
+        # Population control biases both alike, so they share its correction.
+        "growth_energy": estimate.mean + float((measured["growth_energy"] - measured["energy"]).mean()),
         "variance": float(measured["variance"].mean() + measured["energy"].var()),
         "autocorrelation_time": estimate.autocorrelation_time,
         "block_size": estimate.block_size,
@@ -69,11 +76,10 @@ def time_step_result(series: Columns, time_step: float, skipped: int) -> dict[st
 
 def extrapolated(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """A weighted straight line through the time steps' energies. One time step's is taken as it is."""
-    steps, energies, errors = (
-        np.array([x[key] for x in results]) for key in ("time_step", "energy", "energy_error")
-    )
+    keys = ("energy", "energy_error", "growth_energy")
+    steps, energies, errors, growth = (np.array([x[key] for x in results]) for key in ("time_step", *keys))
     if len(results) == 1:
-        return {"energy": energies.item(), "energy_error": errors.item(), "slope": None, "chi_squared": None}
+        return {key: results[0][key] for key in keys} | {"slope": None, "chi_squared": None}
     # An exact wavefunction has no error bar.
     errors = np.maximum(errors, 1e-12)
     solver = np.linalg.pinv(np.stack([1 / errors, steps / errors], 1))
@@ -82,20 +88,24 @@ def extrapolated(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {
         "energy": float(energy),
         "energy_error": float(np.linalg.norm(solver[0])),
+        "growth_energy": float(solver[0] @ (growth / errors)),
         "slope": float(slope),
         "chi_squared": float(misfit) if len(results) > 2 else None,
     }
 
 
-def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
+def series_doubts(series: Columns, found: dict[str, Any], relaxation: float = 1.0) -> Iterator[Doubt]:
     """Of one time step, whose `time_step_result` is `found`."""
     time_step, steps, skipped = found["time_step"], found["steps"], found["equilibration"]
-    values = weighted_series(series["energy"][skipped:], step_weights(series, time_step, skipped)[0])
+    values = weighted_series(
+        series["energy"][skipped:], step_weights(series, time_step, skipped, relaxation)[0]
+    )
     estimate, at = reblock(values), f"At time step {time_step:g}"
-    # The slowest fluctuations take about 1/hartree, however quiet a shorter series looks.
-    is_brief = steps < FEWEST_STEPS or steps * time_step < 2 * EQUILIBRATION_TIME
+    settling = relaxation * EQUILIBRATION_TIME
+    # The slowest fluctuations take a tenth of that, however quiet a shorter series looks.
+    is_brief = steps < FEWEST_STEPS or steps * time_step < 2 * settling
     if is_brief or not estimate.settled or estimate.blocks < FEWEST_BLOCKS:
-        wanted = max(4 * steps, math.ceil(10 * EQUILIBRATION_TIME / time_step))
+        wanted = max(4 * steps, math.ceil(10 * settling / time_step))
         yield Doubt(
             "dmc_too_short",
             f"{at}, {steps} steps are too few for a reliable error bar. Set dmc.steps={wanted}.",
@@ -104,10 +114,10 @@ def series_doubts(series: Columns, found: dict[str, Any]) -> Iterator[Doubt]:
     if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
         text = f"{at}, the energy drifts by {1e3 * rise:.2f} mHa. Raise dmc.equilibration."
         yield Doubt("dmc_drift", text)
-    if (elapsed := skipped * time_step) < EQUILIBRATION_TIME / 5:
+    if (elapsed := skipped * time_step) < settling / 5:
         text = f"{at}, the equilibration lasts only {elapsed:.2g}/Ha. Raise dmc.equilibration."
         yield Doubt("dmc_unequilibrated", text)
-    elif found["correction_time"] < 0.6 * min(CORRECTION_TIME, elapsed):
+    elif found["correction_time"] < 0.6 * min(relaxation * CORRECTION_TIME, elapsed):
         text = f"{at}, the population fluctuates too much to remove its bias. Raise dmc.walkers."
         yield Doubt("dmc_population", text)
     if found["acceptance"] < _LOW_ACCEPTANCE:
@@ -132,3 +142,22 @@ def fit_doubts(fit: dict[str, Any], time_steps: int, vmc: dict[str, Any]) -> Ite
         if gap > max(SIGNIFICANT * error, 1e-6):
             text = f"DMC lies {1e3 * gap:.2f} mHa above VMC, which is a time-step error. Lower dmc.time_step."
             yield Doubt("dmc_above_vmc", text)
+
+
+def growth_doubts(fit: dict[str, Any], scales: str | None) -> Iterator[Doubt]:
+    """The weights grow by local energies that are cut off, and the mixed energy averages whole ones.
+
+    The two share their noise, so any gap is systematic. It matters once it is beyond the error bar.
+    """
+    gap = fit["growth_energy"] - fit["energy"]
+    if abs(gap) > max(SIGNIFICANT * fit["energy_error"], 1e-5):
+        remedy = (
+            "Start new walks with dmc.time_step=auto dmc.scales=nuclear."
+            if scales == "fixed"
+            else "Lower dmc.time_step, or train for longer with ansatz.cusp=true."
+        )
+        text = (
+            f"The growth energy differs from the mixed energy by {1e3 * gap:.2f} mHa, so the weights do not "
+            f"follow the local energy, and the result is biased. {remedy}"
+        )
+        yield Doubt("dmc_growth", text)

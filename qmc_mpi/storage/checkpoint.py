@@ -90,6 +90,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError):
         raise DamagedCheckpoint(f"{path} is damaged: it is cut short, or fails a checksum.") from None
     try:
-        return Checkpoint(stage, step, validate(completed(settings)), arrays, notes, path)
+        settings = validate(completed(settings, is_dmcs=stage == "dmc"))
+        return Checkpoint(stage, step, settings, arrays, notes, path)
     except InputError as error:
         raise InputError(f"{path} was written by a newer release. Upgrade qmc_mpi. In it, {error}") from None

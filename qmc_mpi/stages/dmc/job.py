@@ -7,12 +7,12 @@ from typing import Any
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.errors import Diverged, InputError
-from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, series_doubts, time_step_result
+from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, growth_doubts
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, Doubt
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
 from qmc_mpi.stages.directory_access import planned_under_lock
-from qmc_mpi.stages.dmc.walk import equilibration, walk
+from qmc_mpi.stages.dmc.walk import settled, walk
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.jobs import restored
 from qmc_mpi.stages.launching import check_memory, introduce, open_job
@@ -41,7 +41,7 @@ def run_dmc(
         planned_under_lock(team, directory, lambda: _plan(calculation, directory)) as (plan, lock),
         open_job(
             team,
-            calculation,
+            plan.calculation,
             directory,
             trains=False,
             lock=lock,
@@ -54,7 +54,7 @@ def run_dmc(
         start = plan.start
         introduce(job, calculation.notes)
         asked = job.settings.dmc
-        listed = ", ".join(f"{time_step:g}" for time_step in asked.time_step)
+        listed = ", ".join(f"{time_step:g}" for time_step in asked.time_step or ())
         job.journal.say(
             f"DMC on training step {start.step}: time step(s) {listed}, {asked.steps} steps of "
             f"{job.settings.dmc_walkers} walkers each, seed {job.settings.run.seed}"
@@ -89,7 +89,8 @@ def _plan(calculation: Calculation, directory: RunDirectory) -> Plan:
             "function's nodes. Train it first, with 'qmc-mpi resume DIR train.steps=1000'."
         )
     _trial_result(directory, start)
-    return Plan(calculation, start)
+    settings = settled(asked, calculation.molecule, directory, parameters_sha256(start))
+    return Plan(replace(calculation, settings=settings), start)
 
 
 def _trial_result(directory: RunDirectory, start: Checkpoint) -> tuple[Path, dict[str, Any]]:
@@ -103,12 +104,11 @@ def _trial_result(directory: RunDirectory, start: Checkpoint) -> tuple[Path, dic
 
 def _walks(job: Job, trained: Snapshot) -> tuple[list[dict[str, Any]], list[Doubt]]:
     results, doubts = [], list[Doubt]()
-    for time_step in job.settings.dmc.time_step:
+    for time_step in job.settings.dmc.time_step or ():
         with job.timing(f"{time_step:g}"):
-            series, table = walk(job, trained, time_step)
-        found = time_step_result(series, time_step, equilibration(job, time_step))
-        results.append(found | {"table": str(table.relative_to(job.directory.path))})
-        doubts += series_doubts(series, found)
+            found, its_doubts = walk(job, trained, time_step)
+        results.append(found)
+        doubts += its_doubts
     return results, doubts
 
 
@@ -117,7 +117,7 @@ def _conclude(
 ) -> dict[str, Any]:
     path, vmc = _trial_result(job.directory, start)
     fit, finest = extrapolated(results), min(results, key=lambda found: found["time_step"])
-    doubts = [*doubts, *fit_doubts(fit, len(results), vmc)]
+    doubts = [*doubts, *fit_doubts(fit, len(results), vmc), *growth_doubts(fit, job.settings.dmc.scales)]
     doubts += [
         Doubt(kind, f"Of the trial function{' as VMC measured it' * (kind in SAMPLING_DOUBTS)}: {text}")
         for kind, text in zip(vmc.get("warning_kinds", ()), vmc.get("warnings", ()), strict=False)
@@ -126,6 +126,7 @@ def _conclude(
     dmc |= {
         "extrapolated": len(results) > 1,
         "time_steps": results,
+        "scales": job.settings.dmc.scales,
         "warnings": [doubt.text for doubt in doubts],
         "warning_kinds": [doubt.kind for doubt in doubts],
         "t_moves": (tables := job.system(1).pseudopotentials) is not None and not tables.is_local,

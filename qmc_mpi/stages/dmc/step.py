@@ -21,7 +21,8 @@ COLUMNS = (
     *("energy", "variance", "growth_energy", "acceptance", "effective_time_step", "weight_spread"),
     *("max_age", "stuck", "branched", "masked"),
 )
-# The cutoff on E - E_L is this times √(N/τ), which keeps the energy size-consistent (Zen and others, 2016).
+# The cutoff on E - E_L is this times √(ΣZ²/τ). A sum over the electrons keeps the energy size-consistent
+# (Zen and others, 2016), and their charges keep it in step with local energies, which grow as Z².
 _CUTOFF = 0.2
 # Past this many rejections in a row, a walker's acceptance grows by a tenth with each further one.
 _PATIENCE = 50
@@ -72,6 +73,7 @@ def first_state(parameters: Any, time_step: float, positions: np.ndarray) -> tup
 def dmc_step(
     system: System,
     cusp_charges: tuple[float, ...],
+    squared_charges: float,
     collectives: Collectives,
     state: DmcState,
     walkers: DmcWalkers,
@@ -83,7 +85,7 @@ def dmc_step(
         system, cusps, state, _after_t_moves(system, state, walkers, inputs, ids), inputs, ids
     )
     outcome, wishes = collectives.gather((own, inputs.checkpoint_due[None]))
-    state, columns = _reweight(state, jax.tree.map(lambda rows: rows[:count], outcome), system)
+    state, columns = _reweight(state, jax.tree.map(lambda rows: rows[:count], outcome), squared_charges)
 
     (key,) = side_keys(walker_keys(inputs.key, state.step, jnp.zeros(1, jnp.int32)), Side.BRANCHING)
     plan = plan_branching(state.weights, jax.random.uniform(key, (most_copies(count),), jnp.float64))
@@ -158,7 +160,7 @@ def _chosen(takes_first: jax.Array, first: DmcWalkers, second: DmcWalkers) -> Dm
     return jax.tree.map(lambda a, b: jnp.where(takes_first, a.T, b.T).T, first, second)
 
 
-def _reweight(state: DmcState, outcome: _Outcome, system: System) -> tuple[DmcState, dict[str, Any]]:
+def _reweight(state: DmcState, outcome: _Outcome, squared_charges: float) -> tuple[DmcState, dict[str, Any]]:
     """From gathered values alone, so every shard, on any shard count, computes the same."""
     old, new, chance = outcome[:3]
     is_first = state.step == 0
@@ -167,7 +169,7 @@ def _reweight(state: DmcState, outcome: _Outcome, system: System) -> tuple[DmcSt
     # Rejections slow the diffusion, and the weights keep pace with it.
     effective = state.time_step * jnp.where(is_first, 1, diffusion[0] / jnp.where(is_first, 1, diffusion[1]))
     reference = jnp.where(is_first, jnp.median(new), state.reference)
-    cutoff = _CUTOFF * jnp.sqrt(system.wavefunction.n_electrons / state.time_step)
+    cutoff = _CUTOFF * jnp.sqrt(squared_charges / state.time_step)
     before, after = (jnp.clip(reference - energies, -cutoff, cutoff) for energies in (old, new))
     weights = state.weights * jnp.exp(effective * (before + chance * (after - before) / 2))
 

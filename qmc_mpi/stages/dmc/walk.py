@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.estimators.dmc import EQUILIBRATION_TIME
+from qmc_mpi.estimators.dmc import series_doubts, time_step_result
+from qmc_mpi.estimators.trust import Doubt
+from qmc_mpi.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.dmc.guards import check_step
+from qmc_mpi.stages.dmc.scales import equilibration, scales_of, with_lengths
 from qmc_mpi.stages.dmc.step import COLUMNS, dmc_step, first_state
 from qmc_mpi.stages.job import Chain, Job
 from qmc_mpi.stages.progress import Progress
@@ -28,32 +31,49 @@ from qmc_mpi.storage.checkpoint_folder import DMC_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
 
 
-def equilibration(job: Job, time_step: float) -> int:
-    return job.settings.dmc.equilibration or math.ceil(EQUILIBRATION_TIME / time_step)
+def settled(settings: Settings, molecule: Molecule, run: RunDirectory, parameters_hash: str) -> Settings:
+    """With what the dmc section leaves open chosen. A command that began a walk finds it again."""
+
+    def having(scales: str) -> Settings:
+        return settings.model_copy(update={"dmc": settings.dmc.model_copy(update={"scales": scales})})
+
+    def has_begun(scales: str) -> bool:
+        first = (settings.dmc.time_step or ())[:1]
+        return any(_folder(having(scales), run, parameters_hash, x).path.is_dir() for x in first)
+
+    scales = settings.dmc.scales or next(filter(has_begun, ("nuclear", "fixed")), "nuclear")
+    return settings.model_copy(update={"dmc": with_lengths(molecule, having(scales).dmc)})
 
 
-def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, np.ndarray], Path]:
-    """Goes on from what its folder holds. Returns the series, equilibration included, and their table."""
-    count, steps = job.settings.dmc_walkers, equilibration(job, time_step) + job.settings.dmc.steps
-    job = replace(job, directory=_folder(job, trained, time_step))
+def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, Any], list[Doubt]]:
+    """Goes on from what its folder holds, with `settled` settings. Returns this time step's result."""
+    asked, run = job.settings.dmc, job.directory
+    assert asked.steps is not None
+    scales, skipped = scales_of(job.molecule, asked), equilibration(job.molecule, asked, time_step)
+    count, steps = job.settings.dmc_walkers, skipped + asked.steps
+    folder = _folder(job.settings, run, hash_parameters(trained.state.parameters), time_step)
+    job = replace(job, directory=folder)
     start = _start(job, trained, time_step)
     done = int(start.state.step)
     series = Series(max(steps, done), done, start.columns or {})
     if done:
         job.journal.say(f"Time step {time_step:g} has {done} of its {steps} steps in {job.directory.path}")
     if done < steps:
-        step = partial(dmc_step, job.system(count), job.molecule.cusp_charges)
+        step = partial(dmc_step, job.system(count), job.molecule.cusp_charges, scales.squared_charges)
         start = start._replace(columns=series.columns)
         # Each time step has random numbers of its own, whichever others are asked for.
         repeat = int(np.float64(time_step).view(np.uint64))
         _take(job, Chain(job, step, start, Stream.DMC, repeat, is_reusable=True), series, steps)
-    return {name: values[:steps] for name, values in series.columns.items()}, job.directory.table("dmc")
+    columns = {name: values[:steps] for name, values in series.columns.items()}
+    found = time_step_result(columns, time_step, skipped, scales.relaxation)
+    found["table"] = str(folder.table("dmc").relative_to(run.path))
+    return found, list(series_doubts(columns, found, scales.relaxation))
 
 
 def _take(job: Job, chain: Chain, series: Series, steps: int) -> None:
     state: Any = chain.start.state
     done, time_step = int(state.step), float(state.time_step)
-    skipped = equilibration(job, time_step)
+    skipped = equilibration(job.molecule, job.settings.dmc, time_step)
     total = series.columns["energy"][skipped:done].sum() if done else 0.0
     with (
         job.table("dmc", done) as table,
@@ -68,17 +88,17 @@ def _take(job: Job, chain: Chain, series: Series, steps: int) -> None:
             status = f"energy {total / (number - skipped):.5f} Ha" if number > skipped else "equilibrating"
             progress.update(number, f"{status}  acceptance {row['acceptance']:.3f}")
     end = save(job, chain)
-    if time_step != job.settings.dmc.time_step[-1]:
+    if time_step in (job.settings.dmc.time_step or ())[:-1]:
         stop_if_asked(job, end)
 
 
-def _folder(job: Job, trained: Snapshot, time_step: float) -> RunDirectory:
+def _folder(settings: Settings, run: RunDirectory, parameters_hash: str, time_step: float) -> RunDirectory:
     """Named after all that decides the walk, so that no walk overwrites or continues another."""
-    settings = job.settings
-    identity = [hash_parameters(trained.state.parameters), time_step, settings.dmc_walkers]
+    identity = [parameters_hash, time_step, settings.dmc_walkers]
     identity += [settings.run.seed, settings.run.precision, settings.run.matmul_precision]
+    identity += [settings.dmc.scales] * (settings.dmc.scales != "fixed")
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:10]
-    return RunDirectory(job.directory.dmc.path / f"{time_step:g}-{digest}")
+    return RunDirectory(run.dmc.path / f"{time_step:g}-{digest}")
 
 
 def _start(job: Job, trained: Snapshot, time_step: float) -> Snapshot:
