@@ -5,15 +5,23 @@ import numpy as np
 import pytest
 from systems import trial
 
-from qmc_mpi.ansatz.orbitals import widen_envelopes
+from qmc_mpi.ansatz.orbitals import fitted_envelopes
 
 
 @pytest.mark.parametrize(("ionisation_energy", "exponent"), [(0.9, 1), (0.18, 0.6), (-0.1, 0.3)])
 def test_envelopes_widen_for_a_loosely_bound_electron(ionisation_energy, exponent):
     start = trial("Li").wavefunction.initial_parameters(np.random.default_rng(0), np.float32)
-    for name, value in widen_envelopes(start, ionisation_energy).items():
+    for name, value in fitted_envelopes(start, ionisation_energy).items():
         assert value.dtype == np.float32
         np.testing.assert_allclose(value, exponent if "exponent" in name else start[name], rtol=1e-6)
+
+
+def test_an_ions_envelopes_shrink_and_keep_their_norm():
+    start = trial("Li").wavefunction.initial_parameters(np.random.default_rng(0), np.float32)
+    fitted = fitted_envelopes(start, 50.0)
+    exponents, amplitudes = fitted["envelope_up/exponent"], fitted["envelope_up/amplitude"]
+    assert ((exponents > 5) & (exponents <= 10)).all()
+    np.testing.assert_allclose(amplitudes**2 / exponents**3, 1, rtol=1e-5)
 
 
 def numpy_ferminet(parameters, nuclei, electrons, n_up):

@@ -1,6 +1,7 @@
 """The output stage that networks share: from one vector an electron to full orbital matrices."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -11,6 +12,8 @@ from qmc_mpi.jets import Value
 
 # 1/bohr; about the decay of H-, for an electron that Hartree-Fock binds weakly or not at all.
 _SLOWEST_DECAY = 0.3
+# Of the outermost electron's decay: the slowest that an envelope starts with. It binds for cations alone.
+_SLACK = 0.7
 
 
 def enveloped_orbitals(
@@ -31,14 +34,21 @@ def enveloped_orbitals(
     return jets.per_feature(lambda array: array.reshape(n_electrons, determinants, n_electrons), matrices)
 
 
-def widen_envelopes(parameters: Parameters, ionisation_energy: float) -> Parameters:
-    """Caps the exponents at √(2I), the decay of the most loosely bound electron.
+def fitted_envelopes(parameters: Parameters, ionisation_energy: float) -> Parameters:
+    """Brings the exponents to √(2I), or a little below: the decay of the most loosely bound electron.
 
     A network can narrow an envelope, but its bounded features cannot lengthen a tail, and the few walkers
-    that would teach the exponent to are the ones that clipping hides.
+    that would teach the exponent to are the ones that clipping hides. An ion's orbitals are smaller and taller
+    than pretraining can make a neutral atom's, so its envelopes shrink and keep their norm.
     """
     decay = max(math.sqrt(2 * max(ionisation_energy, 0)), _SLOWEST_DECAY)
-    return {
-        name: value.clip(max=decay) if name.startswith("envelope_") and name.endswith("/exponent") else value
-        for name, value in parameters.items()
-    }
+    shrinking = max(_SLACK * decay, 1)
+
+    def fitted(name: str, value: Any) -> Any:
+        if name.startswith("envelope_") and name.endswith("/exponent"):
+            return (value * shrinking).clip(max=decay)
+        return (
+            value * shrinking**1.5 if name.startswith("envelope_") and name.endswith("/amplitude") else value
+        )
+
+    return {name: fitted(name, value) for name, value in parameters.items()}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from qmc_mpi.ansatz.layers import Parameters
-from qmc_mpi.ansatz.orbitals import widen_envelopes
+from qmc_mpi.ansatz.orbitals import fitted_envelopes
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.trust import UNCONVERGED_START
@@ -109,7 +109,7 @@ def pretrain_step(
 
 
 def pretraining_start(start: Snapshot, solution: HartreeFock) -> Snapshot:
-    parameters = widen_envelopes(start.state.parameters, -solution.highest_orbital_energy)
+    parameters = fitted_envelopes(start.state.parameters, -solution.highest_orbital_energy)
     start = start._replace(state=start.state._replace(parameters=parameters))
     return start.for_next_stage(stage="pretrain_burn_in")
 
