@@ -36,6 +36,23 @@ def test_a_short_training_extrapolates_to_the_exact_energy(tmp_path, system, exa
     assert abs(excess) < 4 * error < 4e-3
 
 
+@pytest.mark.parametrize(
+    ("system", "exact", "largest_error"),
+    [
+        (["molecule.preset=Ne", "molecule.charge=8"], -93.906807, 5e-3),
+        (["molecule.preset=Li"], -7.478060, 1e-3),
+    ],
+    ids=["Ne8+", "Li"],
+)
+def test_the_defaults_give_the_exact_energy(tmp_path, system, exact, largest_error):
+    qmc("run", EXAMPLE, "-o", tmp_path, *system)
+    qmc("dmc", tmp_path, timeout=3000)
+    excess, error = above(tmp_path, exact)
+    assert abs(excess) < 4 * error
+    assert error < largest_error
+    assert "dmc_growth" not in result(tmp_path)["dmc"]["warning_kinds"]
+
+
 def test_hydrogen_from_a_wrong_exponent(tmp_path):
     python(TRIAL_FUNCTIONS, "wrong_exponent", "run", "H", *FIXED, "-o", tmp_path)
     python(TRIAL_FUNCTIONS, "wrong_exponent", "dmc", tmp_path, THREE, "dmc.steps=80000", timeout=3000)
@@ -45,7 +62,7 @@ def test_hydrogen_from_a_wrong_exponent(tmp_path):
 
 def test_lithium_hydride(tmp_path):
     qmc("run", EXAMPLE, "-o", tmp_path)
-    qmc("dmc", tmp_path, "dmc.steps=20000", timeout=3000)
+    qmc("dmc", tmp_path, "dmc.time_step=0.01", "dmc.steps=20000", timeout=3000)
     excess, error = above(tmp_path, -8.070548)
     assert abs(excess) < 1.6e-3 + 2 * error
     assert error < 5e-4

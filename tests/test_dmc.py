@@ -25,7 +25,7 @@ from scipy.linalg import eigh_tridiagonal
 from qmc_mpi.cli.arguments import parse_arguments
 from qmc_mpi.cli.requests import dmc_request, resumed_command
 from qmc_mpi.errors import Diverged, InputError
-from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, series_doubts, time_step_result
+from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, growth_doubts, series_doubts, time_step_result
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.branching import most_copies, plan_branching
 from qmc_mpi.sampling.drift_diffusion import Proposal
@@ -94,12 +94,13 @@ def test_the_extrapolation_is_a_weighted_line():
     steps, energies, errors = [0.04, 0.02, 0.01], np.array([-0.96, -0.99, -0.99]), np.array([1, 2, 3]) / 1e3
     fit = extrapolated(
         [
-            {"time_step": x, "energy": y, "energy_error": z}
+            {"time_step": x, "energy": y, "energy_error": z, "growth_energy": y + x}
             for x, y, z in zip(steps, energies, errors, strict=True)
         ]
     )
     line, covariance = np.polyfit(steps, energies, 1, w=1 / errors, cov="unscaled")
     assert [fit["slope"], fit["energy"], fit["energy_error"] ** 2] == pytest.approx([*line, covariance[1, 1]])
+    assert fit["growth_energy"] == pytest.approx(fit["energy"])
     doubts = fit_doubts(fit, 3, {"energy": -1.1, "energy_error": 1e-3})
     assert [doubt.kind for doubt in doubts] == ["dmc_not_linear", "dmc_above_vmc"]
 
@@ -121,6 +122,14 @@ def test_the_extrapolation_is_a_weighted_line():
 def test_each_doubt_is_raised(steps, skipped, changed, kinds):
     series = calm_series(steps, **changed)
     assert [doubt.kind for doubt in series_doubts(series, time_step_result(series, 0.01, skipped))] == kinds
+
+
+@pytest.mark.parametrize(("gap", "kinds"), [(0, []), (-0.01, ["dmc_growth"])])
+def test_the_growth_energy_is_checked_against_the_mixed_one(gap, kinds):
+    series = calm_series(5000)
+    series["growth_energy"] += gap
+    fit = extrapolated([time_step_result(series, 0.01, 1000)])
+    assert [doubt.kind for doubt in growth_doubts(fit, "nuclear")] == kinds
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ def fitted_envelopes(parameters: Parameters, ionisation_energy: float) -> Parame
     """Brings the exponents to √(2I), or a little below: the decay of the most loosely bound electron.
 
     A network can narrow an envelope, but its bounded features cannot lengthen a tail, and the few walkers
-    that would teach the exponent to are the ones that clipping hides. An ion's orbitals are smaller and taller
-    than pretraining can make a neutral atom's, so its envelopes shrink and keep their norm.
+    that would teach the exponent to are the ones that clipping hides. An ion's orbitals are smaller and
+    taller than pretraining can make a neutral atom's, so its envelopes shrink and keep their norm.
     """
     decay = max(math.sqrt(2 * max(ionisation_energy, 0)), _SLOWEST_DECAY)
     shrinking = max(_SLACK * decay, 1)

@@ -159,6 +159,9 @@ def _dmc_request(
     if goes_on and newest:
         earlier = newest.flat()
         implied = [f"{key}={json.dumps(earlier[key])}" for key in sorted((DMC | DMC_CHOICES) - LAUNCH)]
+        # Another seed or population is another walk, which takes the fixed scales only if it was begun.
+        if _overridden(arguments, task) & (DMC_CHOICES - EXECUTION | {"dmc.walkers"}):
+            implied.append("dmc.scales=null")
     calculation, directory = _stored_request(arguments, task, implied)
     own_parts(arguments).check_fits(calculation.settings, needs_optimizer=False)
     return calculation, directory

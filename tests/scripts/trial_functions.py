@@ -28,7 +28,7 @@ def determinant():
 
 
 def wrong_exponent():
-    return lambda electrons, nuclei: (1.0, -0.8 * length(electrons).sum())
+    return lambda electrons, nuclei: (1.0, -0.8 * nuclei.charges[0] * length(electrons).sum())
 
 
 def lopsided():

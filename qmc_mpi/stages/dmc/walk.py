@@ -41,7 +41,9 @@ def settled(settings: Settings, molecule: Molecule, run: RunDirectory, parameter
         first = (settings.dmc.time_step or ())[:1]
         return any(_folder(having(scales), run, parameters_hash, x).path.is_dir() for x in first)
 
-    scales = settings.dmc.scales or next(filter(has_begun, ("nuclear", "fixed")), "nuclear")
+    scales = settings.dmc.scales or (
+        "fixed" if has_begun("fixed") and not has_begun("nuclear") else "nuclear"
+    )
     return settings.model_copy(update={"dmc": with_lengths(molecule, having(scales).dmc)})
 
 
