@@ -84,11 +84,41 @@ def test_seeds_are_averaged_with_their_scatter_and_a_copy_is_not_a_seed(tmp_path
     made_up(tmp_path / "z-copy", "He", -2.900, 0.0003)
     summary = summarise(read_runs([str(tmp_path), str(tmp_path / "task-0")]))
     seeds, copy = summary.groups
-    assert (seeds.energy, seeds.scatter, seeds.error) == pytest.approx((-2.902, 0.002, 0.0003 / 3**0.5))
+    assert (seeds.energy, seeds.scatter, seeds.error) == pytest.approx((-2.902, 0.002, 0.002 / 3**0.5))
     assert copy.scatter is None
     assert summary.tables[2].rows == [
-        ["task-0 (mean of 3)", "0, 1, 2", "-2.902000 +/- 0.000173", "2.00", "4.00", "0.30"]
+        ["task-0 (mean of 3)", "0, 1, 2", "-2.902000 +/- 0.001155", "2.00", "4.00", "0.30"]
     ]
+
+
+def test_a_sum_of_means_has_the_seeds_scatter_in_its_error_but_never_less_than_the_sampling(tmp_path):
+    for seed, energy in enumerate((-109.1, -109.5)):
+        made_up(tmp_path / f"dimer-{seed}", "N2", energy, 0.003, f"run.seed={seed}")
+        made_up(tmp_path / f"atom-{seed}", "N", -54.5, 0.05, f"run.seed={seed}")
+    (found,) = summarise(read_runs([str(tmp_path)])).sums
+    assert found.error == pytest.approx(np.hypot(0.2, 2 * 0.05 / 2**0.5))
+
+
+def test_only_energies_of_the_same_cores_are_subtracted(tmp_path):
+    for name, tables in (("full", "null"), ("cc", "{Li: ccecp}"), ("bfd", "{Li: bfd}")):
+        for system, energy in (("LiH", -8.0), ("Li", -7.4)):
+            made_up(tmp_path / f"{name}_{system}", system, energy, 0.001, f"molecule.ecp={tables}")
+    made_up(tmp_path / "H", "H", -0.5)
+    made_up(tmp_path / "soft_H", "H", -0.5, 0.001, "molecule.ecp=ccecp")
+    runs = read_runs([str(tmp_path)])
+    assert [each.text for each in summarise(runs).sums] == [
+        f"{name}_LiH - {name}_Li - H" for name in ("bfd", "cc", "full")
+    ]
+    for text, cause in {
+        "cc_LiH - full_LiH": "Li has ccecp in cc_LiH but all electrons in full_LiH",
+        "cc_LiH - bfd_Li - H": "Li has ccecp in cc_LiH but bfd in bfd_Li",
+        "cc_LiH - cc_Li - soft_H": "H has all electrons in cc_LiH but ccecp in soft_H",
+        "cc_LiH - H": "1 Li with ccecp in cc_LiH is left over",
+    }.items():
+        with pytest.raises(InputError, match=f"cores do not cancel, since {cause}"):
+            summarise(runs, [text])
+    # The error of the pseudopotential in a binding energy.
+    assert summarise(runs, ["cc_LiH - cc_Li - full_LiH + full_Li"]).sums[0].energy == 0
 
 
 def test_a_directorys_name_goes_before_a_formula_and_nested_runs_are_found(tmp_path):

@@ -12,6 +12,7 @@ from qmc_mpi.config.loading import Calculation, load
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.storage.results import results_of, standing_result
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import read_rows_so_far
 
@@ -37,16 +38,22 @@ class Result:
         """The columns of that stage's CSV file; none if it took no step."""
         if stage not in ("pretrain", "train", "evaluate"):
             raise InputError(f"there is no table {stage!r}. Choose pretrain, train or evaluate.")
-        return read_rows_so_far(RunDirectory(self.directory).table(stage))
+        run = RunDirectory(self.directory)
+        if stage == "evaluate":
+            # Another evaluation may have taken this one's place since.
+            alike = results_of(run, self.fields["train_steps"], self.fields.get("parameters_sha256"))
+            paths = [path for path, found in alike.items() if found["energy"] == self.energy]
+            run = RunDirectory(paths[-1].parent) if paths else run
+        return read_rows_so_far(run.table(stage))
 
 
 def load_result(directory: PathLike) -> Result:
-    """The newest evaluation's. Starts neither MPI nor JAX."""
+    """The evaluation of result.json's checkpoint that has the most samples. Starts neither MPI nor JAX."""
     run = run_directory(directory)
     calculation = stored_calculation(run)
-    if (fields := run.read_result()) is None:
+    if (found := standing_result(run)) is None:
         raise InputError(f"{run.path} has no result yet. Wait for its job, or run it again to carry on.")
-    return result_from(run, calculation, fields)
+    return result_from(run, calculation, found[1])
 
 
 def result_from(run: RunDirectory, calculation: Calculation, fields: Mapping[str, Any]) -> Result:

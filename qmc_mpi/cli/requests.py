@@ -11,11 +11,13 @@ from pathlib import Path
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, EXECUTION, LAUNCH
 from qmc_mpi.config.loading import Calculation, load, load_run_settings, parse_overrides
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.resolution import SOURCES
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.config.settings import RunSettings, ScanSettings, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.batch.script import OWN_PROGRAM
+from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.run_directory import RunDirectory
 
 # In an independent task's arguments, this stands for the task's number.
@@ -53,7 +55,18 @@ def load_input(arguments: Namespace, task: int | None = None, loader: Loader = l
     given = [_filled(word, task) for word in arguments.overrides]
     calculation = loader(_filled(arguments.subject, task), [*own.overrides, *given])
     own.check_fits(calculation.settings)
+    if not {f"molecule.{key}" for key in SOURCES} & _overridden(arguments, task):
+        calculation = _with_recorded_doubts(calculation, Path(_filled(arguments.subject, task)))
     return _noting_repeats(calculation, given)
+
+
+def _with_recorded_doubts(calculation: Calculation, config: Path) -> Calculation:
+    """Those about the original input, in place of any that its resolved geometry raises again."""
+    if config.suffix != ".yaml" or not (doubts := recorded_doubts(config)):
+        return calculation
+    again = [note for note in calculation.molecule.notes if note.startswith(WARNING)]
+    notes = (*(note for note in calculation.notes if note not in again), *(WARNING + text for text in doubts))
+    return replace(calculation, notes=notes)
 
 
 def _noting_repeats(calculation: Calculation, overrides: list[str]) -> Calculation:
@@ -198,7 +211,8 @@ def _with_overrides(
     defaults = Settings().flat()
     earlier = [f"{key}={json.dumps(defaults[key])}" for key in sorted(LAUNCH)]
     given = [_filled(word, task) for word in arguments.overrides]
-    return _noting_repeats(loader(str(config), [*earlier, *implied, *given]), given)
+    calculation = _with_recorded_doubts(loader(str(config), [*earlier, *implied, *given]), config)
+    return _noting_repeats(calculation, given)
 
 
 def _filled(word: str, task: int | None) -> str:

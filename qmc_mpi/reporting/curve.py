@@ -68,11 +68,10 @@ class Curve:
                 int(row.gap > 0),
             ]
             line += [best.get("observables", {}).get("spin_squared", {}).get("value"), row.reference]
-            line += [" ".join(best["warning_kinds"])]
-            lines.append(
-                line + [by_pass.get(x, {}).get(key) for x in passes for key in ("energy", "energy_error")]
-            )
-        return csv_text(header, lines)
+            line += [" ".join(dict.fromkeys(best["warning_kinds"]))]
+            line += [by_pass.get(x, {}).get(key) for x in passes for key in ("energy", "energy_error")]
+            lines.append([*line, " | ".join(best.get("warnings", ()))])
+        return csv_text([*header, "warnings"], lines)
 
     def table(self) -> Table:
         lines = [

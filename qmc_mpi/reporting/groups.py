@@ -30,9 +30,14 @@ class Group:
         return fmean(self.energies)
 
     @property
-    def error(self) -> float:
-        """Of the mean, from sampling alone."""
+    def sampling_error(self) -> float:
+        """Of the mean."""
         return math.hypot(*(run.error or 0 for run in self.runs)) / len(self.runs)
+
+    @property
+    def error(self) -> float:
+        """Of the mean. The scatter holds the sampling's noise too, but a few seeds can agree by luck."""
+        return max(self.sampling_error, (self.scatter or 0) / len(self.runs) ** 0.5)
 
     @property
     def scatter(self) -> float | None:

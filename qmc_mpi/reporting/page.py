@@ -7,6 +7,7 @@ from html import escape
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.reporting.plots import Plot
 from qmc_mpi.reporting.runs import Run
+from qmc_mpi.reporting.shown_settings import shown_settings
 from qmc_mpi.reporting.summary import Summary, Table
 from qmc_mpi.version import __version__
 
@@ -62,6 +63,6 @@ def _figure(plot: Plot) -> str:
 
 
 def _settings(run: Run) -> str:
-    sections = run.settings.model_dump(mode="json")
-    given = {name: {key: x for key, x in keys.items() if x is not None} for name, keys in sections.items()}
+    finished = ({"dmc": run.dmc} if run.dmc else {}) | run.other_dmc
+    given = shown_settings(run.settings, finished, run.unfinished_dmc)
     return f"<details>{_each('summary', [run.name])}{_each('pre', [format_yaml(given)])}</details>"

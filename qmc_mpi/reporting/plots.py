@@ -59,10 +59,10 @@ def draw_plots(runs: Sequence[Run]) -> list[Plot]:
 
 
 def _by_system(styled: Styled) -> list[Styled]:
-    """Different molecules lie too far apart for one scale."""
+    """Different molecules, or cores, lie too far apart for one scale."""
     panels: dict[Any, list[Any]] = {}
     for run, style in styled:
-        panels.setdefault((*sorted(run.molecule.symbols), run.molecule.charge), []).append((run, style))
+        panels.setdefault((frozenset(run.nuclei.items()), run.molecule.charge), []).append((run, style))
     return list(panels.values())
 
 

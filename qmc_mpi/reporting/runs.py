@@ -1,6 +1,7 @@
 """What a run directory holds at this moment."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,15 +16,20 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.pseudopotential import Term
 from qmc_mpi.molecule.references import Reference, known_reference
 from qmc_mpi.reporting.dmc import dmc_lines, own_warnings
 from qmc_mpi.reporting.observables import observable_rows
+from qmc_mpi.reporting.shown_settings import walk_settings
 from qmc_mpi.storage.checkpoint import array_group
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
+from qmc_mpi.storage.input_doubts import recorded_doubts
+from qmc_mpi.storage.results import best_result, standing_result
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import read_rows_so_far
 
 Columns = dict[str, np.ndarray]
+Potential = tuple[int, tuple[Term, ...]] | None  # a table's core and terms; None with all electrons
 _FEWEST_STEPS = 2
 
 
@@ -39,13 +45,17 @@ class Run:
     energy: float | None  # hartree
     error: float | None
     variance: float | None
-    is_provisional: bool  # the energy is not result.json's
+    is_provisional: bool  # the energy is no finished evaluation's
     hf_energy: float | None
     warnings: tuple[str, ...]
     parameters: int | None = None  # it tells a script's networks apart
     observables: dict[str, Any] = field(default_factory=dict)
     dmc: dict[str, Any] | None = None  # result.json's
     walks: dict[str, Columns] = field(default_factory=dict)  # DMC's tables by time step, finished or not
+    other_dmc: dict[str, dict[str, Any]] = field(default_factory=dict)  # by what tells them from `dmc`
+    unfinished_dmc: Settings | None = None
+    input_doubts: tuple[str, ...] = ()  # they are among the warnings too
+    result_file: str | None = None  # from the run's directory, if the energy is not result.json's
 
     @property
     def network(self) -> str:
@@ -56,6 +66,12 @@ class Run:
     @property
     def reference(self) -> Reference | None:
         return known_reference(self.molecule)
+
+    @property
+    def nuclei(self) -> Counter[tuple[str, Potential]]:
+        """How many there are of each element with each pseudopotential. Energies compare only if these do."""
+        tables = {x.symbol: (x.core, x.terms) for x in self.molecule.pseudopotentials}
+        return Counter((symbol, tables.get(symbol)) for symbol in self.molecule.symbols)
 
     @property
     def system(self) -> str:
@@ -97,23 +113,29 @@ def _names(paths: list[Path]) -> list[str]:
 
 def _read_run(path: Path, name: str) -> Run:
     directory = RunDirectory(path)
-    calculation, result = load(str(directory.config)), directory.read_result()
+    calculation, doubts = load(str(directory.config)), tuple(recorded_doubts(directory.config))
     settings = calculation.settings
-    training, evaluation = (read_rows_so_far(directory.table(stage)) for stage in ("train", "evaluate"))
+    source, result = standing_result(directory, furthest=True) or (directory.result, None)
+    is_measured = result is not None and result["energy"] is not None
+    training = read_rows_so_far(directory.table("train"))
+    evaluated = RunDirectory(source.parent) if is_measured else directory.evaluating
+    evaluation = read_rows_so_far(evaluated.table("evaluate"))
     done = int(training["step"][-1]) if training else 0
     facts: dict[str, Any] = {"name": name, "settings": settings, "molecule": calculation.molecule}
-    facts |= {"training": training, "evaluation": evaluation}
+    facts |= {"training": training, "evaluation": evaluation, "input_doubts": doubts}
     if result is None:
-        facts |= {"hf_energy": None, "warnings": (), "train_steps": done} | _from_checkpoints(directory)
+        facts |= {"hf_energy": None, "warnings": doubts, "train_steps": done} | _from_checkpoints(directory)
         state = f"training, step {done} of {settings.train.steps}" if done else "before training"
         state = f"evaluating, step {int(evaluation['step'][-1])}" if evaluation else state
     else:
-        _check_result(directory, result)
+        _check_result(source, result)
         facts |= {key: result.get(key) for key in ("hf_energy", "train_steps", "parameters")}
-        facts["warnings"], state = tuple(map(str, result.get("warnings", ()))), "trained, not evaluated"
-        facts |= _beyond_the_energy(directory, result, calculation.molecule)
-        facts["warnings"] += own_warnings(facts["dmc"] or {})
-    if result is not None and result["energy"] is not None:
+        facts["result_file"] = None if source == directory.result else str(source.relative_to(path))
+        facts |= _beyond_the_energy(directory, source, result, calculation.molecule)
+        warnings = [*map(str, result.get("warnings", ())), *doubts, *own_warnings(facts["dmc"] or {})]
+        warnings += [f"{key}: {text}" for key, x in facts["other_dmc"].items() for text in own_warnings(x)]
+        facts["warnings"], state = tuple(dict.fromkeys(warnings)), "trained, not evaluated"
+    if result is not None and is_measured:
         measured = {
             "energy": result["energy"],
             "error": result["energy_error"],
@@ -123,35 +145,54 @@ def _read_run(path: Path, name: str) -> Run:
     return Run(**facts, **_so_far(training, evaluation), state=state, is_provisional=True)
 
 
-def _check_result(directory: RunDirectory, result: dict[str, Any]) -> None:
+def _check_result(source: Path, result: dict[str, Any]) -> None:
     needed = [
         "train_steps",
         *(("energy", "energy_error", "variance") if result["energy"] is not None else ()),
     ]
     for key in [*needed, *["hf_energy"] * (result.get("hf_energy") is not None)]:
         if type(result.get(key)) not in (int, float) or not np.isfinite(result[key]):
-            raise InputError(f"{directory.result} has no number for {key}. Restore the original file.")
+            raise InputError(f"{source} has no number for {key}. Restore the original file.")
 
 
-def _beyond_the_energy(directory: RunDirectory, result: dict[str, Any], molecule: Molecule) -> dict[str, Any]:
+def _beyond_the_energy(
+    directory: RunDirectory, source: Path, result: dict[str, Any], molecule: Molecule
+) -> dict[str, Any]:
     observables, dmc = result.get("observables", {}), result.get("dmc")
     try:
         list(observable_rows(observables, molecule.symbols))
         tables = (
             {f"{x['time_step']:g}": directory.path / x["table"] for x in dmc["time_steps"]} if dmc else {}
         )
-        if dmc:
-            dmc_lines(result)
+        others = _other_dmc(directory, result)
+        for each in filter(None, (dmc, *others.values())):
+            dmc_lines(result | {"dmc": each})
+            walk_settings(each)
     except (KeyError, TypeError, ValueError, AttributeError):
-        raise InputError(
-            f"{directory.result} has damaged observables or dmc. Restore the original file."
-        ) from None
-    if directory.dmc_settings() and not directory.dmc.result.exists():
+        raise InputError(f"{source} has damaged observables or dmc. Restore the original file.") from None
+    unfinished = None if directory.dmc.result.exists() else directory.dmc_settings()
+    if unfinished:
         # The walk under way is the one that was written last.
         for path in sorted(directory.dmc.path.glob("*/dmc.csv"), key=os.path.getmtime)[-1:]:
             tables[f"{path.parent.name.rpartition('-')[0]}, unfinished"] = path
     walks = {name: rows for name, path in tables.items() if "energy" in (rows := read_rows_so_far(path))}
-    return {"observables": observables, "dmc": dmc, "walks": walks}
+    return {
+        "observables": observables,
+        "dmc": dmc,
+        "walks": walks,
+        "other_dmc": others,
+        "unfinished_dmc": unfinished,
+    }
+
+
+def _other_dmc(directory: RunDirectory, result: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Of the same parameters, and then of other training steps."""
+    found = {f"other DMC {number}": each for number, each in enumerate(result.get("other_dmc", ()), 1)}
+    for step in sorted({x["train_steps"] for x in directory.results().values() if "dmc" in x}):
+        if step != result["train_steps"] and (best := best_result(directory, step, None)):
+            for number, each in enumerate([best[1]["dmc"], *best[1].get("other_dmc", ())], 1):
+                found[f"DMC {number} of training step {step}"] = each
+    return found
 
 
 def _so_far(training: Columns, evaluation: Columns) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from qmc_mpi.reporting.sums import Sum, mismatches, obvious_sums, parse_sum
 UNITS = {"Ha": 1.0, "eV": 27.211386245988, "kcal/mol": 627.5094740631}
 _DECIMALS = {"Ha": 6, "eV": 4, "kcal/mol": 3}
 SAMPLING_ONLY = (
-    "Error bars are one standard error and cover sampling only. What training leaves above the exact energy "
-    "is usually larger, and is not in them."
+    "Error bars are one standard error and cover sampling only, and for a mean of seeds their scatter too. "
+    "What training leaves above the exact energy is usually larger, and is not in them."
 )
 
 
@@ -55,6 +55,9 @@ class Summary:
                 "A provisional energy (*) is from the evaluation so far, or else from the last tenth of "
                 "training, during which the wavefunction was changing."
             )
+        found += [
+            f"The result of {run.name} is its {run.result_file}." for run in self.runs if run.result_file
+        ]
         if self.sums and any(run.dmc for run in self.runs):
             found.append("The differences and sums are of VMC energies, not DMC's.")
         return found
@@ -121,7 +124,10 @@ def _observables(runs: list[Run]) -> Table:
 
 
 def _dmc(runs: list[Run]) -> Table:
-    rows = [[run.name, *row] for run in runs if run.dmc for row in time_step_rows(run.dmc)]
+    rows = []
+    for run in runs:
+        named = {run.name: run.dmc} | {f"{run.name}, {label}": dmc for label, dmc in run.other_dmc.items()}
+        rows += [[name, *row] for name, dmc in named.items() if dmc for row in time_step_rows(dmc)]
     return Table("Diffusion Monte Carlo", ["run", *HEADER], rows)
 
 
@@ -133,7 +139,7 @@ def _seeds(groups: list[Group]) -> Table:
             _with_error(group.energy, group.error),
             f"{1e3 * (group.scatter or 0):.2f}",
             f"{1e3 * (max(group.energies) - min(group.energies)):.2f}",
-            f"{1e3 * group.error * len(group.runs) ** 0.5:.2f}",
+            f"{1e3 * group.sampling_error * len(group.runs) ** 0.5:.2f}",
         ]
         for group in groups
     ]

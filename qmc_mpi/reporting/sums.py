@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import with_plain_minus
 from qmc_mpi.reporting.groups import Group
-from qmc_mpi.reporting.runs import Run
+from qmc_mpi.reporting.runs import Potential, Run
 
 _FACTOR = re.compile(r"(\d{1,6}(?:\.\d{1,6})?)(?:/([1-9]\d{0,5}))?\s*[*×]?\s*", re.ASCII)
 _END_OF_TERM = r"\s*(?=[-+]|$)"
@@ -26,12 +26,13 @@ class Sum:
 
     @property
     def error(self) -> float:
-        """From sampling alone. By run, since one may be named both alone and among its seeds."""
+        """With the seeds' scatter. Sampling goes by run, which may be named alone and among its seeds."""
         weights: dict[int, float] = defaultdict(float)
         for group, factor in self.factors.items():
             for run in group.runs:
                 weights[id(run)] += factor * (run.error or 0) / len(group.runs)
-        return math.hypot(*weights.values())
+        beyond = (factor * math.sqrt(x.error**2 - x.sampling_error**2) for x, factor in self.factors.items())
+        return math.hypot(*weights.values(), *beyond)
 
     @property
     def error_from_seeds(self) -> float | None:
@@ -42,6 +43,11 @@ class Sum:
         return math.hypot(
             *(factor * (group.scatter or 0) / len(group.runs) ** 0.5 for group, factor in parts)
         )
+
+    @property
+    def input_doubts(self) -> list[str]:
+        runs = {run.name: run for group in self.factors for run in group.runs}
+        return [f"{name}: {text}" for name, run in runs.items() for text in run.input_doubts]
 
     @property
     def warnings(self) -> list[str]:
@@ -58,10 +64,10 @@ class Sum:
 
 
 def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
-    """Differences from the first run with the same atoms, and molecules less their atoms."""
-    by_atoms: dict[tuple[str, ...], list[Group]] = defaultdict(list)
+    """Differences from the first run with the same atoms and cores, and molecules less their atoms."""
+    by_atoms: dict[frozenset[object], list[Group]] = defaultdict(list)
     for group in groups:
-        by_atoms[tuple(sorted(group.first.molecule.symbols))].append(group)
+        by_atoms[frozenset(group.first.nuclei.items())].append(group)
     found = [
         Sum(f"{other.name} - {first.name}", {other: 1, first: -1})
         for first, *others in by_atoms.values()
@@ -69,8 +75,9 @@ def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
     ]
     for group in groups:
         molecule = group.first.molecule
-        counts = Counter(molecule.symbols)
-        atoms = [[atom for atom in by_atoms.get((x,), []) if not atom.first.molecule.charge] for x in counts]
+        counts = group.first.nuclei
+        alone = (by_atoms.get(frozenset({(kind, 1)}), []) for kind in counts)
+        atoms = [[atom for atom in each if not atom.first.molecule.charge] for each in alone]
         if len(molecule.symbols) > 1 and not molecule.charge and all(len(each) == 1 for each in atoms):
             parts = {atom: count for (atom,), count in zip(atoms, counts.values(), strict=True)}
             text = "".join(f" - {f'{count} ' * (count > 1)}{atom.name}" for atom, count in parts.items())
@@ -103,7 +110,35 @@ def parse_sum(text: str, groups: Sequence[Group]) -> Sum:
             )
         factors[names[name][0]] += sign * factor
         rest = rest[len(name) :].lstrip()
+    _check_cores_cancel(text, factors)
     return Sum(" ".join(text.split()), dict(factors))
+
+
+def _check_cores_cancel(text: str, factors: dict[Group, float]) -> None:
+    """Each pseudopotential has a zero of energy of its own."""
+    left: dict[str, dict[Potential, float]] = defaultdict(lambda: defaultdict(float))
+    users: dict[str, dict[Potential, str]] = defaultdict(dict)
+    for group, factor in factors.items():
+        for (symbol, potential), count in group.first.nuclei.items():
+            left[symbol][potential] += factor * count
+            table = group.first.molecule.pseudopotential_of(symbol)
+            users[symbol].setdefault(
+                potential, f"{table.source if table else 'all electrons'} in {group.first.name}"
+            )
+    is_difference = min(factors.values()) < 0 < max(factors.values())
+    for symbol, counts in left.items():
+        unbalanced = [potential for potential, count in counts.items() if abs(count) > 1e-9]
+        if unbalanced and len(counts) > 1:
+            cause = f"{symbol} has {' but '.join([*users[symbol].values()][:2])}"
+            remedy = "Give these runs the same molecule.ecp"
+        elif is_difference and any(potential and potential[0] for potential in unbalanced):
+            cause = (
+                f"{abs(counts[unbalanced[0]]):g} {symbol} with {users[symbol][unbalanced[0]]} is left over"
+            )
+            remedy = "Balance the atoms"
+        else:
+            continue
+        raise InputError(f"--sum {text[:80]!r}: its cores do not cancel, since {cause}. {remedy}.")
 
 
 def _names(groups: Sequence[Group]) -> dict[str, list[Group]]:

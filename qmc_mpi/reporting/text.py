@@ -9,7 +9,7 @@ from qmc_mpi.reporting.summary import UNITS, Summary, Table
 
 _RUN_COLUMNS = (
     "run formula charge multiplicity network seed train_steps state provisional energy energy_error variance "
-    "hf_energy reference_energy dmc_energy dmc_energy_error"
+    "hf_energy reference_energy dmc_energy dmc_energy_error warnings"
 )
 
 
@@ -33,6 +33,7 @@ def runs_csv(summary: Summary) -> str:
             ),
             *(run.energy, run.error, run.variance, run.hf_energy, run.reference and run.reference.energy),
             *((run.dmc or {}).get(key) for key in ("energy", "energy_error")),
+            " | ".join(run.warnings),
         ]
         for run in summary.runs
     ]
@@ -47,10 +48,11 @@ def sums_csv(summary: Summary) -> str:
             each.text,
             *(size * x for size in UNITS.values() for x in (each.energy, each.error)),
             each.error_from_seeds,
+            " | ".join([*each.warnings, *each.input_doubts]),
         ]
         for each in summary.sums
     ]
-    return csv_text(header, rows)
+    return csv_text([*header, "warnings"], rows)
 
 
 def aligned(table: Table) -> str:

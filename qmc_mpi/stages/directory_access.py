@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from qmc_mpi.config.identity import DMC
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import WriteFailed
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.planning import Plan
+from qmc_mpi.storage.atomic import writing_to
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
+from qmc_mpi.storage.input_doubts import record_doubts
 from qmc_mpi.storage.journal import show
 from qmc_mpi.storage.lock import DirectoryLock
+from qmc_mpi.storage.results import file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import StepTable
 
@@ -43,12 +47,13 @@ def open_directory(job: Job, plan: Plan, recorded: Settings | None) -> None:
         directory.create(recorded or job.settings)
         job.journal.keep_in(directory.log)
         if plan.unfinished is None:
-            _clear_evaluation(job)
+            _clear_evaluation(job, trains=plan.trains)
         # A mere evaluation leaves training's checkpoints alone, and no job touches another run's.
         own = [*directory.saved.paths(EVALUATION_STAGES), *(plan.damaged if recorded and plan.start else ())]
         directory.saved.retire([path for path in plan.damaged if path in own and path.exists()], "damaged")
         if recorded:
             directory.adopt(recorded)
+            record_doubts(directory.config, plan.calculation.warnings)
             directory.saved.keep_existing(recorded.run)
         if recorded and plan.start and not plan.trains and directory.table("train").exists():
             # Drops the rows of steps that a kill took back, which training would otherwise do.
@@ -58,13 +63,32 @@ def open_directory(job: Job, plan: Plan, recorded: Settings | None) -> None:
     job.write(prepare)
 
 
-def _clear_evaluation(job: Job) -> None:
-    """Before anything changes, so that result.json is never stale."""
+def amend_finished(job: Job, settings: Settings, keys: list[str]) -> None:
+    """Records the changed `keys` of a run that has no step left to take. Every process must call this."""
+    directory, values = job.directory, settings.flat()
+
+    def amend() -> None:
+        recorded = (directory.stored_settings() or settings).taking(settings, keys)
+        directory.adopt(recorded)
+        directory.saved.keep_existing(recorded.run)
+
+    job.write(amend)
+    use = " 'qmc-mpi dmc' takes its settings from there." if DMC.intersection(keys) else ""
+    job.journal.say(f"{directory.config} now has {', '.join(f'{key}={values[key]}' for key in keys)}.{use}")
+
+
+def _clear_evaluation(job: Job, *, trains: bool) -> None:
+    """Before anything changes, so that result.json is never stale. It stays unless training goes on."""
     directory = job.directory
-    was_under_way = bool(directory.saved.paths(EVALUATION_STAGES))
+    file_evaluation(directory)
+    was_in_place = bool(directory.saved.paths(EVALUATION_STAGES)) and directory.evaluating is directory
     had_result = directory.result.exists()
     directory.saved.forget_evaluation()
-    number = directory.set_result_aside(even_unfinished=was_under_way)
-    if had_result or (was_under_way and number):
+    if folder := directory.close_under_way():
+        job.journal.say(f"The table of an unfinished evaluation is kept in {folder}")
+    if had_result and not trains:
+        with writing_to(directory.under_way.path):
+            directory.under_way.path.mkdir(parents=True)
+    elif folder := directory.set_result_aside(even_unfinished=was_in_place):
         what = "earlier result" if had_result else "table of an unfinished evaluation"
-        job.journal.say(f"The {what} is kept in {directory.earlier_evaluations / f'{number:03d}'}")
+        job.journal.say(f"The {what} is kept in {folder}")

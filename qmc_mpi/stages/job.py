@@ -102,7 +102,7 @@ class Job:
             return StepTable(None)
         if self.lock:
             self.lock.confirm()
-        return StepTable(self.directory.table(stage), steps_done)
+        return StepTable(self.directory.table_to_write(stage), steps_done)
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:

@@ -16,7 +16,7 @@ from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import initial_walkers, resized
 from qmc_mpi.stages.burn_in import burn_in, settle_added_walkers
 from qmc_mpi.stages.cost import DAY, forecast_seconds, long_run_warning
-from qmc_mpi.stages.directory_access import open_directory, planned_under_lock
+from qmc_mpi.stages.directory_access import amend_finished, open_directory, planned_under_lock
 from qmc_mpi.stages.evaluate import density_grid, evaluate
 from qmc_mpi.stages.job import Carried, Job, Listener
 from qmc_mpi.stages.launching import check_memory, introduce, open_job
@@ -37,6 +37,7 @@ from qmc_mpi.stages.train import job_optimizer, train
 from qmc_mpi.stages.transfer import transferred
 from qmc_mpi.stages.vetting import check_same_network, vet_network
 from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
 
 
@@ -77,6 +78,8 @@ def run(
     ):
         if plan.finished:
             _report(job, *plan.finished)
+            if plan.amended:
+                amend_finished(job, calculation.settings, plan.amended)
             return plan.finished[1]
         _begin(job, plan)
         vet_network(job)
@@ -102,7 +105,7 @@ def evaluate_again(
     began: float | None = None,
     own: OwnParts = NO_PARTS,
 ) -> None:
-    """Measures the trained wavefunction with new random numbers, and keeps the earlier result."""
+    """Measures the trained wavefunction with new random numbers, and keeps every earlier result."""
     with (
         planned_under_lock(team, directory, lambda: plan_evaluation(calculation, directory)) as (plan, lock),
         open_job(team, plan.calculation, directory, trains=False, lock=lock, began=began, own=own) as job,
@@ -182,7 +185,10 @@ def _trained(job: Job, snapshot: Snapshot) -> Snapshot:
 
 
 def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: bool) -> dict[str, Any]:
-    """`snapshot` is what the checkpoint at `measured` holds, or lies in an evaluation of it."""
+    """`snapshot` is what the checkpoint at `measured` holds, or lies in an evaluation of it.
+
+    Returns the best result that these parameters now have.
+    """
     if job.settings.evaluate.steps:
         stop_if_asked(job, snapshot, before_compiling=True)
     evaluation = snapshot.evaluation or job.backend.team.on_leader(
@@ -197,10 +203,15 @@ def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: b
         result = build_result(job, snapshot, columns)
         if columns and "density/counts" in columns:
             write_density(job, columns)
-        job.directory.write_result(result)
-        job.directory.saved.forget_evaluation()
+        directory = job.directory
+        directory.evaluating.write_result(result)
+        path = file_evaluation(directory) or directory.result
+        directory.saved.forget_evaluation()
         announce(job.journal, result, job.molecule.symbols)
-        return result
+        if path != directory.result:
+            job.journal.say(f"This evaluation is in {path}. {directory.result} keeps one with more samples.")
+        best = best_result(directory, evaluation.train_steps, evaluation.parameters_sha256)
+        return best[1] if best else result
 
     return job.write(conclude)
 
@@ -223,7 +234,7 @@ def _report(job: Job, path: Path, result: dict[str, Any]) -> None:
         "'qmc-mpi evaluate' measures it again, and a larger train.steps extends it."
     )
     if path != job.directory.result:
-        job.journal.say(f"Its result is {path}, since result.json is of another checkpoint.")
+        job.journal.say(f"Its result is {path}, since result.json is of another evaluation.")
     announce(job.journal, result, job.molecule.symbols)
     for line in dmc_lines(result) if "dmc" in result else ():
         job.journal.say(line)

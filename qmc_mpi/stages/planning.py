@@ -2,6 +2,8 @@
 
 import os
 import shlex
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,13 +21,17 @@ from qmc_mpi.config.identity import (
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
+from qmc_mpi.stages.lineage import check_own
 from qmc_mpi.stages.saving import evaluation_in, parameters_sha256
 from qmc_mpi.stages.transfer import read_origin
 from qmc_mpi.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
-from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
+from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
+from qmc_mpi.storage.results import best_result, results_of
 from qmc_mpi.storage.run_directory import RunDirectory
 
 _LENGTHS = {"train.steps", "evaluate.steps"}
+# What still has an effect on a finished run.
+_AMENDABLE = DMC | {"run.keep_every", "run.keep_steps"}
 
 
 @dataclass
@@ -37,6 +43,7 @@ class Plan:
     unfinished: Checkpoint | None = None  # of an evaluation of `start`, to carry on from
     restarted_for: list[str] = field(default_factory=list)  # changed keys that make it start again
     finished: tuple[Path, dict[str, Any]] | None = None  # the result to report, if nothing is left to do
+    amended: list[str] = field(default_factory=list)  # changed keys that a finished run records
     damaged: list[Path] = field(default_factory=list)  # passed over
     history: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # what this command adds to the history
@@ -54,25 +61,26 @@ def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: boo
     plan.start = start = _newest(directory, plan.damaged)
     if start is None:
         return _plan_first_start(plan, directory, resuming=resuming)
-    _check_belongs(start, asked, directory)
+    check_own(directory, [start])
     plan.history = start.notes.get("history", [])
     plan.trains = start.stage != "train" or start.step < asked.train.steps
     if plan.trains:
+        check_own(directory, _prunable(directory))
         plan.changes = _changes(start, asked)
         return plan
 
     stored = directory.stored_settings() or asked
     results = results_of(directory, start.step, parameters_sha256(start))
-    # With no result.json, another checkpoint's evaluation may be under way, which must be left as it is.
-    is_concluded = directory.read_result() or _measures_another(directory, start)
-    if is_concluded and any(found["steps"] >= asked.evaluate.steps for found in results.values()):
+    is_measured = any(found["steps"] >= asked.evaluate.steps for found in results.values())
+    if _is_concluded(directory, start) and is_measured:
         free = EXECUTION | {"evaluate.steps"} | ({"train.steps"} if resuming else set())
         remedy = (
             f"It is finished, at training step {start.step}: raise train.steps to go on with the change, "
             "measure again with 'qmc-mpi evaluate', or choose another directory with -o."
         )
         directory.check_same_run(stored, asked, free, remedy)
-        plan.finished = [*results.items()][-1]
+        plan.finished = best_result(directory, start.step, parameters_sha256(start))
+        plan.amended = [key for key in changed_keys(stored, asked) if key in _AMENDABLE]
         return plan
     remedy = f"Its training has ended, at step {start.step}: raise train.steps to go on with the change."
     directory.check_same_run(stored, asked, ADJUSTABLE - TUNING, remedy)
@@ -88,7 +96,7 @@ def plan_evaluation(calculation: Calculation, directory: RunDirectory) -> Plan:
         plan.start = _chosen(directory, asked.evaluate.checkpoint)
     remedy = f"An evaluation can change only {', '.join(sorted(MEASUREMENT - EXECUTION))} and how it is run."
     directory.check_same_run(directory.stored_settings() or asked, asked, MEASUREMENT, remedy)
-    _check_belongs(plan.start, asked, directory, also_free=MEASUREMENT)
+    check_own(directory, [plan.start])
     if asked.evaluate.steps == 0:
         raise InputError("evaluate.steps is 0. Add evaluate.steps=500, or another count.")
     plan.history = plan.start.notes.get("history", [])
@@ -102,17 +110,8 @@ def trained_checkpoint(directory: RunDirectory, settings: Settings, step: int | 
     found = _end_of_training(directory, settings, damaged) if step is None else _chosen(directory, step)
     if damaged and found.step < settings.train.steps:
         raise InputError(f"{damaged[0]} is damaged. Restore it, or ask for step {found.step}.")
-    _check_belongs(found, settings, directory, also_free=MEASUREMENT)
+    check_own(directory, [found])
     return found
-
-
-def results_of(directory: RunDirectory, step: int, sha256: str) -> dict[Path, dict[str, Any]]:
-    """Those that measured these parameters, oldest first. The first release's results have no hash."""
-    return {
-        path: result
-        for path, result in directory.results().items()
-        if result["train_steps"] == step and result.get("parameters_sha256", sha256) == sha256
-    }
 
 
 def _plan_first_start(plan: Plan, directory: RunDirectory, *, resuming: bool) -> Plan:
@@ -143,11 +142,11 @@ def _newest(directory: RunDirectory, damaged: list[Path]) -> Checkpoint | None:
     return checkpoint
 
 
-def _check_belongs(
-    checkpoint: Checkpoint, asked: Settings, directory: RunDirectory, also_free: frozenset[str] = frozenset()
-) -> None:
-    remedy = f"Its config.yaml was edited, or {checkpoint.path} is another run's. Put the original back."
-    directory.check_same_run(checkpoint.settings, asked, ADJUSTABLE | also_free, remedy)
+def _prunable(directory: RunDirectory) -> Iterator[Checkpoint]:
+    """Those that further training would delete."""
+    for path in directory.saved.paths(TRAINING_STAGES):
+        with suppress(DamagedCheckpoint):
+            yield read_checkpoint(path)
 
 
 def _changes(start: Checkpoint, asked: Settings) -> list[str]:
@@ -159,10 +158,19 @@ def _changes(start: Checkpoint, asked: Settings) -> list[str]:
     ]
 
 
-def _measures_another(directory: RunDirectory, trained: Checkpoint) -> bool:
-    checkpoint = directory.saved.newest(EVALUATION_STAGES, lambda _: None)
-    evaluation = evaluation_in(checkpoint) if checkpoint else None
-    return evaluation is not None and evaluation.parameters_sha256 != parameters_sha256(trained)
+def _evaluation_under_way(directory: RunDirectory, on_damage: Callable[[Path], None]) -> Checkpoint | None:
+    # Beside its result, an evaluation's checkpoints are what a kill left of the clearing up.
+    if directory.evaluating.read_result():
+        return None
+    return directory.saved.newest(EVALUATION_STAGES, on_damage)
+
+
+def _is_concluded(directory: RunDirectory, trained: Checkpoint) -> bool:
+    """Another checkpoint's evaluation that is under way must be left as it is."""
+    checkpoint = _evaluation_under_way(directory, lambda _: None)
+    if checkpoint and (evaluation := evaluation_in(checkpoint)):
+        return evaluation.parameters_sha256 != parameters_sha256(trained)
+    return directory.read_result() is not None
 
 
 def _sampling_changes(unfinished: Checkpoint, asked: Settings) -> list[str]:
@@ -176,10 +184,7 @@ def _sampling_changes(unfinished: Checkpoint, asked: Settings) -> list[str]:
 def _find_unfinished(plan: Plan, directory: RunDirectory, asked_keys: frozenset[str]) -> None:
     """One that the evaluate command began keeps its own settings, other than `asked_keys`."""
     assert plan.start is not None
-    # Beside a result, an evaluation's checkpoints are what a kill left of the clearing up.
-    if directory.read_result():
-        return
-    checkpoint = directory.saved.newest(EVALUATION_STAGES, plan.damaged.append)
+    checkpoint = _evaluation_under_way(directory, plan.damaged.append)
     if checkpoint is None or (evaluation := evaluation_in(checkpoint)) is None:
         return
     settings = plan.calculation.settings

@@ -13,10 +13,11 @@ from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns
 from qmc_mpi.estimators.walker_scatter import scatter_error, trapped_walkers
 from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.planning import results_of
 from qmc_mpi.stages.saving import hash_parameters
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
+from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.journal import Journal
+from qmc_mpi.storage.results import best_result, dmc_fields, results_of
 from qmc_mpi.storage.tables import read_columns
 from qmc_mpi.version import installed_versions
 
@@ -53,6 +54,8 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     found += [Doubt("singular_pseudopotential", table.caution) for table in tables if table.caution]
     if start and not (start.converged and start.stable):
         found.append(UNCONVERGED_START)
+    told = {doubt.text for doubt in found}
+    found += [Doubt("input", text) for text in recorded_doubts(job.directory.config) if text not in told]
     result = {
         **(dict.fromkeys(_STATISTICS) if evaluation is None else _statistics(evaluation)),
         "hf_energy": hf_energy,
@@ -86,8 +89,8 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     }
     earlier = results_of(job.directory, step, measured.parameters_sha256).values()
     # DMC belongs to the parameters, and outlives an evaluation of them.
-    if with_dmc := [each for each in earlier if "dmc" in each]:
-        result["dmc"] = with_dmc[-1]["dmc"]
+    if best := best_result(job.directory, step, measured.parameters_sha256):
+        result |= dmc_fields(best[1])
     return result | {"combined": None if evaluation is None else _combined([*earlier, result])}
 
 
@@ -117,7 +120,9 @@ def write_density(job: Job, evaluation: Columns) -> None:
 
     grid = Grid.around(job.molecule, job.settings.evaluate)
     density = Density.of(grid, evaluation["density/counts"], evaluation["samples"].sum(), job.molecule)
-    job.directory.write_density(cube_text(density, job.molecule), density_picture(density, job.molecule))
+    job.directory.evaluating.write_density(
+        cube_text(density, job.molecule), density_picture(density, job.molecule)
+    )
 
 
 def _statistics(evaluation: Columns) -> dict[str, float]:

@@ -11,15 +11,18 @@ from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.scanning import Point, Scan
 from qmc_mpi.errors import InputError, WriteFailed
+from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.text import aligned
 from qmc_mpi.stages import jobs
 from qmc_mpi.stages.job import Carried
-from qmc_mpi.storage.atomic import write_bytes, write_text
+from qmc_mpi.storage.atomic import write_text
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
+from qmc_mpi.storage.input_doubts import record_doubts, recorded_doubts
 from qmc_mpi.storage.journal import Journal, show
 from qmc_mpi.storage.lock import DirectoryLock
+from qmc_mpi.storage.own_files import OwnFiles
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import check_free_for_scan, curve_files, stored_scan
 from qmc_mpi.text_files import read_text
@@ -39,6 +42,7 @@ def run_scan(
         lock.acquire(lambda text: show(text + "\n"))
         earlier = read_text(directory.scan_config) if directory.holds_scan() else None
         directory.adopt_scan(scan.settings)
+        record_doubts(directory.scan_config, scan.warnings)
         return earlier
 
     def take_back() -> None:
@@ -51,18 +55,21 @@ def run_scan(
     def draw() -> Curve:
         lock.confirm()
         curve, (table, picture) = Curve(scan, results), curve_files(directory)
-        write_text(table, curve.csv())
-        write_bytes(picture, curve.picture())
+        files = {table.name: curve.csv().encode(errors="replace"), picture.name: curve.picture()}
+        for path, spare in OwnFiles(directory.path, "scan").write_beside_others(files).items():
+            journal.say(f"{path} may have been edited, and is kept as {spare.name}.")
         return curve
 
     with DirectoryLock(directory.path) as lock:
         earlier = team.on_leader(begin)
+        doubts = team.on_leader(lambda: [WARNING + text for text in recorded_doubts(directory.scan_config)])
         for note in scan.notes:
             journal.say(note)
         for count, point in enumerate(points, 1):
             journal.say(f"\nScan: {point.name}, run {count} of {len(points)}")
             place = RunDirectory(directory.path / point.name)
             calculation = team.on_leader(partial(_calculation, scan, point, place, journal))
+            calculation = replace(calculation, notes=(*calculation.notes, *doubts))
             try:
                 results[point] = jobs.run(team, calculation, place, began=began, own=own, carried=carried)
             except InputError as error:

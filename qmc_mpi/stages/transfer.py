@@ -13,6 +13,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import aligning_axes
 from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
+from qmc_mpi.stages.lineage import check_own
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.system import State
@@ -27,6 +28,7 @@ def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> 
         origin: Checkpoint | None = read_checkpoint(source)
     else:
         origin = RunDirectory(source).newest_checkpoint(on_damage)
+        check_own(RunDirectory(source), [origin] if origin else [])
     if origin is None or origin.stage != "train":
         raise InputError(
             f"run.start_from: {source} has no whole checkpoint from training. Give a run directory that has "

@@ -4,12 +4,11 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.identity import ADJUSTABLE, DMC_CHOICES, LAUNCH, changed_keys, differences, first_few
+from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, LAUNCH, changed_keys, differences, first_few
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.config.stored import DMC_HEADER, RUN_HEADER, SCAN_HEADER
@@ -18,10 +17,15 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_bytes, write_text, writing_to
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES, CheckpointFolder
+from qmc_mpi.storage.input_doubts import as_comments, recorded_doubts
+from qmc_mpi.storage.own_files import set_aside
+from qmc_mpi.storage.tables import logged_value
 from qmc_mpi.text_files import read_text
 
 KEPT_CHECKPOINTS = RunSettings().keep_last
 CUBE_TITLE = "qmc-mpi density of "
+# Of a training checkpoint's notes: train.csv's energy at its step, which ties it to its run.
+LOGGED_ENERGY = "logged_energy"
 _FEWEST_DMC_WALKERS = 3
 
 
@@ -54,6 +58,16 @@ class RunDirectory:
         return self.path / "evaluations"
 
     @property
+    def under_way(self) -> "RunDirectory":
+        """A further evaluation writes here, so that the run's result stays in place until it has ended."""
+        return RunDirectory(self.earlier_evaluations / "under-way")
+
+    @property
+    def evaluating(self) -> "RunDirectory":
+        """Where the present evaluation writes."""
+        return self.under_way if self.under_way.path.is_dir() else self
+
+    @property
     def density_files(self) -> tuple[Path, Path]:
         return self.path / "density.cube", self.path / "density.png"
 
@@ -68,6 +82,9 @@ class RunDirectory:
 
     def table(self, stage: str) -> Path:
         return self.path / f"{stage}.csv"
+
+    def table_to_write(self, stage: str) -> Path:
+        return (self.evaluating if stage == "evaluate" else self).table(stage)
 
     def check_free_for(self, settings: Settings) -> None:
         """Refuses unless the directory is new, has none of a run's files, or holds this same run."""
@@ -130,7 +147,11 @@ class RunDirectory:
     def adopt(self, settings: Settings) -> None:
         """Creates the run, or records the settings that it carries on with."""
         stored = self.stored_settings()
-        if stored is None or set(changed_keys(stored, settings)) - LAUNCH:
+        changed = set(changed_keys(stored or settings, settings)) - LAUNCH
+        # The next DMC command starts from the newest one's settings, which must not hide the change.
+        if changed & DMC and (newest := self.dmc_settings()):
+            self.dmc._write_config(newest.taking(settings, changed & DMC), header=DMC_HEADER)
+        if stored is None or changed:
             self._write_config(settings)
 
     def adopt_scan(self, settings: Settings) -> None:
@@ -153,9 +174,13 @@ class RunDirectory:
         values["run"] |= dict.fromkeys(("coordinator", "processes", "process_id"))
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        write_text(path or self.config, header + format_yaml(values))
+        path = path or self.config
+        write_text(path, header + format_yaml(values) + as_comments(recorded_doubts(path)))
 
     def save_checkpoint(self, checkpoint: Checkpoint, *, prune: bool = True) -> Path:
+        if checkpoint.stage == "train":
+            energy = logged_value(self.table("train"), "energy", checkpoint.step)
+            checkpoint = replace(checkpoint, notes=checkpoint.notes | {LOGGED_ENERGY: energy})
         path = self.saved.write(checkpoint)
         if prune:
             self.saved.prune(
@@ -181,12 +206,13 @@ class RunDirectory:
             ) from None
 
     def results(self) -> dict[Path, dict[str, Any]]:
-        """Every readable result, oldest first. `evaluation` numbers those of one training step, from 1."""
+        """Every readable one. `evaluation` numbers those of one training step, from 1."""
         found = {}
         folders = self._evaluation_folders()
         for number, path in (
             *((number, folder / self.result.name) for number, folder in folders.items()),
             (max(folders, default=0) + 1, self.result),
+            (max(folders, default=0) + 2, self.under_way.result),
         ):
             with suppress(OSError, ValueError):
                 # The first release, whose runs had one trained checkpoint, numbered them by folder alone.
@@ -196,28 +222,48 @@ class RunDirectory:
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self.result, json.dumps(result, indent=2, allow_nan=False) + "\n")
 
-    def set_result_aside(self, *, even_unfinished: bool = False) -> int:
-        """Moves a finished evaluation to evaluations/NUMBER, and returns the highest number there."""
-        number = max(self._evaluation_folders(), default=0)
-        if self.result.exists() or (even_unfinished and self.table("evaluate").exists()):
-            number += 1
-            folder = self.earlier_evaluations / f"{number:03d}"
-            with writing_to(folder):
-                folder.mkdir(parents=True)
-                # The result goes last: without it, a table counts as unfinished and is overwritten.
-                for path in (self.table("evaluate"), *self._own_density_files(), self.result):
-                    if path.exists():
-                        path.rename(folder / path.name)
-        return number
+    def set_result_aside(self, *, even_unfinished: bool = False) -> Path | None:
+        """Moves a finished evaluation to evaluations/NUMBER, and returns that folder."""
+        if not (self.result.exists() or (even_unfinished and self.table("evaluate").exists())):
+            return None
+        folder = self._next_evaluation_folder()
+        with writing_to(folder):
+            folder.mkdir(parents=True)
+            # The result goes last: without it, a table counts as unfinished and is overwritten.
+            for path in (self.table("evaluate"), *self._own_density_files(), self.result):
+                if path.exists():
+                    path.rename(folder / path.name)
+        return folder
+
+    def close_under_way(self) -> Path | None:
+        """What is left in it becomes evaluations/NUMBER. Returns that folder."""
+        path = self.under_way.path
+        with writing_to(path):
+            if path.is_dir() and os.listdir(path):
+                return path.rename(self._next_evaluation_folder())
+            with suppress(FileNotFoundError):
+                path.rmdir()
+        return None
 
     def write_density(self, cube: str, picture: bytes) -> None:
-        """Another program's files of these names are renamed."""
-        for path in () if self._own_density_files() else filter(os.path.lexists, self.density_files):
-            spares = (path.with_stem(f"{path.stem}-earlier-{number}") for number in count(1))
-            with writing_to(path):
-                path.rename(next(spare for spare in spares if not os.path.lexists(spare)))
+        self._make_way_for_density()
         write_text(self.density_files[0], cube)
         write_bytes(self.density_files[1], picture)
+
+    def take_density(self, other: "RunDirectory") -> None:
+        for source, target in zip(other.density_files, self.density_files, strict=True):
+            if source.exists():
+                self._make_way_for_density()
+                with writing_to(target):
+                    source.replace(target)
+
+    def _make_way_for_density(self) -> None:
+        """Another program's files of these names are renamed."""
+        for path in () if self._own_density_files() else filter(os.path.lexists, self.density_files):
+            set_aside(path)
+
+    def _next_evaluation_folder(self) -> Path:
+        return self.earlier_evaluations / f"{max(self._evaluation_folders(), default=0) + 1:03d}"
 
     def _own_density_files(self) -> tuple[Path, ...]:
         return self.density_files if _begins_with(self.density_files[0], CUBE_TITLE) else ()
@@ -239,4 +285,6 @@ def _read_result(path: Path) -> dict[str, Any]:
     result = json.loads(path.read_text(encoding="utf-8-sig"))
     if not isinstance(result, dict) or not {"energy", "checkpoint", "train_steps"} <= result.keys():
         raise ValueError("it is no result of qmc-mpi")
+    if type(result["train_steps"]) is not int:
+        raise ValueError("it has no number for train_steps")
     return result

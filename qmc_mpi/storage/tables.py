@@ -83,6 +83,18 @@ def read_rows_so_far(path: Path) -> dict[str, np.ndarray]:
     return dict(zip(header, values.T, strict=True)) if rows and header[0] == "step" else {}
 
 
+def logged_value(path: Path, column: str, step: int) -> float | None:
+    """None unless the table has a finite number there. Quick for a late step of a long table."""
+    with suppress(OSError, ValueError, IndexError):
+        data = path.read_bytes()
+        header, start = data[: data.index(b"\n")], data.rindex(b"\n%d," % step) + 1
+        value = float(
+            data[start : data.index(b"\n", start)].split(b",")[header.split(b",").index(column.encode())]
+        )
+        return value if np.isfinite(value) else None
+    return None
+
+
 def _whole_lines(path: Path, last_step: int) -> list[str]:
     """The header and the rows up to a step. A kill can leave half a line at the end."""
     if not path.exists():

@@ -14,7 +14,7 @@ saved_work() {
 }
 unfinished_runs() {
   find -L @DIRECTORY@ -name config.yaml -printf '%h\\n' 2>/dev/null | while IFS= read -r run; do
-    [ -e "$run/result.json" ] || echo "$run"
+    [ -e "$run/result.json" ] && [ ! -d "$run/evaluations/under-way" ] || echo "$run"
   done
 }
 # Status 75 means that the job saved its work and stopped early: it then goes back into the queue.

@@ -16,11 +16,12 @@ from qmc_mpi.stages.dmc.walk import settled, walk
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.jobs import restored
 from qmc_mpi.stages.launching import check_memory, introduce, open_job
-from qmc_mpi.stages.planning import Plan, results_of, trained_checkpoint
+from qmc_mpi.stages.planning import Plan, trained_checkpoint
 from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.storage.results import best_result, dmc_fields, results_of, with_dmc
 from qmc_mpi.storage.run_directory import RunDirectory
 
 # Of the smallest time step, repeated beside the energy.
@@ -94,12 +95,12 @@ def _plan(calculation: Calculation, directory: RunDirectory) -> Plan:
 
 
 def _trial_result(directory: RunDirectory, start: Checkpoint) -> tuple[Path, dict[str, Any]]:
-    if not (found := results_of(directory, start.step, parameters_sha256(start))):
+    if not (found := best_result(directory, start.step, parameters_sha256(start))):
         raise InputError(
             f"{directory.path} has no result for training step {start.step}, which DMC's is set beside. "
             "Finish the run with 'qmc-mpi resume DIR', or measure that step with 'qmc-mpi evaluate DIR'."
         )
-    return [*found.items()][-1]
+    return found
 
 
 def _walks(job: Job, trained: Snapshot) -> tuple[list[dict[str, Any]], list[Doubt]]:
@@ -115,7 +116,7 @@ def _walks(job: Job, trained: Snapshot) -> tuple[list[dict[str, Any]], list[Doub
 def _conclude(
     job: Job, start: Checkpoint, results: list[dict[str, Any]], doubts: list[Doubt]
 ) -> dict[str, Any]:
-    path, vmc = _trial_result(job.directory, start)
+    _, vmc = _trial_result(job.directory, start)
     fit, finest = extrapolated(results), min(results, key=lambda found: found["time_step"])
     doubts = [*doubts, *fit_doubts(fit, len(results), vmc), *growth_doubts(fit, job.settings.dmc.scales)]
     doubts += [
@@ -137,13 +138,27 @@ def _conclude(
         "ranks": job.backend.team.size,
         "timings": job.timings,
     }
-    result = vmc | {"dmc": dmc}
-    RunDirectory(path.parent).write_result(result)
-    job.directory.dmc.write_result(dmc)
-    for line in dmc_lines(result):
+    for line in dmc_lines(vmc | {"dmc": dmc}):
         job.journal.say(line)
-    if path != job.directory.result:
-        job.journal.say(f"It is in {path}, since result.json is not of these parameters.")
+    result = _store(job, start, dmc)
     for text in dmc["warnings"]:
         job.journal.warn(text)
+    return result
+
+
+def _store(job: Job, start: Checkpoint, dmc: dict[str, Any]) -> dict[str, Any]:
+    """Beside the DMC results that these parameters already have."""
+    directory, (path, vmc) = job.directory, _trial_result(job.directory, start)
+    result = with_dmc(vmc, dmc)
+    RunDirectory(path.parent).write_result(result)
+    if path != directory.result:
+        if shorter := results_of(directory, start.step, parameters_sha256(start)).get(directory.result):
+            directory.write_result(shorter | dmc_fields(result))
+        job.journal.say(f"It is in {path}, beside the evaluation of training step {start.step}.")
+    directory.dmc.write_result(dmc)
+    if result["dmc"] is not dmc:
+        job.journal.say(
+            f"An earlier DMC has more samples or is extrapolated, and stays 'dmc' in {path.name}. This one "
+            "is under 'other_dmc', and in the report."
+        )
     return result

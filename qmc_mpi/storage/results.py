@@ -1,0 +1,131 @@
+"""Which of a run's results stands for it. A poorer measurement never takes the place of a better one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from qmc_mpi.storage.atomic import writing_to
+from qmc_mpi.storage.run_directory import RunDirectory
+
+Fields = dict[str, Any]  # of a result.json
+_DMC_FIELDS = ("dmc", "other_dmc")
+
+
+def results_of(directory: RunDirectory, step: int, sha256: str | None) -> dict[Path, Fields]:
+    """Those that measured these parameters. The first release's results have no hash."""
+    return {
+        path: result
+        for path, result in directory.results().items()
+        if result["train_steps"] == step and (not sha256 or result.get("parameters_sha256", sha256) == sha256)
+    }
+
+
+def best_result(directory: RunDirectory, step: int, sha256: str | None) -> tuple[Path, Fields] | None:
+    """The evaluation of these parameters with the most samples, or the newest such, with their DMC."""
+    results = results_of(directory, step, sha256)
+
+    def rank(path: Path) -> tuple[int, bool]:
+        return _samples(results[path]), path == directory.result
+
+    ranked = sorted(results, key=rank)[::-1]
+    if not ranked:
+        return None
+    walked = [results[path] for path in ranked if "dmc" in results[path]]
+    return ranked[0], results[ranked[0]] | dmc_fields(walked[0] if walked else {})
+
+
+def standing_result(directory: RunDirectory, *, furthest: bool = False) -> tuple[Path, Fields] | None:
+    """The best of result.json's parameters, or with `furthest`, of the last training step that has one.
+
+    Without result.json, only the end of training counts, since training may have gone on.
+    """
+    anchor, results = directory.read_result(), directory.results().values()
+    if anchor is None:
+        stored = directory.stored_settings()
+        first = max([stored.train.steps if stored else 0, *directory.saved.training_steps()])
+    else:
+        first = anchor["train_steps"] + 1
+    if anchor is None or furthest:
+        later = [found for found in results if found["train_steps"] >= first and found["energy"] is not None]
+        anchor = max(reversed(later), key=lambda found: found["train_steps"], default=anchor)
+    if anchor is None:
+        return None
+    return best_result(directory, anchor["train_steps"], anchor.get("parameters_sha256"))
+
+
+def file_evaluation(directory: RunDirectory) -> Path | None:
+    """Moves an evaluation that has ended in `under_way` to its place, and returns its result's path.
+
+    If a kill cuts this short, the next call completes it.
+    """
+    ended = directory.under_way
+    if (new := ended.read_result()) is None:
+        return None
+    directory.saved.forget_evaluation()
+    old = directory.results().get(directory.result)
+    if old is None or _takes_over(directory, new, old):
+        directory.set_result_aside(even_unfinished=ended.table("evaluate").exists())
+        directory.take_density(ended)
+        with writing_to(directory.path):
+            for path in filter(Path.exists, (ended.table("evaluate"), ended.result)):
+                path.rename(directory.path / path.name)
+        directory.close_under_way()
+        return directory.result
+    if _are_of_one_wavefunction(directory, new):
+        if "density" not in old.get("observables", {}):
+            directory.take_density(ended)
+        directory.write_result(_enriched(old, new))
+    folder = directory.close_under_way()
+    return folder and folder / ended.result.name
+
+
+def dmc_fields(result: Mapping[str, Any]) -> Fields:
+    return {name: result[name] for name in _DMC_FIELDS if name in result}
+
+
+def with_dmc(result: Fields, new: Fields) -> Fields:
+    """`dmc` is the newest that is no poorer than the one before it, and `other_dmc` has all the rest."""
+    leading, others = result.get("dmc"), [x for x in result.get("other_dmc", ()) if _walks(x) != _walks(new)]
+    if leading is None or _walks(leading) == _walks(new):
+        leading = new
+    elif _dmc_samples(new) >= _dmc_samples(leading) and new["extrapolated"] >= leading["extrapolated"]:
+        leading, others = new, [*others, leading]
+    else:
+        others.append(new)
+    return result | {"dmc": leading} | ({"other_dmc": others} if others else {})
+
+
+def _walks(dmc: Fields) -> list[tuple[Any, ...]]:
+    return sorted((walk["table"], walk["steps"], walk["equilibration"]) for walk in dmc["time_steps"])
+
+
+def _dmc_samples(dmc: Fields) -> int:
+    return dmc["walkers"] * sum(walk["steps"] for walk in dmc["time_steps"])
+
+
+def _samples(result: Fields) -> int:
+    return samples if isinstance(samples := result.get("samples"), int) else 0
+
+
+def _are_of_one_wavefunction(directory: RunDirectory, new: Fields) -> bool:
+    return directory.result in results_of(directory, new["train_steps"], new["parameters_sha256"])
+
+
+def _takes_over(directory: RunDirectory, new: Fields, old: Fields) -> bool:
+    """Whoever measures another checkpoint expects that one in result.json, unless it was a mere trial."""
+    if _are_of_one_wavefunction(directory, new) or "too_short" in new["warning_kinds"]:
+        return _samples(new) >= _samples(old)
+    return True
+
+
+def _enriched(old: Fields, new: Fields) -> Fields:
+    """With what a shorter evaluation adds: the pooled energy, and observables that only it measured."""
+    own, number = old.get("observables", {}), new["evaluation"]
+    added = {name: x | {"evaluation": number} for name, x in new["observables"].items() if name not in own}
+    result: Fields = old | {"combined": new["combined"] or old.get("combined"), "observables": own | added}
+    for kind, text in zip(new["warning_kinds"], new["warnings"], strict=True) if added else ():
+        if kind in (*new["combined"]["warning_kinds"], "masked_forces", "density_outside"):
+            text = f"Of evaluation {number}, which gave {', '.join(added)}: {text}"
+            result["warnings"] = [*result["warnings"], text]
+            result["warning_kinds"] = [*result["warning_kinds"], f"observables_{kind}"]
+    return result
