@@ -28,6 +28,10 @@ class Diverged(QmcError):
     on_every_rank = True
 
 
+class Parted(Diverged):
+    """The shards' copies of the state were far apart. A sound one is kept, so the job can go on later."""
+
+
 class Stopped(QmcError):
     """All ranks stopped early, as asked, and the newest checkpoint holds their work."""
 

@@ -49,9 +49,14 @@ class Backend:
         shards = self.team.gather(jax.device_get(walkers))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:total], *shards)
 
+    def copies(self, tree: Tree) -> list[Tree]:
+        """Replicated arrays -> host arrays, as each of this process's shards holds them."""
+        return [jax.device_get(tree)]
+
     def fingerprints(self, tree: Tree) -> list[str]:
         """A hash of each shard's copy of replicated arrays. Every process must call it."""
-        return self.team.gather(fingerprint(jax.tree.leaves(tree)))
+        own = [fingerprint(jax.tree.leaves(copy)) for copy in self.copies(tree)]
+        return [found for process in self.team.gather(own) for found in process]
 
     def _deal(self, array: np.ndarray) -> np.ndarray:
         """(walker, ...) -> (shard, walker, ...). Copies of the last walker pad the end; steps mask them."""

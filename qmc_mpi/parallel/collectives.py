@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 T = TypeVar("T")
@@ -27,6 +28,14 @@ class Collectives:
             return tree
         buffer, unpack = ravel_pytree(tree)
         return unpack(self.sum_buffer(buffer))
+
+    def first(self, tree: T) -> T:
+        """Shard 0's values, for a decision that must not hang on how each device rounds. It is a sum."""
+        if self.sum_buffer is None:
+            return tree
+        return self.sum(
+            jax.tree.map(lambda leaf: jnp.where(self.index == 0, leaf, jnp.zeros_like(leaf)), tree)
+        )
 
     def gather(self, tree: T) -> T:
         """Joins the shards' leaves along their first axis, in shard order."""

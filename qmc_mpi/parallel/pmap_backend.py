@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from qmc_mpi.chunks import Tree
-from qmc_mpi.parallel.backend import Backend, CompiledStep, Step, fingerprint
+from qmc_mpi.parallel.backend import Backend, CompiledStep, Step
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.parallel.hardware import Hardware
 from qmc_mpi.parallel.team import Team
@@ -60,10 +60,11 @@ class PmapBackend(Backend):
     def collect(self, walkers: Tree, total: int) -> Tree:
         return super().collect(jax.tree.map(lambda array: np.concatenate(np.asarray(array)), walkers), total)
 
-    def fingerprints(self, tree: Tree) -> list[str]:
-        leaves = jax.tree.leaves(tree)
-        own = [fingerprint([leaf.addressable_shards[i].data for leaf in leaves]) for i in range(self._local)]
-        return [found for process in self.team.gather(own) for found in process]
+    def copies(self, tree: Tree) -> list[Tree]:
+        def on_device(index: int, leaf: jax.Array) -> np.ndarray:
+            return np.asarray(leaf.addressable_shards[index].data)
+
+        return [jax.tree.map(partial(on_device, index), tree) for index in range(self._local)]
 
     def _connect(self) -> None:
         """Makes the first collective call while all processes are at the same point.

@@ -14,6 +14,7 @@ from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.chunks import Tree
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.errors import Parted
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep, Step
@@ -23,6 +24,7 @@ from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.cost import chunk_sizes
 from qmc_mpi.stages.pacing import Pacer
+from qmc_mpi.stages.replicas import SKETCHES, common_state, have_drifted, with_sketches
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.system import Inputs, State, System, Target
 from qmc_mpi.storage.journal import Journal
@@ -133,10 +135,12 @@ class Chain:
         """
         self._backend, self._complete = job.backend, complete
         self.start = start  # snapshots take from it all that no step changes
-        self.step = step  # not compiled
+        self.step = step = with_sketches(step)  # not compiled
         count, self._mover = len(start.walkers.ages), mover
         self._step = job.compiled(step, stream, count) if is_reusable else job.backend.compile(step)
         self.state = job.backend.replicate(start.state)
+        self._parameters_before = self.state.parameters
+        self.mendings = 0  # how often the shards' copies of the state were made equal again
         self._walkers = job.backend.distribute(start.walkers)
         nuclei = job.molecule.nuclei(job.settings.run.precision, start.axes)
         key = stream_key(job.settings.run.seed, stream, repeat)
@@ -150,14 +154,33 @@ class Chain:
         return self._inputs[False]
 
     def advance(self, *, checkpoint_due: bool = False) -> dict[str, Any]:
-        """Takes one step, and returns its report as Python numbers and NumPy arrays."""
-        inputs = self._inputs[checkpoint_due]
-        walkers = self.moved() if self._mover else self._walkers
-        self.state, self._walkers, report = self._step(self.state, walkers, inputs)
-        # A host collective must not overtake the step's own.
-        jax.block_until_ready(self.state)
-        arrays = {name: np.asarray(value) for name, value in report.items()}
+        """Takes one step, and returns its report as Python numbers and NumPy arrays.
+
+        Raises Parted, on every process, in place of a step from copies of the state that are far apart.
+        """
+        state, walkers, report = self._stepped(checkpoint_due)
+        if SKETCHES in report and have_drifted(np.asarray(report[SKETCHES])):
+            # Taken again, so that nothing is kept of a step that began from copies so far apart.
+            del state, walkers
+            if cause := self.mend():
+                raise Parted(cause)
+            state, walkers, report = self._stepped(checkpoint_due)
+        self._parameters_before, self.state, self._walkers = self.state.parameters, state, walkers
+        arrays = {name: np.asarray(value) for name, value in report.items() if name != SKETCHES}
         return {name: array if array.ndim else array.item() for name, array in arrays.items()}
+
+    def mend(self) -> str | None:
+        """Makes the shards' states equal, and says if they had parted. Every process must call this."""
+        common, cause = common_state(self._backend, self.state, self._parameters_before)
+        if common is not None:
+            self.state, self.mendings = self._backend.replicate(common), self.mendings + 1
+        return cause
+
+    def _stepped(self, checkpoint_due: bool) -> tuple[Any, Any, dict[str, Any]]:
+        walkers = self.moved() if self._mover else self._walkers
+        state, walkers, report = self._step(self.state, walkers, self._inputs[checkpoint_due])
+        # A host collective must not overtake the step's own.
+        return jax.block_until_ready(state), walkers, report
 
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from qmc_mpi.chunks import Tree
-from qmc_mpi.errors import Diverged, InputError
+from qmc_mpi.errors import InputError, Parted
 from qmc_mpi.estimators.runaway import EnergyWatch
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
@@ -30,15 +30,23 @@ _OPTIONAL = ("optimizer/damping_raises", _IMPLIED)
 def save(job: Job, chain: Chain) -> Snapshot:
     """Writes a checkpoint of the chain's stage. Every process must call this."""
     began = time.monotonic()
-    snapshot = chain.snapshot()
-    if len(set(job.backend.fingerprints(chain.state.parameters))) > 1:
-        raise Diverged(
-            f"the shards hold different parameters at {snapshot.place}. Use one kind of device and one set "
-            "of library versions for all of them, and run the same command again."
+    cause = chain.mend()
+    snapshot = save_snapshot(job, chain.snapshot())
+    if chain.mendings:
+        job.journal.record(
+            f"The shards' copies of the state have been mended {chain.mendings} time(s) so far"
         )
-    save_snapshot(job, snapshot)
+    if cause:
+        raise parted_and_saved(job, snapshot, cause)
     job.pacer.save_seconds = max(job.pacer.save_seconds, time.monotonic() - began)
     return snapshot
+
+
+def parted_and_saved(job: Job, saved: Snapshot, cause: str) -> Parted:
+    return Parted(
+        f"{cause} The work up to {saved.place} is saved in {job.directory.path}. Check the devices with "
+        "'qmc-mpi doctor', or take other nodes, and run the same command again to carry on."
+    )
 
 
 def save_snapshot(job: Job, snapshot: Snapshot) -> Snapshot:

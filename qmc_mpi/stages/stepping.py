@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from qmc_mpi.errors import Stopped
+from qmc_mpi.errors import Parted, Stopped
 from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.saving import parted_and_saved
 from qmc_mpi.storage.tables import StepTable
 
 
@@ -18,7 +19,7 @@ def take_steps(
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yields each step's number and report, up to step `steps`, and saves between steps when that is due.
 
-    The caller saves the stage's end. Raises Stopped, on every process at the same step.
+    The caller saves the stage's end. Raises Stopped or Parted, on every process at the same step.
     """
     pacer, watchdog = job.pacer, job.backend.team.watchdog
     stage, first = chain.start.stage, int(chain.start.state.step) + 1
@@ -30,7 +31,12 @@ def take_steps(
                 # A breakpoint may hold a step in debug mode.
                 watchdog.begin_step(None if number == first or job.settings.run.debug else usual)
             began, pacer.has_progressed = time.monotonic(), True
-            report = chain.advance(checkpoint_due=pacer.wants_checkpoint(job.settings.run, stage, number))
+            try:
+                report = chain.advance(checkpoint_due=pacer.wants_checkpoint(job.settings.run, stage, number))
+            except Parted as error:
+                if table:
+                    table.sync()
+                raise parted_and_saved(job, save(job, chain), str(error)) from None
             seconds = time.monotonic() - began
             if number == first:
                 pacer.compile_seconds = max(pacer.compile_seconds, seconds)

@@ -6,7 +6,7 @@ from typing import Any
 
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
-from qmc_mpi.errors import Diverged, InputError
+from qmc_mpi.errors import Diverged, InputError, Parted
 from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, growth_doubts
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, Doubt
 from qmc_mpi.parallel.team import Team
@@ -72,6 +72,8 @@ def run_dmc(
         job.write(begin)
         try:
             results, doubts = _walks(job, trained)
+        except Parted:
+            raise
         except Diverged:
             # Carrying on would only fail again.
             job.write(directory.abandon_dmc)

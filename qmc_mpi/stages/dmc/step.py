@@ -1,4 +1,4 @@
-"""One DMC step of one shard: move, gather, reweight, branch. It makes two collective calls."""
+"""One DMC step of one shard: move, gather, reweight, branch. It makes three collective calls."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -87,6 +87,8 @@ def dmc_step(
     outcome, wishes = collectives.gather((own, inputs.checkpoint_due[None]))
     state, columns = _reweight(state, jax.tree.map(lambda rows: rows[:count], outcome), squared_charges)
 
+    # A last bit would break a tie between weights, and shards with different plans would copy nonsense.
+    state = state._replace(weights=collectives.first(state.weights))
     (key,) = side_keys(walker_keys(inputs.key, state.step, jnp.zeros(1, jnp.int32)), Side.BRANCHING)
     plan = plan_branching(state.weights, jax.random.uniform(key, (most_copies(count),), jnp.float64))
     walkers = copy_walkers(collectives, plan, walkers, ids[0])
