@@ -16,6 +16,7 @@ from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.parallel.batch.restarts import MOST_RESTARTS, Restarts
@@ -117,9 +118,13 @@ def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:
     if isinstance(calculation, Scan):
         calculation = carried_on(calculation, stored_scan(directory))
         check_free_for_scan(directory, calculation)
+        check_sound(calculation, stored_scan(directory))
     elif wrapped.command == "run":
         calculation = carried_on(calculation, directory.stored_settings())
         directory.check_free_for(calculation.settings)
+        check_sound(calculation, directory.stored_settings())
+    elif wrapped.command == "resume":
+        check_sound(calculation, directory.stored_settings())
     elif wrapped.command == "dmc":
         directory.check_free_for_dmc(calculation.settings)
     if wrapped.command in _TAKE_INPUT:

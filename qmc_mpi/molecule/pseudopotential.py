@@ -60,11 +60,13 @@ class Pseudopotential:
 
     @property
     def caution(self) -> str | None:
+        """Only s electrons matter: the others vanish at the nucleus, which keeps their variance finite."""
         if abs(self._at_nucleus(0)) < 1e-6:
             return None
         return (
-            f"The pseudopotential of {self.symbol} grows as 1/r^2 at the nucleus, so the local energy has "
-            "infinite variance, and error bars are unreliable. Prefer one made for QMC, such as ccecp or bfd."
+            f"The pseudopotential of {self.symbol} in {self.source} grows as 1/r^2 at the nucleus, so the "
+            "local energy has infinite variance, and no error bar holds. A new run needs a table without "
+            "that term: ccecp or bfd, or else def2-svp, cc-pvdz-pp or stuttgartrsc."
         )
 
     def _at_nucleus(self, power: int) -> float:

@@ -35,7 +35,14 @@ from qmc_mpi.storage.tables import StepTable
 T = TypeVar("T")
 # Is told each step's stage, number and report.
 Listener = Callable[[str, int, dict[str, Any]], object]
-_NOT_COMPILED_IN = ("molecule.atoms", "pretrain.", "train.steps", "run.seed", "run.start_from")
+_NOT_COMPILED_IN = (
+    "molecule.atoms",
+    "pretrain.",
+    "train.steps",
+    "evaluate.steps",
+    "run.seed",
+    "run.start_from",
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class Carried:
 
     programs: dict[Hashable, CompiledStep] = field(default_factory=dict)
     pacer: Pacer = field(default_factory=Pacer)
+    stored: Settings | None = None  # of the series, if an earlier command began it
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
@@ -59,6 +60,8 @@ def run(
     calculation = team.on_leader(lambda: carried_on(calculation, directory.stored_settings()))
     # Before the lock too, which must not be put into someone else's directory.
     team.on_leader(lambda: check_can_run(calculation.settings, directory))
+    series = carried.stored if carried else None
+    team.on_leader(lambda: check_sound(calculation, directory.stored_settings() or series))
     with (
         planned_under_lock(team, directory, lambda: plan_run(calculation, directory, resuming=resuming)) as (
             plan,

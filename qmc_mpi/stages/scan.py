@@ -10,6 +10,7 @@ from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, TUNING, changed_keys
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.scanning import Point, Scan
+from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError, WriteFailed
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.team import Team
@@ -33,8 +34,10 @@ def run_scan(
 ) -> None:
     """Each point carries on with what its own directory lacks, and so does the scan."""
     journal = Journal(speaks=team.is_leader, label="" if team.task is None else f"[task {team.task}] ")
-    carried, results = Carried(), dict[Point, dict[str, Any]]()
-    scan = team.on_leader(lambda: carried_on(scan, stored_scan(directory)))
+    stored = team.on_leader(lambda: stored_scan(directory))
+    carried, results = Carried(stored=stored), dict[Point, dict[str, Any]]()
+    scan = team.on_leader(lambda: carried_on(scan, stored))
+    team.on_leader(lambda: check_sound(scan, stored))
     points = list(scan.points())
 
     def begin() -> str | None:
