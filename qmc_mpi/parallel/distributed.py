@@ -3,17 +3,22 @@
 import itertools
 import json
 import os
-import pickle
 import socket
 import sys
 import threading
 from typing import Any, TypeVar
 
 import jax
+from jax._src import xla_bridge
+from jax._src.distributed import global_state
+from jax._src.lib import _jax
+from jax.extend.backend import register_backend_factory
 
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
+from qmc_mpi.parallel.addresses import Endpoint, free, own_host_towards, resolved
+from qmc_mpi.parallel.plain_data import decode, encode
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.parallel.watchdog import Mailbox
 
@@ -28,14 +33,13 @@ _PIECE_BYTES = 2**21
 
 def connect_ranks(team: Team, settings: RunSettings) -> None:
     """Rank 0 coordinates, and tells the others where. Every process must call this."""
-    one_node = len(set(team.gather(team.node))) == 1
-
-    def choose_address() -> str:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            return f"{'127.0.0.1' if one_node else socket.gethostname()}:{probe.getsockname()[1]}"
-
-    _connect(settings.coordinator or team.on_leader(choose_address), team.size, team.rank, settings)
+    nodes = team.gather(team.node)
+    # A node may know its own name as a loopback address, so a rank on another one looks it up.
+    outsider = next((rank for rank, node in enumerate(nodes) if node != nodes[0]), 0)
+    default = Endpoint(socket.gethostname() if outsider else "127.0.0.1", 0)
+    named = team.broadcast(Endpoint.parse(settings.coordinator) if settings.coordinator else default)
+    found = team.gather(team.everywhere(lambda: resolved(named) if team.rank == outsider else named))
+    _connect(team.on_leader(lambda: free(found[outsider])), team.size, team.rank, settings)
 
 
 class CoordinatedTeam(Team):
@@ -47,10 +51,11 @@ class CoordinatedTeam(Team):
                 "with no launcher, run.coordinator needs run.processes and run.process_id. Add them."
             )
         self.rank, self.size = settings.process_id, settings.processes
-        _connect(settings.coordinator, self.size, self.rank, settings)
+        coordinator = Endpoint.parse(settings.coordinator)
+        _connect(
+            free(resolved(coordinator)) if self.is_leader else coordinator, self.size, self.rank, settings
+        )
         # JAX has no public way to exchange data before its devices start, and pinning needs one.
-        from jax._src.distributed import global_state
-
         self._store: Any = global_state.client
         self._exchanges = 0
         self.local_rank = self.gather(self.node)[: self.rank].count(self.node)
@@ -61,7 +66,7 @@ class CoordinatedTeam(Team):
     def gather(self, value: T) -> list[T]:
         self._exchanges += 1
         folder = f"qmc_mpi/{self._exchanges}"
-        data = pickle.dumps(value)
+        data = encode(value)
         starts = range(0, len(data), _PIECE_BYTES)
         for index, start in enumerate(starts):
             self._store.key_value_set_bytes(
@@ -85,7 +90,7 @@ class CoordinatedTeam(Team):
         pieces = [
             self._store.blocking_key_value_get_bytes(f"{folder}/{i}", _LONGEST_WAIT) for i in range(count)
         ]
-        return pickle.loads(b"".join(pieces))
+        return decode(b"".join(pieces))
 
 
 class _StoreMailbox:
@@ -109,15 +114,14 @@ class _StoreMailbox:
         """Posting has already waited for the store."""
 
 
-def _connect(address: str, processes: int, process_id: int, settings: RunSettings) -> None:
+def _connect(coordinator: Endpoint, processes: int, process_id: int, settings: RunSettings) -> None:
+    """Process 0 is given a numeric host."""
+    address = str(coordinator)
     # gRPC would send its traffic to the proxy, and stall.
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
     # That service would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
-    is_local = address.startswith(("127.", "localhost:", "[::1]"))
-    if process_id == 0:
-        _check_port(address)
 
     seconds = duration_seconds(settings.connect_timeout)
     # JAX's own time limit ends in a crash that names no cause, so this one comes first.
@@ -132,26 +136,32 @@ def _connect(address: str, processes: int, process_id: int, settings: RunSetting
         initialization_timeout=int(seconds) + 60,
         # Likewise, the watchdog comes before JAX's heartbeat.
         heartbeat_timeout_seconds=_HEARTBEAT_SECONDS + int(duration_seconds(settings.watchdog or "1s")),
-        coordinator_bind_address=address if is_local else None,
+        coordinator_bind_address=address,
     )
     timer.cancel()
+    # Not earlier: a cloud may give the coordinator's node its name only once that has started.
+    _bind_cpu_collectives(own_host_towards(resolved(coordinator)) if process_id else coordinator.host)
 
 
-def _check_port(address: str) -> None:
-    """JAX crashes on a port that is taken."""
-    try:
-        socket.create_server(("127.0.0.1", int(address.rpartition(":")[2]))).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot listen at {address}: {error.strerror}. Give run.coordinator another port."
-        ) from None
+def _bind_cpu_collectives(host: str) -> None:
+    """Gloo would listen at the address of the node's name, on whichever network that is.
+
+    JAX has no setting for this. It starts Gloo beside GPUs too.
+    """
+
+    def make_client() -> Any:
+        gloo = _jax.make_gloo_tcp_collectives(global_state.client, hostname=host)
+        return xla_bridge.make_cpu_client(collectives=gloo)
+
+    if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
+        register_backend_factory("cpu", make_client, fail_quietly=False)
 
 
 def _give_up(address: str, processes: int, process_id: int, limit: str) -> None:
     sys.stderr.write(
         f"qmc-mpi: error: process {process_id} timed out after {limit}: not all {processes} processes "
         f"reached the coordinator at {address}. Check that each was started, with its own run.process_id, "
-        "and can reach that address; or raise run.connect_timeout.\n"
+        "and can reach that address, which is the only one that listens; or raise run.connect_timeout.\n"
     )
     sys.stderr.flush()
     os._exit(InputError.exit_status)

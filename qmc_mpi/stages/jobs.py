@@ -130,7 +130,12 @@ def untrained(job: Job, hartree_fock: HartreeFock | None) -> Snapshot:
         job.molecule, settings.sampler.walkers, settings.run.seed, settings.run.precision, populations
     )
     # Broadcast, since NumPy's random numbers can differ between its versions.
-    return job.backend.team.broadcast(Snapshot(_first_state(job, with_optimizer=True), walkers, hartree_fock))
+    first = job.backend.team.broadcast(
+        Snapshot(_first_state(job, with_optimizer=False), walkers, hartree_fock)
+    )
+    return first._replace(
+        state=first.state._replace(optimizer=job_optimizer(job).init(first.state.parameters))
+    )
 
 
 def _first_state(job: Job, *, with_optimizer: bool) -> State:

@@ -55,13 +55,12 @@ def run_scan(
         elif not (directory.path / points[0].name).exists():
             directory.scan_config.unlink()
 
-    def draw() -> Curve:
+    def draw(curve: Curve) -> None:
         lock.confirm()
-        curve, (table, picture) = Curve(scan, results), curve_files(directory)
+        table, picture = curve_files(directory)
         files = {table.name: curve.csv().encode(errors="replace"), picture.name: curve.picture()}
         for path, spare in OwnFiles(directory.path, "scan").write_beside_others(files).items():
             journal.say(f"{path} may have been edited, and is kept as {spare.name}.")
-        return curve
 
     with DirectoryLock(directory.path) as lock:
         earlier = team.on_leader(begin)
@@ -79,7 +78,8 @@ def run_scan(
                 if team.is_leader and not results and not isinstance(error, WriteFailed):
                     take_back()
                 raise
-            curve = team.on_leader(draw)
+            curve = Curve(scan, results)
+            team.on_leader(partial(draw, curve))
     journal.say(f"\n{aligned(curve.table())}")
     journal.say("The curve is in {} and {}".format(*curve_files(directory)))
     for text in curve.warnings():

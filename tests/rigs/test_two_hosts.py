@@ -6,17 +6,20 @@ import os
 import subprocess
 
 import pytest
-from processes import RIG_JOB, assert_same_energies, qmc, result, wait_until
+from processes import RIG_JOB, ROOT, assert_same_energies, python, qmc, result, started, wait_until
 
 pytestmark = pytest.mark.rig
 
 ADDRESSES = {"alpha": "10.77.0.1", "beta": "10.77.0.2"}
+# On the same cable, but not what the hosts' names stand for.
+OTHER_ADDRESSES = {"alpha": "10.78.0.1", "beta": "10.78.0.2"}
+LISTENING = ROOT / "tests/scripts/listening.py"
 # Takes the place of ssh. Usage: enter HOST COMMAND...
 ENTER = """#!/bin/sh
 host=$1
 shift
 exec ip netns exec "{prefix}$host" unshare --uts --mount sh -c \\
-  'hostname "$0" && mount --bind {hosts} /etc/hosts && exec "$@"' "$host" "$@"
+  'hostname "$0" && mount --bind "{hosts}-$0" /etc/hosts && exec "$@"' "$host" "$@"
 """
 # MPICH passes ssh's -x, and a command line for a shell.
 REMOTE_SHELL = """#!/bin/sh
@@ -25,6 +28,10 @@ shift 2
 exec {enter} "$host" sh -c "$*"
 """
 TCP_ONLY = {"UCX_TLS": "tcp,self", "FI_PROVIDER": "tcp"}
+
+
+def host_names(addresses):
+    return "127.0.0.1 localhost\n" + "".join(f"{address} {host}\n" for host, address in addresses.items())
 
 
 @pytest.fixture(scope="module")
@@ -46,15 +53,15 @@ def hosts(rig_program, tmp_path_factory):
         for host, address in ADDRESSES.items():
             for words in (f"address add {address}/24 dev cable", "link set cable up", "link set lo up"):
                 ip(f"-n {prefix}{host} {words}")
+            ip(f"-n {prefix}{host} address add {OTHER_ADDRESSES[host]}/24 dev cable")
         # MPI passes over a link that the kernel has not yet marked as up, which takes up to a second.
         wait_until(
             lambda: all(b"state UP" in ip(f"-n {prefix}{host} link show cable") for host in ADDRESSES),
             30,
             lambda: "the cable stays down",
         )
-        (folder / "hosts").write_text(
-            "127.0.0.1 localhost\n" + "".join(f"{a} {h}\n" for h, a in ADDRESSES.items())
-        )
+        for host in ADDRESSES:
+            (folder / f"hosts-{host}").write_text(host_names(ADDRESSES))
         for name, text in (("enter", ENTER), ("ssh", REMOTE_SHELL)):
             (folder / name).write_text(
                 text.format(prefix=prefix, hosts=folder / "hosts", enter=folder / "enter")
@@ -96,3 +103,41 @@ def test_the_sums_cross_the_cable(hosts, rig_environment, backend):
     )
     assert [rank["host"] for rank in json.loads(done.stdout)["ranks"]] == ["alpha", "beta"]
     assert bytes_sent() - before > 16e6
+
+
+def listening_hosts(folder):
+    seen = [json.loads((folder / f"seen.{rank}").read_text()) for rank in range(2)]
+    assert [each["statuses"] for each in seen] == [[0], [0]]
+    return [each["hosts"] for each in seen]
+
+
+def test_pmap_by_hand_listens_only_on_the_coordinators_network(hosts, tmp_path):
+    alpha, beta = OTHER_ADDRESSES.values()
+    with contextlib.ExitStack() as stack:
+        both = []
+        for number, host in enumerate(ADDRESSES):
+            words = [
+                "doctor",
+                f"run.coordinator={alpha}:29500",
+                "run.processes=2",
+                f"run.process_id={number}",
+            ]
+            arguments = [LISTENING, tmp_path / "seen", json.dumps([words])]
+            both.append(stack.enter_context(started(*arguments, launcher=[hosts[0] / "enter", host])))
+        told = [process.communicate(timeout=200) for process in both]
+    assert [process.returncode for process in both] == [0, 0], told
+    assert listening_hosts(tmp_path) == [[alpha, alpha], [beta]]
+
+
+def test_pmap_under_a_launcher_listens_where_the_other_host_looks(hosts, rig_environment, tmp_path):
+    """As on Debian, the first host knows its own name as a loopback address."""
+    (folder, _), programs = hosts, rig_environment("mpich")
+    alpha, beta = ADDRESSES.values()
+    start = [*launcher(folder, programs, "alpha,beta", 2), "-localhost", alpha]
+    words = json.dumps([["doctor", "run.backend=pmap"]])
+    (folder / "hosts-alpha").write_text(host_names(ADDRESSES | {"alpha": "127.0.1.1"}))
+    try:
+        python(LISTENING, tmp_path / "seen", words, programs=programs, launcher=start, environment=TCP_ONLY)
+    finally:
+        (folder / "hosts-alpha").write_text(host_names(ADDRESSES))
+    assert listening_hosts(tmp_path) == [[alpha, alpha], [beta]]
