@@ -65,6 +65,12 @@ def test_where_requeueing_is_forbidden_a_dependent_job_gets_the_count_and_the_lo
     assert (status, asked[1]) == (0, f"2 {options} {tmp_path}/job.sh")
 
 
+def test_a_task_of_an_array_restarts_itself_alone(job):
+    _, _, asked = job(f"{SAVES} exit 75", may_requeue=False, SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID="3")
+    assert asked[0] == "requeue 7_3"
+    assert " --array=3 --dependency=afterany:7_3 " in asked[1]
+
+
 @pytest.mark.parametrize(
     ("srun", "options", "reason"),
     [

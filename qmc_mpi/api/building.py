@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qmc_mpi.cli.array_tasks import own_earlier_run
 from qmc_mpi.config.loading import Sections, apply_changes, as_sections, parse_overrides, read_source
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.pseudopotentials import with_pseudopotentials
@@ -26,6 +27,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.formats.objects import from_object
 from qmc_mpi.molecule.geometry import WARNING
+from qmc_mpi.parallel.job_arrays import array_task
 from qmc_mpi.storage.run_directory import RunDirectory
 
 PathLike = str | os.PathLike[str]
@@ -114,7 +116,8 @@ def _as_given(base: Settings | PathLike | None) -> Sections:
 
 
 def run_directory(path: PathLike) -> RunDirectory:
-    return RunDirectory(Path(os.path.expanduser(path)))
+    """In a job array, the task's own."""
+    return RunDirectory(own_earlier_run(array_task(os.environ), Path(os.path.expanduser(path))))
 
 
 def _plain(value: Any) -> Any:

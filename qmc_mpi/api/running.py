@@ -4,11 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from qmc_mpi.api.building import PathLike, calculation_of, make_settings
 from qmc_mpi.api.results import Result, result_from, stored_calculation
 from qmc_mpi.cli.agreement import check_settings_agree
+from qmc_mpi.cli.array_tasks import array_task_of, own_run, task_number
 from qmc_mpi.cli.requests import task_directory, with_task_seed
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.own_parts import OwnParts
@@ -76,12 +78,14 @@ def run_with(
     """`run`, which takes compiled steps from `programs` and adds its own."""
     began, launch = time.monotonic(), _launch_settings(settings)
     with stop_signals.listening(), _team(launch, communicator) as team:
-        task = team.task
+        in_array = array_task_of(team)
+        task = task_number(team, in_array, [os.fspath(directory)])
         calculation = team.everywhere(lambda: calculation_of(molecule, settings, own))
         place = task_directory(os.path.expanduser(directory), task)
         check_settings_agree(team, calculation.settings, place.path)
         if task is not None:
             calculation = with_task_seed(calculation, task)
+        calculation, place = team.on_leader(partial(own_run, team, in_array, calculation, place))
         from qmc_mpi.parallel.start import check_can_be_placed
         from qmc_mpi.stages import jobs
         from qmc_mpi.stages.job import Carried

@@ -87,13 +87,16 @@ def _dispatch(
     arguments = team.on_leader(lambda: parse_arguments(words))
     if isinstance(arguments, Namespace):
         from qmc_mpi.cli.agreement import check_ranks_agree
+        from qmc_mpi.cli.array_tasks import array_task_of, task_number
         from qmc_mpi.cli.commands import COMMANDS
         from qmc_mpi.config.own_parts import OwnParts
 
         own = OwnParts(*parts)
         team.everywhere(lambda: own.overrides)
+        in_array = array_task_of(team)
+        team.task = task_number(team, in_array, words)
         for each in filter(None, (arguments, own_arguments)):
-            each.own = own
+            each.own, each.array_task = own, in_array
         if arguments.command in (*_COMMANDS_THAT_SAVE, "bench"):
             check_ranks_agree(team, own_arguments)
         arguments.began = began

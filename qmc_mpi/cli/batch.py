@@ -21,6 +21,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.parallel.batch.restarts import MOST_RESTARTS, Restarts
 from qmc_mpi.parallel.batch.script import job_script, launcher_command, submit
+from qmc_mpi.parallel.job_arrays import first_index
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
@@ -35,14 +36,17 @@ def batch(team: Team, arguments: Namespace) -> None:
 
 def _script_or_receipt(arguments: Namespace) -> str:
     wrapped = _wrapped(arguments)
-    settings = _checked_settings(wrapped, arguments)
+    task = _first_task(wrapped, arguments)
+    settings = _checked_settings(wrapped, task)
     launcher = arguments.launcher or ("srun" if arguments.scheduler == "slurm" else "mpirun")
     if launcher == "srun" and arguments.scheduler != "slurm":
         raise InputError("--launcher srun needs --scheduler slurm. Leave it out.")
     job = _resources(arguments, settings)
     if job.bind_gpus and (launcher != "srun" or job.gpus_per_node != job.ranks_per_node):
         raise InputError("--bind-gpus needs srun and a GPU for each rank. Leave it out.")
-    is_dmc = wrapped.command == "dmc" or (wrapped.command == "resume" and _resumes_dmc(wrapped, job))
+    is_dmc = wrapped.command == "dmc" or (
+        wrapped.command == "resume" and resumed_command(wrapped, task) == "dmc"
+    )
     _check_fit(job, settings, settings.dmc_walkers if is_dmc else None)
 
     words = [word for word in (wrapped.command, wrapped.subject, *wrapped.overrides) if word is not None]
@@ -54,9 +58,7 @@ def _script_or_receipt(arguments: Namespace) -> str:
     if wrapped.command != "doctor" and arguments.scheduler == "slurm":
         most = MOST_RESTARTS if arguments.max_restarts is None else arguments.max_restarts
         path = run_path(wrapped) if wrapped.command in _TAKE_INPUT else wrapped.subject
-        restarts = Restarts(
-            most, tuple(path.split(TASK)) if _is_serial(wrapped) and job.ranks > 1 else (path,)
-        )
+        restarts = Restarts(most, (path,) if task is None else tuple(path.split(TASK)))
     elif wrapped.command != "doctor" and job.seconds and not settings.run.walltime:
         # These schedulers give no warning, so the job watches the clock itself.
         words.append(f"run.walltime={job.seconds - job.warning_seconds}s")
@@ -67,8 +69,13 @@ def _script_or_receipt(arguments: Namespace) -> str:
     return submit(arguments.scheduler, script) + "\n" if arguments.submit else script
 
 
-def _resumes_dmc(wrapped: Namespace, job: Resources) -> bool:
-    return resumed_command(wrapped, 0 if job.ranks > 1 and _is_serial(wrapped) else None) == "dmc"
+def _first_task(wrapped: Namespace, arguments: Namespace) -> int | None:
+    """The number of the task whose input is checked, if the job's words stand for several."""
+    is_several = arguments.nodes * (arguments.ranks_per_node or arguments.gpus_per_node or 1) > 1
+    if is_several and _is_serial(wrapped):
+        return 0
+    is_numbered = any(TASK in word for word in (*arguments.overrides, arguments.output or ""))
+    return first_index(arguments.directive) if is_numbered else None
 
 
 def _check_fit(job: Resources, settings: Settings, walkers: int | None = None) -> None:
@@ -108,13 +115,10 @@ def _wrapped(arguments: Namespace) -> Namespace:
     )
 
 
-def _checked_settings(wrapped: Namespace, arguments: Namespace) -> Settings:
+def _checked_settings(wrapped: Namespace, task: int | None) -> Settings:
     if wrapped.command == "doctor":
         return load("H", wrapped.overrides).settings
-    is_several = arguments.nodes * (arguments.ranks_per_node or arguments.gpus_per_node or 1) > 1
-    calculation, directory = REQUESTS[wrapped.command](
-        wrapped, 0 if is_several and _is_serial(wrapped) else None
-    )
+    calculation, directory = REQUESTS[wrapped.command](wrapped, task)
     if isinstance(calculation, Scan):
         calculation = carried_on(calculation, stored_scan(directory))
         check_free_for_scan(directory, calculation)

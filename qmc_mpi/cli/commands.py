@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from qmc_mpi.cli.array_tasks import check_own_walk, own_run
 from qmc_mpi.cli.batch import batch
 from qmc_mpi.cli.bench import bench
 from qmc_mpi.cli.compare import compare
@@ -19,12 +20,13 @@ from qmc_mpi.cli.requests import (
     scan_request,
 )
 from qmc_mpi.config.loading import load
+from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
 
 
 def run(team: Team, arguments: Namespace) -> None:
-    request = team.on_leader(lambda: run_request(arguments, team.task))
+    request = team.on_leader(lambda: own_run(team, _in_array(arguments), *run_request(arguments, team.task)))
     from qmc_mpi.stages import jobs
 
     jobs.run(team, *request, began=getattr(arguments, "began", None), own=own_parts(arguments))
@@ -36,11 +38,18 @@ def resume(team: Team, arguments: Namespace) -> None:
 
 
 def dmc(team: Team, arguments: Namespace) -> None:
-    _start(team, arguments, "dmc", team.on_leader(lambda: dmc_request(arguments, team.task)))
+    request = team.on_leader(lambda: dmc_request(arguments, team.task))
+    team.on_leader(lambda: check_own_walk(_in_array(arguments), request[1], arguments.overrides))
+    _start(team, arguments, "dmc", request)
 
 
 def scan(team: Team, arguments: Namespace) -> None:
-    _start(team, arguments, "scan", team.on_leader(lambda: scan_request(arguments, team.task)))
+    request = team.on_leader(lambda: own_run(team, _in_array(arguments), *scan_request(arguments, team.task)))
+    _start(team, arguments, "scan", request)
+
+
+def _in_array(arguments: Namespace) -> ArrayTask | None:
+    return getattr(arguments, "array_task", None)
 
 
 def _start(team: Team, arguments: Namespace, command: str, request: Any) -> None:

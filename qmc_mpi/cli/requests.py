@@ -17,10 +17,11 @@ from qmc_mpi.config.settings import RunSettings, ScanSettings, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.batch.script import OWN_PROGRAM
+from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.run_directory import RunDirectory
 
-# In an independent task's arguments, this stands for the task's number.
+# In the arguments of an independent task or of a job array's, this stands for the task's number.
 TASK = "{task}"
 
 Loader = Callable[[str, Sequence[str]], Calculation]
@@ -116,7 +117,7 @@ def run_path(arguments: Namespace) -> str:
 
 def resumed_command(arguments: Namespace, task: int | None = None) -> str:
     """What `resume` goes on with: run, scan or dmc."""
-    directory = task_directory(arguments.subject, task)
+    directory = _stored_directory(arguments, task)
     if directory.holds_scan():
         return "scan"
     keys = _overridden(arguments, task)
@@ -125,7 +126,7 @@ def resumed_command(arguments: Namespace, task: int | None = None) -> str:
 
 
 def resume_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    command, directory = resumed_command(arguments, task), task_directory(arguments.subject, task)
+    command, directory = resumed_command(arguments, task), _stored_directory(arguments, task)
     if command == "dmc":
         return _dmc_request(arguments, task, goes_on=True)
     if command == "scan":
@@ -168,7 +169,7 @@ REQUESTS = {
 def _dmc_request(
     arguments: Namespace, task: int | None, *, goes_on: bool
 ) -> tuple[Calculation, RunDirectory]:
-    newest, implied = task_directory(arguments.subject, task).dmc_settings(), []
+    newest, implied = _stored_directory(arguments, task).dmc_settings(), []
     if goes_on and newest:
         earlier = newest.flat()
         implied = [f"{key}={json.dumps(earlier[key])}" for key in sorted((DMC | DMC_CHOICES) - LAUNCH)]
@@ -193,7 +194,7 @@ def _overridden(arguments: Namespace, task: int | None) -> set[str]:
 def _stored_request(
     arguments: Namespace, task: int | None, implied: list[str]
 ) -> tuple[Calculation, RunDirectory]:
-    directory = task_directory(arguments.subject, task)
+    directory = _stored_directory(arguments, task)
     if directory.holds_scan():
         raise InputError(f"{directory.path} holds a scan. Give the directory of one of its points.")
     if not os.path.isfile(directory.config):
@@ -217,6 +218,11 @@ def _with_overrides(
 
 def _filled(word: str, task: int | None) -> str:
     return word if task is None else word.replace(TASK, str(task))
+
+
+def _stored_directory(arguments: Namespace, task: int | None) -> RunDirectory:
+    directory, in_array = task_directory(arguments.subject, task), getattr(arguments, "array_task", None)
+    return RunDirectory(ArrayClaims(directory.path, in_array).find()) if in_array else directory
 
 
 def task_directory(path: str, task: int | None) -> RunDirectory:

@@ -21,7 +21,7 @@ class Team:
     size = 1
     local_rank = 0  # among the processes on this node
     node: Hashable = socket.gethostname()  # equal for the processes of one node
-    task: int | None = None  # an independent task's number
+    task: int | None = None  # an independent task's number, for which {task} stands
     is_part_of_launch = False  # other processes, which it cannot ask, may share its nodes
     watchdog: Watchdog | None = None  # inside `watched`
 

@@ -94,7 +94,8 @@ def read_runs(given: Sequence[str]) -> list[Run]:
 
 def _runs_in(path: Path, depth: int = 3) -> list[Path]:
     if RunDirectory(path).stored_settings() is not None:
-        return [path]
+        # The other tasks of a job array lie inside the first one's run.
+        return [path, *(run for folder in sorted(path.glob("task-*")) for run in _runs_in(folder, 0))]
     inside = sorted(filter(os.path.isdir, path.glob("[!.]*"))) if depth and os.path.isdir(path) else []
     return [run for folder in inside for run in _runs_in(folder, depth - 1)]
 

@@ -20,7 +20,11 @@ unfinished_runs() {
 # Status 75 means that the job saved its work and stopped early: it then goes back into the queue.
 run_until_done() {
   local most_restarts=@MOST@ restarts=$((${QMC_MPI_RESTARTS:-0} + ${SLURM_RESTART_COUNT:-0}))
-  local before child log status warned='' cancelled='' signalled=yes
+  local before child log status warned='' cancelled='' signalled=yes job=${SLURM_JOB_ID:-} task=()
+  # One task of an array has the array's own number, which stands for them all.
+  if [ -n "${SLURM_ARRAY_TASK_ID:-}" ]; then
+    job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID task=(--array="$SLURM_ARRAY_TASK_ID")
+  fi
   before=$(saved_work)
   "$@" &
   child=$!
@@ -44,11 +48,11 @@ run_until_done() {
     echo "qmc-mpi: the job has reached its cap of $most_restarts restarts. Submit it again to carry on."
   else
     echo "qmc-mpi: restart $((restarts + 1)) of at most $most_restarts."
-    scontrol requeue "$SLURM_JOB_ID" && return 0
+    scontrol requeue "$job" && return 0
     echo "qmc-mpi: this job cannot be requeued, so a new one will follow it."
     log=$(readlink "/proc/$$/fd/1")
     env -u SLURM_RESTART_COUNT QMC_MPI_RESTARTS=$((restarts + 1)) sbatch --export=ALL \\
-      --dependency="afterany:$SLURM_JOB_ID" --output="${log//%/%%}" "$0" && return 0
+      "${task[@]}" --dependency="afterany:$job" --output="${log//%/%%}" "$0" && return 0
   fi
   return 75
 }"""
