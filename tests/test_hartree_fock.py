@@ -105,3 +105,20 @@ def test_a_run_out_of_cycles_is_marked(monkeypatch):
 def test_unusable_bases_are_refused(system, basis, message):
     with pytest.raises(InputError, match=message):
         solve(molecule(*system), "uhf", basis)
+
+
+@pytest.mark.parametrize(
+    ("atoms", "charge", "parts"),
+    [
+        ("H 0 0 0; F 0 0 30", 0, [("H", 0, 1), ("F", 0, 1)]),
+        ("N 0 0 0; N 0 0 16", 0, [("N", 0, 3), ("N", 0, 3)]),
+        ("O 0 0 0; C 0 0 16", 0, [("O", 0, 2), ("C", 0, 2)]),
+        ("H 0 0 0; O 0 0 16; H 0 16 16", 0, [("H", 0, 1), ("O", 0, 2), ("H", 0, 1)]),
+        ("F 0 0 0; Li 0 0 30", 1, [("F", 0, 1), ("Li", 1, 0)]),
+    ],
+)
+def test_far_fragments_start_as_their_own_ground_states(atoms, charge, parts):
+    apart = molecule("H", f"molecule={{atoms: {atoms}, unit: angstrom, charge: {charge}}}")
+    alone = [gto.M(atom=x, charge=q, spin=spin, basis="cc-pvdz", verbose=0) for x, q, spin in parts]
+    expected = sum(scf.UHF(mole).run().e_tot for mole in alone)
+    assert solve(apart, "puhf", "auto").energy == pytest.approx(expected, abs=1e-4)

@@ -147,7 +147,10 @@ def test_the_penalty_purifies_the_spin_and_stays_out_of_the_energy(tmp_path):
         "molecule={atoms: H 0 0 0; H 0 0 5, unit: bohr}",
         "ansatz={layers: 1, width: 8, determinants: 2}",
     ]
-    settings += ["sampler={walkers: 64, moves: 4, exchanges: 1, burn_in: 20}", "pretrain.steps=100"]
+    settings += [
+        "sampler={walkers: 64, moves: 4, exchanges: 1, burn_in: 20}",
+        "pretrain={steps: 100, method: uhf}",
+    ]
     plain, penalised = tmp_path / "0", tmp_path / "1"
     for directory in (plain, penalised):
         training = f"train={{steps: 150, spin_penalty: {directory.name}}}"

@@ -115,13 +115,16 @@ def test_a_new_run_starts_from_anothers_parameters_with_moved_nuclei(tmp_path):
     stretched = [*job, "molecule.atoms=H 0 0 0; H 0 0 3", "train.steps=0", "run.start_from=first"]
     done = qmc("run", *stretched, "-o", second, cwd=tmp_path)
     assert contents(first) == before
-    assert "UHF" not in done.stdout
     assert not (second / "pretrain.csv").exists()
     assert "burn-in 6/6" in done.stdout
     old, new = (arrays(run / result(run)["checkpoint"]) for run in (first, second))
     assert result(second)["parameters_sha256"] == result(first)["parameters_sha256"]
     np.testing.assert_array_equal(new["parameters/single_0/weight"], old["parameters/single_0/weight"])
-    assert (old["optimizer/0/count"], new["optimizer/0/count"], result(second)["hf_energy"]) == (2, 0, None)
+    assert (
+        old["optimizer/0/count"],
+        new["optimizer/0/count"],
+    ) == (2, 0)
+    assert result(second)["hf_energy"] > result(first)["hf_energy"] + 0.1
     assert str(first) in result(second)["history"][0]
 
     # Each of two runs now names the other, and the first is gone: only one checkpoint is ever read.

@@ -39,7 +39,3 @@ class GaussianOrbitals(NamedTuple):
         """(N, 3), up spins first -> the block-diagonal Slater matrix (electron, orbital)."""
         is_up = np.arange(len(electrons)) < self.up.shape[1]
         return jnp.where(is_up[:, None] == is_up, self.values(nuclei, electrons), 0)
-
-    def log_abs(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
-        """log|ψ| of the Slater determinant."""
-        return jnp.linalg.slogdet(self.matrix(nuclei, electrons))[1]

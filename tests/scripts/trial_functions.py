@@ -50,6 +50,16 @@ def helium_atoms():
     return amplitude
 
 
+def far_clouds():
+    """One electron in the ground state of either nucleus, with odds of 27 : 1."""
+
+    def amplitude(electrons, nuclei):
+        norms = jnp.log(jnp.array([27, 1]) * nuclei.charges**3) / 2
+        return 1.0, (norms - nuclei.charges * length(electrons - nuclei.positions)).max()
+
+    return amplitude
+
+
 def undefined_outside():
     """Its Laplacian is not finite from 2 bohr on."""
     return lambda electrons, nuclei: (1.0, -length(electrons[0]) + jnp.sqrt(4 - (electrons**2).sum()) / 100)
