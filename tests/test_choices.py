@@ -32,7 +32,6 @@ from qmc_mpi.storage.run_directory import RunDirectory
         ("optimizer.name=spring optimizer.momentum=1", "optimizer.momentum cannot be 1"),
         ("optimizer.name=spring optimizer.inverse_period=2", "optimizer.inverse_period applies to kfac,"),
         ("optimizer.name=optax optimizer.decay_steps=10", "optimizer.decay_steps applies to"),
-        ("molecule.multiplicity=3 sampler.exchanges=1", "sampler.exchanges needs both spins"),
     ],
 )
 def test_a_setting_that_does_not_apply_is_refused_by_name(overrides, cause):

@@ -151,6 +151,7 @@ class OptimizerSettings(Choice):
     learning_rate: Positive = DEFAULT_LEARNING_RATES["kfac"]
     decay_steps: Positive = 10_000.0
     clip: Positive | None = 5.0
+    clip_floor: Positive | None = 1.0
     damping: Positive = 1e-3
     norm_constraint: Positive = 1e-3
     curvature_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95

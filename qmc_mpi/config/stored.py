@@ -12,6 +12,7 @@ DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
 # Settings that runs of an earlier release lack, with the value that gives what those runs did.
 ADDED: dict[str, Any] = {
     "sampler.jumps": 0,
+    "optimizer.clip_floor": None,
     "scan.reach": None,
     "dmc.scales": "fixed",
 }

@@ -26,9 +26,14 @@ class Clipping(NamedTuple):
         return jnp.clip(energies, self.lowest, self.highest) - self.mean
 
 
-def clipping(energies: jax.Array, valid: jax.Array, window: float | None) -> Clipping:
-    """A window of so many mean absolute deviations on each side of the median; None clips nothing."""
+def clipping(energies: jax.Array, valid: jax.Array, window: float | None, floor: float | None = None) -> Clipping:
+    """A window of so many mean absolute deviations on each side of the median; None clips nothing.
+
+    It reaches `floor` at least. As ψ improves, the window would otherwise close on rare arrangements
+    that have energies of their own, such as a stretched bond's ionic ones, and they would go untrained.
+    """
     centre = valid_median(energies, valid)
     reach = jnp.inf if window is None else window * valid_mean(jnp.abs(energies - centre), valid)
+    reach = jnp.maximum(reach, floor or 0)
     lowest, highest = centre - reach, centre + reach
     return Clipping(lowest, highest, valid_mean(jnp.clip(energies, lowest, highest), valid))

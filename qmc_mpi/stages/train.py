@@ -47,7 +47,7 @@ def train_step(
     penalty = hold.penalty if hold else system.fixed_spin_penalty
     with_spin = hold.is_due(state.step) if hold else bool(penalty)
     found = measurement.measure(system, collectives, state, walkers, inputs, with_spin=with_spin)
-    window = clipping(*found.everyone, settings.clip)
+    window = clipping(*found.everyone, settings.clip, settings.clip_floor)
     weights = window.weights(found.own.energies)
     if with_spin is not False:
         own, everyones = found.spins
