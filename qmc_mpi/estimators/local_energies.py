@@ -26,7 +26,9 @@ class Clipping(NamedTuple):
         return jnp.clip(energies, self.lowest, self.highest) - self.mean
 
 
-def clipping(energies: jax.Array, valid: jax.Array, window: float | None, floor: float | None = None) -> Clipping:
+def clipping(
+    energies: jax.Array, valid: jax.Array, window: float | None, floor: float | None = None
+) -> Clipping:
     """A window of so many mean absolute deviations on each side of the median; None clips nothing.
 
     It reaches `floor` at least. As ψ improves, the window would otherwise close on rare arrangements

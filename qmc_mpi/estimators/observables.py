@@ -43,7 +43,7 @@ def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule
         text = (
             f"S^2 is {spin['value']:.3f} +/- {spin['error']:.3f}, not the {spin['expected']:g} of "
             f"multiplicity {molecule.multiplicity}: a state of higher spin is mixed in, or has taken over. "
-            "Train with a spin penalty, as in train.spin_penalty=0.2, or with a larger one."
+            "Train for longer, or with a larger penalty, as in train.spin_penalty=1."
         )
         doubts.append(Doubt("spin_contamination", text))
     if "forces" in found and (lost := int(series["samples"].sum() - series["forces/samples"].sum())):
