@@ -18,6 +18,7 @@ from qmc_mpi.reporting.page import html_page
 from qmc_mpi.reporting.runs import read_runs
 from qmc_mpi.reporting.summary import summarise
 from qmc_mpi.stages.planning import plan_evaluation, plan_run
+from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.stages.transfer import read_origin
 from qmc_mpi.storage.checkpoint import read_checkpoint, write_checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -53,7 +54,9 @@ def test_a_killed_or_shorter_evaluation_leaves_the_result_in_place_and_adds_what
     assert (finished / "density-earlier-1.png").read_text() == "mine"
 
 
-@pytest.mark.parametrize("displacer", [None, {"samples": 4}, {"train_steps": 16, "parameters_sha256": "0"}])
+@pytest.mark.parametrize(
+    "displacer", [None, {"steps": 4, "samples": 9999}, {"train_steps": 16, "parameters_sha256": "0"}]
+)
 def test_a_result_that_was_set_aside_still_stands_for_the_run(finished, displacer):
     """As the first release left it after a killed or a short evaluation; or after one of an earlier step."""
     first, directory = result(finished), RunDirectory(finished)
@@ -93,15 +96,17 @@ def test_every_dmc_result_is_kept_and_shown_with_its_own_settings_and_run_record
 def test_dmc_gives_way_only_to_one_that_is_no_poorer():
     from qmc_mpi.storage.results import with_dmc
 
-    def dmc(steps, *time_steps):
+    def dmc(steps, *time_steps, kinds=()):
         walks = [{"table": str(each), "steps": steps, "equilibration": 9} for each in time_steps]
-        return {"time_steps": walks, "walkers": 64, "extrapolated": len(walks) > 1}
+        return {"time_steps": walks, "walkers": 64, "extrapolated": len(walks) > 1, "warning_kinds": kinds}
 
     single, fitted, long_single, extended = dmc(50, 1), dmc(50, 1, 2), dmc(900, 3), dmc(60, 1, 2)
     found = {}
     for new, leading in [(single, single), (fitted, fitted), (long_single, fitted), (single, fitted)]:
         assert (found := with_dmc(found, new))["dmc"] == leading
     assert with_dmc(found, extended) == {"dmc": extended, "other_dmc": [long_single, single, fitted]}
+    biased = dmc(900, 4, 5, kinds=["dmc_growth"])
+    assert with_dmc({"dmc": biased}, single)["dmc"] == with_dmc({"dmc": single}, biased)["dmc"] == single
 
 
 def assert_refused_by_all(directory):
@@ -157,7 +162,9 @@ def test_nor_is_a_siblings_checkpoint_of_the_first_release(tmp_path, difference)
         run = own.settings.run.model_copy(update={"seed": 77})
         other = replace(own, settings=own.settings.model_copy(update={"run": run}))
     else:
-        (directory / "result.json").write_text(json.dumps(result(directory) | {"parameters_sha256": "0"}))
-        other = own
+        for each in directory.rglob("result.json"):
+            each.write_text(json.dumps(result(each.parent) | {"parameters_sha256": parameters_sha256(own)}))
+        name = "parameters/single_0/weight"
+        other = replace(own, arrays=own.arrays | {name: own.arrays[name] + 0.01})
     write_checkpoint(path, other)
     assert_refused_by_all(directory)

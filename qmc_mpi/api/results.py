@@ -48,7 +48,7 @@ class Result:
 
 
 def load_result(directory: PathLike) -> Result:
-    """The evaluation of result.json's checkpoint that has the most samples. Starts neither MPI nor JAX."""
+    """The longest evaluation of the checkpoint that result.json names. Starts neither MPI nor JAX."""
     run = run_directory(directory)
     calculation = stored_calculation(run)
     if (found := standing_result(run)) is None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.stored import ADDED
 
 
 def walk_settings(dmc: Mapping[str, Any]) -> dict[str, Any]:
@@ -12,7 +13,8 @@ def walk_settings(dmc: Mapping[str, Any]) -> dict[str, Any]:
     for key in ("time_step", "steps", "equilibration"):
         values = [walk[key] for walk in dmc["time_steps"]]
         found[key] = values if key == "time_step" or len(set(values)) > 1 else values[0]
-    return found | {key: dmc[key] for key in ("walkers", "seed", "precision")}
+    found |= {key: dmc[key] for key in ("walkers", "seed", "precision")}
+    return found | {"scales": dmc.get("scales", ADDED["dmc.scales"])}
 
 
 def shown_settings(

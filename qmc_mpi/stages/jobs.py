@@ -217,7 +217,7 @@ def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: b
         directory.saved.forget_evaluation()
         announce(job.journal, result, job.molecule.symbols)
         if path != directory.result:
-            job.journal.say(f"This evaluation is in {path}. {directory.result} keeps one with more samples.")
+            job.journal.say(f"This evaluation is in {path}. {directory.result} keeps a longer one.")
         best = best_result(directory, evaluation.train_steps, evaluation.parameters_sha256)
         return best[1] if best else result
 

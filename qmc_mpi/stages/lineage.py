@@ -11,6 +11,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
+from qmc_mpi.storage.results import results_of
 from qmc_mpi.storage.run_directory import LOGGED_ENERGY, RunDirectory
 from qmc_mpi.storage.tables import read_rows_so_far
 
@@ -37,7 +38,7 @@ def check_own(directory: RunDirectory, checkpoints: Iterable[Checkpoint]) -> Non
         if changed and checkpoint.step > _reached(directory, log):
             cause = f"this run has not reached its step, and {changed[0]}"
         elif not _fits_log(directory, checkpoint, log):
-            cause = f"its step {checkpoint.step} is not the one in train.csv and result.json"
+            cause = f"its step {checkpoint.step} is not the one in train.csv and the results"
         else:
             continue
         raise InputError(
@@ -68,6 +69,5 @@ def _fits_log(directory: RunDirectory, checkpoint: Checkpoint, log: dict[str, np
     # The first release noted no energy. The width of the next step's moves sums up all acceptances so far.
     if agrees(checkpoint.arrays["move_width"].item(), "move_width", checkpoint.step + 1) is False:
         return False
-    result = directory.results().get(directory.result, {})
-    measured = result.get("parameters_sha256") if result.get("train_steps") == checkpoint.step else None
-    return measured in (None, parameters_sha256(checkpoint))
+    measured = results_of(directory, checkpoint.step, None)
+    return not measured or bool(results_of(directory, checkpoint.step, parameters_sha256(checkpoint)))

@@ -9,6 +9,8 @@ from qmc_mpi.storage.run_directory import RunDirectory
 
 Fields = dict[str, Any]  # of a result.json
 _DMC_FIELDS = ("dmc", "other_dmc")
+# With fewer steps, an error bar is unreliable however many walkers there are.
+_ENOUGH_STEPS = 100
 
 
 def results_of(directory: RunDirectory, step: int, sha256: str | None) -> dict[Path, Fields]:
@@ -21,11 +23,11 @@ def results_of(directory: RunDirectory, step: int, sha256: str | None) -> dict[P
 
 
 def best_result(directory: RunDirectory, step: int, sha256: str | None) -> tuple[Path, Fields] | None:
-    """The evaluation of these parameters with the most samples, or the newest such, with their DMC."""
+    """The most thorough evaluation of these parameters, or the newest such, with their DMC."""
     results = results_of(directory, step, sha256)
 
-    def rank(path: Path) -> tuple[int, bool]:
-        return _samples(results[path]), path == directory.result
+    def rank(path: Path) -> tuple[int, int, bool]:
+        return *_thoroughness(results[path]), path == directory.result
 
     ranked = sorted(results, key=rank)[::-1]
     if not ranked:
@@ -88,11 +90,18 @@ def with_dmc(result: Fields, new: Fields) -> Fields:
     leading, others = result.get("dmc"), [x for x in result.get("other_dmc", ()) if _walks(x) != _walks(new)]
     if leading is None or _walks(leading) == _walks(new):
         leading = new
-    elif _dmc_samples(new) >= _dmc_samples(leading) and new["extrapolated"] >= leading["extrapolated"]:
+    elif _is_no_poorer(new, leading):
         leading, others = new, [*others, leading]
     else:
         others.append(new)
     return result | {"dmc": leading} | ({"other_dmc": others} if others else {})
+
+
+def _is_no_poorer(new: Fields, old: Fields) -> bool:
+    new_doubted, old_doubted = (any(x.startswith("dmc_") for x in dmc["warning_kinds"]) for dmc in (new, old))
+    if new_doubted != old_doubted:
+        return old_doubted
+    return _dmc_samples(new) >= _dmc_samples(old) and new["extrapolated"] >= old["extrapolated"]
 
 
 def _walks(dmc: Fields) -> list[tuple[Any, ...]]:
@@ -103,8 +112,9 @@ def _dmc_samples(dmc: Fields) -> int:
     return dmc["walkers"] * sum(walk["steps"] for walk in dmc["time_steps"])
 
 
-def _samples(result: Fields) -> int:
-    return samples if isinstance(samples := result.get("samples"), int) else 0
+def _thoroughness(result: Fields) -> tuple[int, int]:
+    steps, samples = (x if isinstance(x := result.get(key), int) else 0 for key in ("steps", "samples"))
+    return min(steps, _ENOUGH_STEPS), samples
 
 
 def _are_of_one_wavefunction(directory: RunDirectory, new: Fields) -> bool:
@@ -114,7 +124,8 @@ def _are_of_one_wavefunction(directory: RunDirectory, new: Fields) -> bool:
 def _takes_over(directory: RunDirectory, new: Fields, old: Fields) -> bool:
     """Whoever measures another checkpoint expects that one in result.json, unless it was a mere trial."""
     if _are_of_one_wavefunction(directory, new) or "too_short" in new["warning_kinds"]:
-        return _samples(new) >= _samples(old)
+        standing = results_of(directory, old["train_steps"], old.get("parameters_sha256")).values()
+        return _thoroughness(new) >= max(map(_thoroughness, standing))
     return True
 
 

@@ -150,7 +150,9 @@ class RunDirectory:
         changed = set(changed_keys(stored or settings, settings)) - LAUNCH
         # The next DMC command starts from the newest one's settings, which must not hide the change.
         if changed & DMC and (newest := self.dmc_settings()):
-            self.dmc._write_config(newest.taking(settings, changed & DMC), header=DMC_HEADER)
+            # The lengths that it chose suit its own time steps alone.
+            keys = DMC if "dmc.time_step" in changed else changed & DMC
+            self.dmc._write_config(newest.taking(settings, keys), header=DMC_HEADER)
         if stored is None or changed:
             self._write_config(settings)
 

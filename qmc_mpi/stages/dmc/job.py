@@ -160,7 +160,7 @@ def _store(job: Job, start: Checkpoint, dmc: dict[str, Any]) -> dict[str, Any]:
     directory.dmc.write_result(dmc)
     if result["dmc"] is not dmc:
         job.journal.say(
-            f"An earlier DMC has more samples or is extrapolated, and stays 'dmc' in {path.name}. This one "
-            "is under 'other_dmc', and in the report."
+            f"An earlier DMC is longer, extrapolated or free of warnings, and stays 'dmc' in {path.name}. "
+            "This one is under 'other_dmc', and in the report."
         )
     return result
