@@ -1,12 +1,15 @@
 """Reads the text files that users hand in."""
 
-import codecs
+import math
 import re
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from qmc_mpi.errors import InputError
 
 LARGEST_FILE = 16 * 2**20  # bytes
+_ENCODINGS = ["utf_8", "utf_16", "latin_1"]
 # What pasting from a PDF or joining files leaves behind.
 _ODD_SPACE, _INVISIBLE = re.compile("[\u00a0\u2000-\u200a\u202f]"), re.compile("[\u200b\ufeff]")
 
@@ -20,11 +23,9 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > LARGEST_FILE:
         raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Give a settings file or one geometry.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    # By our order, since its own ranking takes some short UTF-8 files for Latin-1.
+    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default="\0"))
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Give a YAML settings file or a geometry.")
     return _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n")))

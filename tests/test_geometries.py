@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import sys
 from unittest import mock
 
 import ase
@@ -11,7 +10,7 @@ import ase.parallel
 import numpy as np
 import pytest
 from geometry_samples import BOHR, CATIONS, MOLFILE, NEUTRAL, PDB_ATOMS, POSITIONS, SYMBOLS, TINKER, rows, xyz
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from processes import python
 from test_input import from_file
@@ -22,6 +21,7 @@ from qmc_mpi.molecule import elements
 from qmc_mpi.molecule.presets import PRESETS
 
 SAMPLES = NEUTRAL | CATIONS
+NONMETALS = {"B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I"}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -35,7 +35,7 @@ def test_every_programs_file_gives_the_same_molecule(tmp_path, name, encoding):
     assert any(note.startswith(f"Read charge 1 from {tmp_path / name}") for note in found.notes) == (
         name in CATIONS
     )
-    assert bool(found.warnings) == (name in ("tinker.arc", "keys.extxyz"))
+    assert bool(found.warnings) == (name == "tinker.arc")
 
 
 @pytest.mark.parametrize(
@@ -55,26 +55,19 @@ def test_every_programs_file_gives_the_same_molecule(tmp_path, name, encoding):
         ("forces in Hartree/Bohr", (0, 1), False),
         ("R = 1.81 bohr", (0, 1), True),
         ("singlet-triplet gap", (0, 1), True),
-        ("anion at the neutral geometry", (0, 1), True),
+        ("anion at the neutral geometry", (-1, 2), False),
         ("nuclear charge 18", (0, 1), True),
-        ("1 2 from the paper", (0, 1), True),
-        ("1 4 cation", (1, 2), True),
-        ("at the cation geometry", (1, 2), True),
+        ("1 2 cation", (1, 2), False),
+        ("HOF+", (1, 2), False),
+        ("dicationic", (2, 1), False),
         *(
             (comment, (0, 1), True)
             for comment in (
-                *(
-                    "HOF 0 3",
-                    "q=1 m=2",
-                    "S=1",
-                    "HOF+",
-                    "dicationic",
-                    "Mulliken charge -1",
-                    "UHF 2 iterations",
-                ),
+                *("Mulliken charge -1.2e-1", "UHF 2 iterations"),
                 *("scan R(bohr)=5.67", "converted from bohr", "energy=-76.4 units=au"),
             )
         ),
+        ("0 1 from the paper", (0, 1), False),
         ("2 100", (0, 1), False),
         ("its location after the modification", (0, 1), False),
     ],
@@ -170,7 +163,7 @@ def test_a_frame_must_be_chosen(tmp_path, name, frame):
         ("a.xyz", "O,,0.0,0.0,0.5\n", "line 1: expected a symbol and three"),
         ("a.xyz", "O,0,0,0,0,1,5\n", "line 1: expected a symbol and three"),
         ("a.xyz", rows("{s} -1 {x} {y} {z}"), "line 1: '-1' may be a coordinate or a flag"),
-        ("a.xyz", xyz().replace("H ", "H: "), "line 4: unknown element 'H:'"),
+        ("a.xyz", xyz().replace("H ", "H: "), "line 4: 'H:' is a ghost atom"),
         ("a.xyz", xyz('pbc="F T F"'), "line 2: there is a periodic cell"),
         ("a.xyz", xyz() + "VEC1 9 0 0\n", "line 6: there is a periodic cell"),
         ("a.xyz", TINKER.replace("\n", "\n 9.0 9.0 9.0 90.0 90.0 90.0\n", 1), "line 2: there is a periodic"),
@@ -199,9 +192,8 @@ def test_a_doubtful_file_is_refused_with_its_name_line_and_cause(tmp_path, name,
 @pytest.mark.parametrize(
     ("name", "text", "warning"),
     [
-        ("a.xyz", xyz("", "{s} {x} {y} {z} 0.3").replace("0.96 0.0", "0.96"), "line 4 has other columns"),
+        ("a.xyz", xyz().replace("0.100000\nF", "0.100000 2.014\nF"), "line 4 has other columns"),
         ("a.xyz", xyz() + "see the paper\n", "line 6: what follows the atoms"),
-        ("a.sdf", MOLFILE.replace(" O ", " C "), "hydrogens were left out"),
     ],
 )
 def test_a_suspicious_file_is_read_with_a_warning(tmp_path, name, text, warning):
@@ -214,12 +206,6 @@ def test_a_gaussian_z_matrix_has_its_variables(tmp_path):
     ).molecule
     _, one, other = np.array(found.coordinates) * BOHR
     assert np.linalg.norm(one - other) == pytest.approx(0.96 * 2**0.5)
-
-
-def test_without_ase_its_formats_name_the_remedy(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ase.io.sdf", None)
-    with pytest.raises(InputError, match="pip install ase"):
-        from_file(tmp_path, NEUTRAL["plain.sdf"], "a.sdf")
 
 
 def test_ase_leaves_an_mpi_that_has_not_started_alone(tmp_path):
@@ -238,6 +224,8 @@ def molecules(draw):
 
 @given(molecules(), st.sampled_from(["xyz", "extxyz", "coord", "pdb", "sdf", "gjf"]))
 def test_what_ase_writes_reads_back(tmp_path_factory, atoms, suffix):
+    # In these formats, a nonmetal with few neighbours stands for its hydride.
+    assume(suffix not in ("pdb", "sdf") or not set(atoms.symbols) & NONMETALS)
     path = tmp_path_factory.mktemp("ase") / f"a.{suffix}"
     forms = {"coord": "turbomole", "pdb": "proteindatabank", "gjf": "gaussian-in"}
     # Another test may have loaded mpi4py, which ASE would then call.

@@ -65,6 +65,11 @@ def make_molecule(
         geometry = from_object(source)
     apply_changes(sections, {"molecule": {key: _plain(x) for key, x in given.items() if x is not None}})
     molecule, _ = read_molecule(validate(sections).molecule, geometry)
+    if isinstance(source, Molecule):
+        # Doubts about the first reading still hold.
+        doubts = [note for note in source.notes if note.startswith(WARNING) and note not in molecule.notes]
+        is_assumed = molecule.multiplicity_assumed or (source.multiplicity_assumed and multiplicity is None)
+        molecule = replace(molecule, notes=(*doubts, *molecule.notes), multiplicity_assumed=is_assumed)
     for text in warnings_among(molecule.notes):
         warnings.warn(text, stacklevel=2)
     return molecule
@@ -74,7 +79,7 @@ def make_settings(base: Settings | PathLike | None = None, /, **sections: Mappin
     """The defaults, or a settings file's or other settings' values, changed as in `train={"steps": 50}`."""
     given = _as_given(base)
     for note in apply_changes(given, as_sections(_plain(sections), "make_settings")):
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note.removeprefix(WARNING), stacklevel=2)
     return validate(given)
 
 
@@ -100,7 +105,10 @@ def calculation_of(
     calculation = resolve(validate(sections))
     own.check_fits(calculation.settings)
     return replace(
-        calculation, molecule=molecule, notes=(*(molecule.notes or calculation.notes), *unused, *dropped)
+        calculation,
+        molecule=molecule,
+        multiplicity_assumed=molecule.multiplicity_assumed,
+        notes=(*(molecule.notes or calculation.notes), *unused, *dropped),
     )
 
 

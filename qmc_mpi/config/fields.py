@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import number
 from qmc_mpi.molecule.elements import element_symbol
+from qmc_mpi.molecule.nwchem import without_zero_terms
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -125,3 +126,4 @@ PathText = Annotated[str, BeforeValidator(_path)]
 StepOrPath = Annotated[int | str, BeforeValidator(_step_or_path)]
 Address = Annotated[str, BeforeValidator(_address)]
 TableSource = Annotated[str | dict[str, str], BeforeValidator(_by_element)]
+TableText = Annotated[str, AfterValidator(without_zero_terms)]

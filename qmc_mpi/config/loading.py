@@ -16,13 +16,18 @@ from qmc_mpi.config.stored import DMC_HEADER, completed, is_stored
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError, did_you_mean
-from qmc_mpi.molecule.formats.objects import is_deepqmc
+from qmc_mpi.molecule.formats.documents import is_molecule
+from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.molecule.presets import PRESETS, is_preset
 from qmc_mpi.text_files import read_text
 
 __all__ = ["Calculation", "Sections", "load", "load_run_settings"]
 
 Sections = dict[str, dict[str, Any]]
+
+# The settings that describe one geometry, each with the value that nobody would miss.
+_OF_A_GEOMETRY = {"unit": "angstrom", "charge": 0, "multiplicity": 1, "frame": None}
+_SCAN_LENGTHS = {"lengths", "start", "stop"}
 
 
 def load(source: str, overrides: Sequence[str] = ()) -> Calculation:
@@ -53,8 +58,8 @@ def parse_overrides(overrides: Sequence[str]) -> Sections:
 
 def apply_changes(sections: Sections, changes: Sections) -> list[str]:
     """Changes `sections`, and returns notes for the user."""
-    _drop_outdated_geometry(sections, changes)
-    notes = [
+    notes = _drop_outdated_geometry(sections, changes)
+    notes += [
         note for name in ("ansatz", "optimizer") for note in _drop_outdated_method(name, sections, changes)
     ]
     if "ecp" in changes.get("molecule", {}):
@@ -75,7 +80,7 @@ def read_source(source: str) -> Sections:
             f"{source[:100]!r} is neither a file nor a preset.{did_you_mean(source, PRESETS)} Give a YAML "
             "settings file, a geometry or a name such as He or LiH; inline atoms go in molecule.atoms."
         )
-    if path.suffix.lower() not in YAML_SUFFIXES or is_deepqmc(
+    if path.suffix.lower() not in YAML_SUFFIXES or is_molecule(
         document := parse_yaml(read_text(path), source)
     ):
         return {"molecule": {"file": source}}
@@ -123,19 +128,35 @@ def _merge(sections: Sections, changes: Sections) -> None:
         sections.setdefault(name, {}).update(keys)
 
 
-def _drop_outdated_geometry(sections: Sections, changes: Sections) -> None:
+def _drop_outdated_geometry(sections: Sections, changes: Sections) -> list[str]:
     """Removes the input's settings that described a geometry which the overrides replace."""
-    molecule = sections.get("molecule", {})
-    for source in SOURCES:
-        if changes.get("molecule", {}).get(source) is None:
-            continue
-        outdated = []
-        if source == "preset":
-            outdated = [*SOURCES, "frame", "unit", "charge", "multiplicity"]
-        elif molecule.get(source) is None and any(map(molecule.get, SOURCES)):
-            outdated = [*SOURCES, "frame", "unit"]
-        for key in outdated:
-            molecule.pop(key, None)
+    molecule, asked = sections.get("molecule", {}), changes.get("molecule", {})
+    old, new = ({key: x[key] for key in SOURCES if x.get(key) is not None} for x in (molecule, asked))
+    if not old or not new or _is_same_geometry(old, new):
+        return []
+    scan = sections.get("scan", {})
+    scan.pop("frames", None)
+    if _SCAN_LENGTHS & scan.keys() and not _SCAN_LENGTHS & changes.get("scan", {}).keys():
+        # Those lengths were written in the old geometry's unit.
+        scan["unit"] = scan.get("unit") or ("bohr" if "preset" in old else molecule.get("unit"))
+    dropped = {key: molecule.pop(key, None) for key in (*SOURCES, *_OF_A_GEOMETRY)}
+    missed = ", ".join(
+        f"molecule.{key}={dropped[key]}"
+        for key, usual in _OF_A_GEOMETRY.items()
+        if dropped[key] not in (None, usual) and key not in asked
+    )
+    if not missed or "preset" in new:
+        return []
+    note = f"The new geometry does not take the old one's {missed}. Give that again if it still holds."
+    # A file can state these itself, but inline atoms cannot.
+    return [WARNING + note if "atoms" in new else note]
+
+
+def _is_same_geometry(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    if old.keys() == new.keys() == {"file"}:
+        with suppress(OSError, ValueError):
+            return os.path.samefile(*(os.path.expanduser(str(each["file"])) for each in (old, new)))
+    return old == new and "preset" not in new
 
 
 def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -> list[str]:

@@ -9,8 +9,8 @@ from qmc_mpi.config.settings import MoleculeSettings, Settings
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.formats import read_geometry
+from qmc_mpi.molecule.formats.documents import from_document, is_molecule
 from qmc_mpi.molecule.formats.frames import Frame, chosen_frame
-from qmc_mpi.molecule.formats.objects import from_deepqmc, is_deepqmc
 from qmc_mpi.molecule.geometry import WARNING, Geometry, format_atoms, parse_atoms
 from qmc_mpi.molecule.interpretation import Interpretation
 from qmc_mpi.molecule.molecule import Molecule
@@ -82,12 +82,12 @@ def read_molecule(given: MoleculeSettings, geometry: Geometry | None = None) -> 
     molecule = interpretation.molecule(unit, charge, given.multiplicity)
     molecule = replace(molecule, notes=tuple(interpretation.notes))
     molecule = with_pseudopotentials(molecule, given, interpretation.geometry.pseudopotentials)
-    return molecule, interpretation.multiplicity_assumed
+    return molecule, molecule.multiplicity_assumed
 
 
 def _read_file(path: Path, frame: int | None) -> Geometry:
     if path.suffix.lower() not in YAML_SUFFIXES:
         return read_geometry(path, frame)
-    if not is_deepqmc(document := parse_yaml(read_text(path), str(path))):
-        raise InputError(f"{path} is no DeepQMC molecule, with coords and charges. Give a geometry file.")
-    return chosen_frame([Frame(1, lambda: from_deepqmc(document, str(path)))], frame, path)
+    if not is_molecule(document := parse_yaml(read_text(path), str(path))):
+        raise InputError(f"{path} is no molecule of DeepQMC or JaQMC. Give a geometry file.")
+    return chosen_frame([Frame(1, lambda: from_document(document, str(path)))], frame, path)

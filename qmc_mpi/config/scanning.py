@@ -17,9 +17,10 @@ from qmc_mpi.config.yaml_text import LONGEST_TEXT
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import within_reach
+from qmc_mpi.molecule.atom_lines import FARTHEST
 from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
 from qmc_mpi.molecule.formats import read_geometries
-from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, FARTHEST, WARNING, Geometry, format_atoms, parse_atoms
+from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, WARNING, Geometry, format_atoms, parse_atoms
 
 _RANGE = ("start", "stop", "points")
 # Their order decides the points' seeds.
@@ -70,7 +71,8 @@ class Scan(Calculation):
             "scan": ScanSettings(),
             "run": settings.run.model_copy(update=run),
         }
-        return Calculation(settings.model_copy(update=changes), molecule, self.multiplicity_assumed, ())
+        # The scan as a whole has checked an assumed multiplicity.
+        return Calculation(settings.model_copy(update=changes), molecule, False, ())
 
 
 def following_seed(settings: Settings, place: int) -> int:
@@ -190,5 +192,5 @@ def _later_warnings(frames: list[Molecule]) -> list[str]:
 
 def _inheriting(frame: Geometry, first: Geometry) -> Geometry:
     """A unit, charge or spin that only the first frame states holds for all."""
-    own = {each.what for each in frame.stated}
+    own = {each.what for each in frame.stated if not each.is_doubted}
     return replace(frame, stated=(*frame.stated, *(each for each in first.stated if each.what not in own)))

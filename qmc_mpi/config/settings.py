@@ -28,6 +28,7 @@ from qmc_mpi.config.fields import (
     StepOrPath,
     StepsOrDuration,
     TableSource,
+    TableText,
     duration_seconds,
 )
 
@@ -46,7 +47,7 @@ class Section(BaseModel):
 
 class SavedTable(Section):
     source: str  # it stands in for this value of molecule.ecp
-    table: str  # in NWChem's format
+    table: TableText  # in NWChem's format
 
 
 class MoleculeSettings(Section):

@@ -14,7 +14,10 @@ Atom = tuple[str, Position]
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
 # C1, H_2, Cl(3), H12A. A ghost atom, such as H: or H-Bq, is not among them.
-_LABEL = re.compile(r"([a-z]{1,2})(?:[_.-]?\(?\d{1,6}\)?[a-z']?)?|(\d{1,3})(?:\.0*)?", re.ASCII | re.I)
+_LABEL = re.compile(r"([a-z]{1,2})(?:[_.@-]?\(?\d{1,6}\)?[a-z']?)?|(\d{1,3})(?:\.0*)?", re.ASCII | re.I)
+# As PySCF, Psi4, Gaussian and ORCA write them.
+_GHOST = re.compile(r"ghost.*|x[-:_][a-z]+\d*|@[a-z]+\d*|gh\(.*|(?:.*-)?bq\d*|[a-z]{1,2}\d*:", re.IGNORECASE)
+_DUMMY = re.compile(r"(?:xx?|da)\d*", re.IGNORECASE)
 # The minus sign, and Unicode's hyphens and dashes.
 _AS_TYPED = dict.fromkeys([0x2212, *range(0x2010, 0x2015)], "-")
 _LONGEST_FIELD = 100
@@ -38,11 +41,22 @@ def coordinate(text: str) -> float:
 
 def element(label: str) -> str:
     """Of a symbol, an atomic number or a label. Deuterium and tritium have hydrogen's electrons."""
+    if _GHOST.fullmatch(label):
+        raise InputError(
+            f"{label[:20]!r} is a ghost atom, which has basis functions but no nucleus. A network has no "
+            "basis set error to correct, so remove it."
+        )
+    if is_dummy(label):
+        raise InputError(f"{label[:20]!r} is a dummy atom, which only a Z-matrix needs. Remove it.")
     if match := _LABEL.fullmatch(label):
         name = match[1] or match[2]
         with suppress(InputError):
             return "H" if name.upper() in ("D", "T") else element_symbol(name)
     return element_symbol(label)
+
+
+def is_dummy(label: str) -> bool:
+    return bool(_DUMMY.fullmatch(label))
 
 
 def is_element(label: str) -> bool:
@@ -67,6 +81,13 @@ def fields_of(line: str) -> list[str]:
         # In 'H 0.0 1,6' the comma may be a decimal one, unlike in 'H,0.0, 0.0, 1.6'.
         return by_comma if len(by_comma) == 4 and not re.search(r"\s\S*\d,\d", line) else spaced
     return by_comma if len(by_comma) == 4 or "." in line else spaced
+
+
+def check_no_split_number(fields: list[str], place: str) -> None:
+    """Of a label, three coordinates and further columns, among which a stray space would pass unseen."""
+    match = re.search(r"(?<!\S)(?:[-+]?\d+\. \d{2,}|\S+\d [ed][-+]\d+)(?!\S)", " ".join(fields[1:5]), re.I)
+    if match and len(fields) > 4:
+        raise InputError(f"{place}: {match[0][:40]!r} looks like one number with a space in it. Correct it.")
 
 
 def read_atom(fields: list[str], place: str) -> Atom:

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule.atom_lines import FARTHEST, Atom, fields_of, read_atom
+from qmc_mpi.molecule.atom_lines import Atom, fields_of, read_atom
 from qmc_mpi.molecule.molecule import MOST_ELECTRONS, Position
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
-
-__all__ = ["BOHR_IN_ANGSTROM", "FARTHEST", "Geometry", "Stated", "format_atoms", "parse_atoms", "read_xyz"]
+from qmc_mpi.molecule.zmatrix import read_zmatrix
 
 BOHR_IN_ANGSTROM = 0.529177210903  # CODATA 2018
 MOST_ATOMS = MOST_ELECTRONS
@@ -23,6 +21,13 @@ class Stated(NamedTuple):
     value: Any  # None if the text means nothing usable
     place: str
     text: str  # as it was written
+    is_doubted: bool = False  # it may mean something else, so it is never used
+    caution: str | None = None  # a warning, for when it is used
+
+
+def doubted(what: str, value: int | None, place: str, text: str) -> Stated:
+    """The user is asked for `what`, unless it is stated elsewhere or the default is this `value`."""
+    return Stated(what, value, place, text, is_doubted=True)
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ def periodic(place: str) -> InputError:
 
 
 def parse_atoms(text: str) -> Geometry:
-    """Reads 'Li 0 0 0; H 0 0 1.6', with semicolons or newlines between the atoms."""
+    """Reads 'Li 0 0 0; H 0 0 1.6' or a Z-matrix, with semicolons or newlines between the atoms."""
     records = []
     for fields in map(fields_of, re.split(r"[;\n]", text)):
         # YAML folds the lines of an unquoted value into one, which leaves a symbol in every fourth place.
@@ -68,6 +73,10 @@ def parse_atoms(text: str) -> Geometry:
     if not records:
         raise InputError("molecule.atoms is empty. Give atoms as 'Li 0 0 0; H 0 0 1.6'.")
     check_atom_count(len(records), "molecule.atoms")
+    if len(records[0]) == 1:
+        return Geometry.of(
+            read_zmatrix([" ".join(x).replace(",", " ").split() or [""] for x in records], "molecule.atoms")
+        )
     return Geometry.of(read_atom(fields, f"molecule.atoms, atom {n}") for n, fields in enumerate(records, 1))
 
 
@@ -75,10 +84,3 @@ def format_atoms(symbols: tuple[str, ...], coordinates: tuple[Position, ...]) ->
     """Text that `parse_atoms` reads back to the last bit."""
     atoms = zip(symbols, coordinates, strict=True)
     return "; ".join(" ".join([symbol, *(repr(float(x)) for x in position)]) for symbol, position in atoms)
-
-
-def read_xyz(path: Path) -> Geometry:
-    """Of a file with one frame."""
-    from qmc_mpi.molecule.formats import read_geometry
-
-    return read_geometry(path)

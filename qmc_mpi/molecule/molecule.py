@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule.elements import ATOMIC_NUMBERS, hund_multiplicity
+from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
 
 Position = tuple[float, float, float]
@@ -36,6 +36,7 @@ class Molecule:
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)  # what was read from where
     pseudopotentials: tuple[Pseudopotential, ...] = ()  # of the elements that have one
     input_unit: str = field(default="bohr", compare=False, repr=False)  # what the coordinates were given in
+    multiplicity_assumed: bool = field(default=False, compare=False, repr=False)  # nobody stated it
 
     def __post_init__(self) -> None:
         if (count := self.n_electrons) < 1:
@@ -83,7 +84,7 @@ class Molecule:
     @property
     def n_electrons(self) -> int:
         """Without the cores that pseudopotentials replace."""
-        return _electron_count(self.symbols, self.charge) - sum(self.cores)
+        return electron_count(self.symbols, self.charge) - sum(self.cores)
 
     @property
     def n_up(self) -> int:
@@ -125,15 +126,7 @@ class Molecule:
         return Nuclei(positions.astype(dtype), np.array(self.valence_charges, dtype))
 
 
-def default_multiplicity(symbols: tuple[str, ...], charge: int) -> tuple[int, str]:
-    """The multiplicity to assume, and the rule that gave it."""
-    count = _electron_count(symbols, charge)
-    if len(symbols) == 1:
-        return hund_multiplicity(symbols[0], charge), "Hund's rule"
-    return 1 + count % 2, "the lowest possible"
-
-
-def _electron_count(symbols: tuple[str, ...], charge: int) -> int:
+def electron_count(symbols: tuple[str, ...], charge: int) -> int:
     protons = sum(ATOMIC_NUMBERS[symbol] for symbol in symbols)
     if charge >= protons:
         raise InputError(f"charge {charge} leaves no electrons. Set molecule.charge below {protons}.")

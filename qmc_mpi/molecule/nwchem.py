@@ -11,7 +11,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import number
 from qmc_mpi.molecule.pseudopotential import HIGHEST_POWER, LOCAL, Pseudopotential, Term
 
-_LETTERS = "spdfghi"
+_LETTERS = "spdfghik"
 _CHANNELS = {"ul": LOCAL} | {letter: ell for ell, letter in enumerate(_LETTERS[:6])}
 
 
@@ -24,11 +24,9 @@ class _Block(NamedTuple):
 
 
 def parse_pseudopotential(text: str, symbol: str, source: str) -> Pseudopotential | None:
-    """None if the text has none for this element. Spin-orbit terms are left out."""
+    """None if the text has none for this element. Spin-orbit terms, and terms that are zero, are left out."""
     core, terms, seen = None, [], set()
-    for block in _of_kind("ecp", text, source):
-        if block.symbol != symbol:
-            continue
+    for block in _of_kind("ecp", text, symbol, source):
         if (name := block.words[0]) in seen:
             raise InputError(f"{block.place}: {symbol} has a second '{name}'. Keep one table an element.")
         seen.add(name)
@@ -46,6 +44,7 @@ def parse_pseudopotential(text: str, symbol: str, source: str) -> Pseudopotentia
             )
     if not seen:
         return None
+    terms = [term for term in terms if term.coefficient]
     if core is None or not terms:
         lacking = f"line '{symbol} nelec COUNT'" if core is None else f"terms for {symbol}"
         raise InputError(f"{source} has no {lacking}. Give the whole table.")
@@ -61,12 +60,16 @@ def format_pseudopotential(table: Pseudopotential) -> str:
     return "; ".join(lines)
 
 
+def without_zero_terms(formatted: str) -> str:
+    """A line from `format_pseudopotential` as it is written now. A stored run's may have such terms."""
+    table = parse_pseudopotential(formatted, formatted.partition(" ")[0], "molecule.ecp_tables")
+    return format_pseudopotential(table) if table else formatted
+
+
 def parse_basis(text: str, symbol: str, source: str) -> list[Any]:
     """The element's shells as PySCF takes them: [l, [exponent, coefficient, ...], ...]. Empty if none."""
     shells: list[Any] = []
-    for block in _of_kind("basis", text, source):
-        if block.symbol != symbol:
-            continue
+    for block in _of_kind("basis", text, symbol, source):
         name, rows = block.words[0], [row for _, row in block.rows]
         widths = {len(row) for row in rows}
         is_table = len(widths) == 1 and min(widths) > 1 and all(row[0] > 0 for row in rows)
@@ -90,28 +93,30 @@ def _term(channel: int, place: str, row: list[float]) -> Term:
     return Term(channel, int(row[0]), row[1], row[2])
 
 
-def _of_kind(kind: str, text: str, source: str) -> Iterator[_Block]:
+def _of_kind(kind: str, text: str, symbol: str, source: str) -> Iterator[_Block]:
     """Without headers, an element's blocks are a basis's up to its 'nelec' or 'ul'."""
-    in_table = set()
-    for block in _blocks(text, source):
-        if block.words[0] in ("nelec", "ul"):
-            in_table.add(block.symbol)
-        if (block.section or ("ecp" if block.symbol in in_table else "basis")) == kind:
+    is_in_table = False
+    for block in _blocks(text, symbol, source):
+        is_in_table |= block.words[0] in ("nelec", "ul")
+        if (block.section or ("ecp" if is_in_table else "basis")) == kind:
             yield block
 
 
-def _blocks(text: str, source: str) -> list[_Block]:
+def _blocks(text: str, symbol: str, source: str) -> list[_Block]:
+    """This element's. The rows of the others are not read, so a slip there does no harm."""
     blocks: list[_Block] = []
     section, is_open = "", False
     for index, line in enumerate(text.split("\n"), 1):
         place = f"{source}, line {index}"
         for words in filter(None, (part.lower().split() for part in line.partition("#")[0].split(";"))):
+            if is_open and blocks[-1].symbol != symbol and not words[0][0].isalpha():
+                continue
             values = [x for x in map(number, words) if x is not None and abs(x) < 1e30]
             if words[0] in ("ecp", "basis", "so", "end"):
                 section, is_open = words[0].removeprefix("end"), False
             elif len(values) == len(words) and is_open:
                 blocks[-1].rows.append((place, values))
-            elif re.fullmatch("[a-z]{1,2}", words[0]) and len(words) > 1:
+            elif re.fullmatch("[a-z]{1,2}|uu[a-z]", words[0]) and len(words) > 1:
                 blocks.append(_Block(place, section, words[0].capitalize(), words[1:], []))
                 is_open = True
             else:
@@ -119,4 +124,4 @@ def _blocks(text: str, source: str) -> list[_Block]:
                     f"{place}: {' '.join(words)[:40]!r} is not NWChem's format. Expected a line such as "
                     "'C nelec 2' or 'C S', or numbers under one."
                 )
-    return blocks
+    return [block for block in blocks if block.symbol == symbol]

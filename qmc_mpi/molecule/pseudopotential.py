@@ -42,6 +42,7 @@ class Pseudopotential:
             for channel, by_power in table[1]
             for power, rows in enumerate(by_power)
             for row in rows
+            if row[1]
         )
         return cls(symbol, source, int(table[0]), tuple(sorted(terms)))
 

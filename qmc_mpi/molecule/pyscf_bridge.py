@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.bases import EVEN_TEMPERED, Basis, candidates, described, even_tempered
+from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.fragments import Share, fragments, lowest_sharing
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
@@ -24,6 +25,9 @@ _MOST_CYCLES = 100
 _MOST_INSTABILITIES = 10
 # Hartree. A direction that gains less is a rotation among degenerate orbitals, not an instability.
 _SMALLEST_GAIN = 1e-7
+
+# Of the energy of one electron on the bare nucleus. STO-3G, the poorest all-electron basis, has more.
+_LEAST_CORE_BINDING = 0.975
 
 _OTHER_BASIS = "Choose an all-electron pretrain.basis: cc-pvdz has H to Ar, def2-svp to Kr, ano-rcc all."
 
@@ -134,12 +138,10 @@ def chosen_bases(molecule: Molecule, basis: Basis, *, diffuse: bool) -> dict[str
             raise InputError(f"{names[0]} is no file with a basis for {symbol}. {remedy}")
         if name is None:
             raise InputError(f"PySCF has no basis {names[0]!r} for {symbol}. {remedy}")
-        # Hydrogen and helium have no core to lack, so one basis can serve a whole molecule.
-        is_exempt = table or (molecule.pseudopotentials and symbol in ("H", "He"))
-        if not is_exempt and _lacks_core(name, symbol):
+        if not table and _lacks_core(name, symbol):
             raise InputError(
-                f"pretrain.basis={name} is made for a pseudopotential on {symbol}, which has none here. "
-                f"{remedy}"
+                f"pretrain.basis={name} lacks core functions for {symbol}: it is made for a pseudopotential, "
+                f"and {symbol} has none here. {remedy}"
             )
         chosen[symbol] = name
     return chosen
@@ -150,6 +152,9 @@ def _shells(name: str, symbol: str) -> list[Any]:
         return even_tempered(symbol)
     if os.path.isfile(name) or "\n" in name:
         return parse_basis(name if "\n" in name else read_text(Path(name)), symbol, name[:200])
+    if os.path.isfile(_family(name)):
+        # PySCF would read that file, and evaluate its text.
+        return []
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PySCF's own advice on a missing basis
@@ -178,13 +183,30 @@ def _build(molecule: Molecule, basis: Basis) -> Any:
     return mole
 
 
+def _family(name: str) -> str:
+    """Without PySCF's prefix for an uncontracted basis, and its suffix for a shortened one."""
+    return (name[3:] if name.lower().startswith("unc") else name).partition("@")[0]
+
+
 def _lacks_core(basis: str, symbol: str) -> bool:
+    """Whether it cannot hold a 1s electron, or comes with a pseudopotential that replaces a core."""
+    if (charge := ATOMIC_NUMBERS[symbol]) <= 2:
+        return False
     if os.path.isfile(basis):
         table = parse_pseudopotential(read_text(Path(basis)), symbol, basis)
-        return table is not None and table.core > 0
-    # Some families, def2 among them, have a pseudopotential of their own name for the heavier elements.
-    is_named_so = any(word in basis for word in ("ecp", "-pp", "bfd", "gth"))
-    return is_named_so or named_pseudopotential(basis, symbol) is not None
+    else:
+        table = named_pseudopotential(_family(basis).lstrip("-").removeprefix("aug"), symbol)
+    s_shells = [shell for shell in _shells(basis, symbol) if shell[0] == 0]
+    if (table and table.core) or not s_shells:
+        return True
+    ion = gto.M(atom=[(symbol, (0, 0, 0))], basis={symbol: s_shells}, charge=charge - 1, spin=1, verbose=0)
+    kinetic = ion.intor("int1e_kin")
+    weights, vectors = np.linalg.eigh(ion.intor("int1e_ovlp"))
+    independent = vectors[:, weights > 1e-9] / np.sqrt(weights[weights > 1e-9])
+    levels, states = np.linalg.eigh(independent.T @ (kinetic + ion.intor("int1e_nuc")) @ independent)
+    lowest, exact = independent @ states[:, 0], charge**2 / 2
+    # A relativistic contraction also misses the level, but by being too tight.
+    return bool(-levels[0] < _LEAST_CORE_BINDING * exact and lowest @ kinetic @ lowest < exact)
 
 
 def occupied(solver: Any) -> tuple[np.ndarray, np.ndarray]:

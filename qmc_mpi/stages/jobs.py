@@ -11,6 +11,7 @@ from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.molecule.hartree_fock import HartreeFock
+from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
 from qmc_mpi.sampling.streams import Stream, host_generator
@@ -62,6 +63,8 @@ def run(
     team.on_leader(lambda: check_can_run(calculation.settings, directory))
     series = carried.stored if carried else None
     team.on_leader(lambda: check_sound(calculation, directory.stored_settings() or series))
+    if calculation.multiplicity_assumed:
+        team.on_leader(lambda: _check_multiplicity(calculation, directory))
     with (
         planned_under_lock(team, directory, lambda: plan_run(calculation, directory, resuming=resuming)) as (
             plan,
@@ -98,6 +101,12 @@ def run(
             return _measure(job, snapshot, plan.start.path, is_extra=False)
         snapshot = _trained(job, snapshot)
         return _measure(job, snapshot, directory.checkpoint_path(int(snapshot.state.step)), is_extra=False)
+
+
+def _check_multiplicity(calculation: Calculation, directory: RunDirectory) -> None:
+    """A stored run has settled its own."""
+    if directory.stored_settings() is None:
+        check_assumed_multiplicity(calculation.molecule, calculation.settings.pretrain.basis)
 
 
 def evaluate_again(

@@ -13,6 +13,7 @@ from qmc_mpi.config.scanning import Point, Scan
 from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError, WriteFailed
 from qmc_mpi.molecule.geometry import WARNING
+from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.text import aligned
@@ -42,6 +43,8 @@ def run_scan(
 
     def begin() -> str | None:
         check_free_for_scan(directory, scan)
+        if scan.multiplicity_assumed and not directory.holds_scan():
+            _check_multiplicity(scan)
         lock.acquire(lambda text: show(text + "\n"))
         earlier = read_text(directory.scan_config) if directory.holds_scan() else None
         directory.adopt_scan(scan.settings)
@@ -84,6 +87,15 @@ def run_scan(
     journal.say("The curve is in {} and {}".format(*curve_files(directory)))
     for text in curve.warnings():
         journal.warn(text)
+
+
+def _check_multiplicity(scan: Scan) -> None:
+    """At every point before the first runs, since a multiplicity that is then given may make another scan."""
+    for number, molecule in enumerate(scan.geometries):
+        try:
+            check_assumed_multiplicity(molecule, scan.settings.pretrain.basis)
+        except InputError as error:
+            raise InputError(f"at point {number} of the scan: {error}") from None
 
 
 def _calculation(scan: Scan, point: Point, place: RunDirectory, journal: Journal) -> Calculation:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule.formats import by_ase, turbomole, xyz
+from qmc_mpi.molecule.formats import by_ase, gaussian, molden, orca, turbomole, xyz
 from qmc_mpi.molecule.formats.frames import Choice, Frame, chosen_frame
 from qmc_mpi.molecule.formats.statements import from_key
 from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count
@@ -32,6 +32,12 @@ def frames_in(path: Path) -> Sequence[Frame]:
     text = read_text(path)
     if path.suffix.lower() in by_ase.READERS:
         return by_ase.frames(text, path)
+    if path.suffix.lower() in gaussian.SUFFIXES:
+        return gaussian.frames(text, path)
+    if molden.is_molden(text):
+        return molden.frames(text, path)
+    if orca.is_orca(text):
+        return orca.frames(text, path)
     if re.search(r"^ ?\$coord", text, re.MULTILINE | re.IGNORECASE):
         return turbomole.frames(text, path)
     return xyz.frames(text, path)
@@ -42,9 +48,9 @@ def _with_side_files(path: Path, geometry: Geometry) -> Geometry:
 
 
 def _from_side_files(path: Path, geometry: Geometry) -> list[Stated]:
-    found = []
+    found, known = [], {stated.what for stated in geometry.stated if not stated.is_doubted}
     for name, (key, kinds) in _SIDE_FILES.items():
         side = path.with_name(name)
-        if not kinds & {stated.what for stated in geometry.stated} and os.path.isfile(side):
+        if not kinds & known and os.path.isfile(side):
             found += [from_key(key, word, str(side)) for word in read_text(side).split()[:1]]
     return found

@@ -1,6 +1,7 @@
 """Which of a file's geometries is meant."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,15 @@ class Line(NamedTuple):
 class Frame(NamedTuple):
     line: int  # where it starts
     read: Callable[[], Geometry]
+
+
+def parts_between(separator: str, text: str) -> Iterator[tuple[int, str]]:
+    """What is not blank between the lines that start with `separator`, each with its first line's number."""
+    line = 1
+    for part in re.split(rf"^{separator}[^\n]*\n?", text, flags=re.MULTILINE | re.IGNORECASE):
+        if part.strip():
+            yield line, part
+        line += part.count("\n") + 1
 
 
 def chosen_frame(frames: Sequence[Frame], choice: Choice, path: Path) -> Geometry:

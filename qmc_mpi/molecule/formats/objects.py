@@ -1,7 +1,7 @@
-"""Molecules that come as data: ASE's Atoms, PySCF's Mole and DeepQMC's YAML. None of those is imported."""
+"""Molecules that come as Python objects: ASE's Atoms and PySCF's Mole."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +9,11 @@ import numpy as np
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import Atom, read_atom
-from qmc_mpi.molecule.formats.statements import from_atoms, from_key, in_entries, unit_named
+from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
+from qmc_mpi.molecule.formats.statements import from_atoms, from_key, in_entries
 from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count, periodic
+from qmc_mpi.molecule.ground_terms import ground_term
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
-
-_DEEPQMC_KEYS = ("coords", "charges", "charge", "spin", "unit", "data", "_target_")
 
 
 def from_object(given: Any) -> Geometry:
@@ -34,7 +34,7 @@ def from_ase(atoms: Any, place: str) -> Geometry:
     moments = atoms.get_initial_magnetic_moments()
     by_atom = from_atoms(atoms.get_initial_charges(), moments if moments.ndim == 1 else (), place)
     stated += [each for each in by_atom if each.what not in {given.what for given in stated}]
-    found = _atoms(atoms.get_chemical_symbols(), atoms.positions.tolist(), place)
+    found = listed_atoms(atoms.get_chemical_symbols(), atoms.positions.tolist(), place)
     return Geometry.of(found, [Stated("unit", "angstrom", place, "ASE's unit"), *stated])
 
 
@@ -49,11 +49,40 @@ def _from_pyscf(mole: Any) -> Geometry:
     symbols = [mole.atom_pure_symbol(index) for index in range(mole.natm)]
     stated = [
         Stated("unit", "bohr", place, "atom_coords()"),
-        from_key("charge", str(mole.charge), place)._replace(text=f"charge={mole.charge}"),
+        # Not its `charge`, which stays as it was when `nelectron` or `nelec` is set.
+        Stated(
+            "charge", round(sum(mole.atom_charges())) - mole.nelectron, place, f"nelectron={mole.nelectron}"
+        ),
         from_key("unpaired", str(abs(mole.spin)), place)._replace(text=f"spin={mole.spin}, which is 2S"),
     ]
-    geometry = Geometry.of(_atoms(symbols, np.asarray(mole.atom_coords()).tolist(), place), stated)
-    return replace(geometry, pseudopotentials=_tables_of(mole, geometry.symbols, place))
+    geometry = Geometry.of(listed_atoms(symbols, np.asarray(mole.atom_coords()).tolist(), place), stated)
+    geometry = replace(geometry, pseudopotentials=_tables_of(mole, geometry.symbols, place))
+    _check_hamiltonian(mole, geometry, place)
+    if mole.spin == 0 and mole.nelectron > 0:
+        term = ground_term(geometry.symbols, geometry.coordinates, stated[1].value)
+        if term.multiplicity > 1:
+            stated[2] = stated[2]._replace(
+                caution=(
+                    f"The PySCF Mole has spin=0, which is also PySCF's default, but the ground state has "
+                    f"multiplicity {term.multiplicity}. Give multiplicity= to say which you mean."
+                )
+            )
+    return replace(geometry, stated=tuple(stated))
+
+
+def _check_hamiltonian(mole: Any, geometry: Geometry, place: str) -> None:
+    cores = {table.symbol: table.core for table in geometry.pseudopotentials}
+    for index, (symbol, charge) in enumerate(zip(geometry.symbols, mole.atom_charges(), strict=True)):
+        if charge != ATOMIC_NUMBERS[symbol] - cores.get(symbol, 0):
+            raise InputError(
+                f"{place} gives atom {index + 1} ({symbol}) a nuclear charge of {charge:g}, and only an "
+                "element's own is supported. Build it with the element that you mean."
+            )
+    if mole.nucmod or mole.omega:
+        raise InputError(
+            f"{place} has finite nuclei (nucmod) or a screened interaction (omega), and only point charges "
+            "are supported. Build it without."
+        )
 
 
 def _tables_of(mole: Any, symbols: tuple[str, ...], place: str) -> tuple[Pseudopotential, ...]:
@@ -71,29 +100,7 @@ def _tables_of(mole: Any, symbols: tuple[str, ...], place: str) -> tuple[Pseudop
     return tuple(Pseudopotential.from_pyscf(x, source(x), table) for x, table in tables.items() if table)
 
 
-def is_deepqmc(document: Any) -> bool:
-    return isinstance(document, dict) and ("coords" in document or "charges" in document)
-
-
-def from_deepqmc(document: Mapping[str, Any], place: str) -> Geometry:
-    """Its `charges` are the nuclei's, its `spin` counts unpaired electrons, and its default unit is bohr."""
-    if unknown := [key for key in document if key not in _DEEPQMC_KEYS]:
-        raise InputError(f"{place}: a DeepQMC molecule has no key {unknown[0]!r:.40}. Remove it.")
-    charges, rows = document.get("charges"), document.get("coords")
-    is_table = isinstance(rows, list) and all(isinstance(row, list) for row in rows)
-    if not (is_table and isinstance(rows, list) and isinstance(charges, list) and len(charges) == len(rows)):
-        raise InputError(f"{place}: coords needs one [x, y, z] for each entry of charges. Correct them.")
-    unit = str(document.get("unit", "bohr"))
-    text = f"unit: {unit}" if "unit" in document else "DeepQMC's default"
-    stated = [Stated("unit", unit_named(unit), place, text)]
-    for name, key in (("charge", "charge"), ("spin", "unpaired")):
-        if (value := document.get(name)) is not None:
-            given = str(value).removeprefix("-") if name == "spin" else str(value)
-            stated.append(from_key(key, given, place)._replace(text=f"{name}: {value}"))
-    return Geometry.of(_atoms(charges, rows, place), stated)
-
-
-def _atoms(labels: list[Any], rows: Iterable[list[Any]], place: str) -> list[Atom]:
+def listed_atoms(labels: list[Any], rows: Iterable[list[Any]], place: str) -> list[Atom]:
     check_atom_count(len(labels), place)
     return [
         read_atom([str(label), *map(str, row)], f"{place}, atom {index}")

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule.atom_lines import fields_of, read_atom
+from qmc_mpi.molecule.atom_lines import Atom, fields_of, read_atom
 from qmc_mpi.molecule.formats.frames import Frame
-from qmc_mpi.molecule.formats.statements import entries, from_key, in_entries, unit_named
+from qmc_mpi.molecule.formats.statements import from_key, in_entries, unit_named
 from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count, periodic
 
 _GROUP = re.compile(r"^ ?\$(coord|eht|set|chrg|spin|periodic|lattice|cell)\b(.*)\n?([^$]*)", re.M | re.I)
@@ -25,7 +25,7 @@ def frames(text: str, path: Path) -> list[Frame]:
         if name == "coord":
             found.append(Frame(line, partial(_read, path, line, options, group[3], stated)))
         elif name == "eht":
-            stated += in_entries(entries(options).items(), place)
+            stated += in_entries(re.findall(r"(\w+) *= *(\S+)", options), place)
         elif name in ("set", "chrg", "spin"):
             for key, value in re.findall(
                 r"(?m)^ *(chrg|spin|uhf)[ =]+(\S+)", f"{name} {options}\n{group[3]}"
@@ -42,12 +42,18 @@ def _read(path: Path, line: int, options: str, body: str, stated: list[Stated]) 
         raise periodic(place)
     rows = body.split("\n")
     check_atom_count(sum(1 for row in rows if row.strip()[:1] not in "#!"), f"{place}: $coord")
-    # An 'f' after the element fixes the atom.
     atoms = [
-        read_atom(fields[3:4] + fields[:3], f"{path}, line {number}")
+        _atom(fields, f"{path}, line {number}")
         for number, row in enumerate(rows, line + 1)
         if row.strip() and (fields := fields_of(row))
     ]
     check_atom_count(len(atoms), f"{place}: $coord")
     unit = next(filter(None, map(unit_named, options.split())), "bohr")
     return Geometry.of(atoms, [Stated("unit", unit, place, f"$coord {options}".strip()), *stated])
+
+
+def _atom(fields: list[str], place: str) -> Atom:
+    # An 'f' after the element fixes the atom.
+    if len(fields) > 4 and not fields[3][0].isalpha():
+        raise InputError(f"{place}: expected three coordinates and a symbol, not {' '.join(fields)[:60]!r}.")
+    return read_atom(fields[3:4] + fields[:3], place)

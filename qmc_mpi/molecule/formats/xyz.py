@@ -9,8 +9,9 @@ from pathlib import Path
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import fields_of, is_element, number
 from qmc_mpi.molecule.formats import xyz_columns
+from qmc_mpi.molecule.formats.comments import in_comment
 from qmc_mpi.molecule.formats.frames import Frame, Line
-from qmc_mpi.molecule.formats.statements import entries, in_comment
+from qmc_mpi.molecule.formats.statements import entries
 from qmc_mpi.molecule.geometry import MOST_ATOMS, WARNING, Geometry, check_atom_count, periodic
 
 LONGEST_LINE, MOST_LINES = 100_000, 500_000
@@ -93,21 +94,26 @@ def _read(
 ) -> Geometry:
     check_atom_count(len(atoms), str(path))
     _check_no_cell(path, atoms)
-    stated, unread, columns = [], None, None
+    columns = None
     for comment in comments:
-        place, given = f"{path}, line {comment.number}", entries(comment.text)
+        given = entries(comment.text, place := f"{path}, line {comment.number}")
         has_cell = "lattice" in given or re.search(r"\bCELL[({]", comment.text)  # the latter is i-PI's
-        if re.search("[t1]", given.get("pbc", "t" * bool(has_cell)), re.IGNORECASE):
+        if re.search("[t1]", given.get("pbc", "t" if has_cell else ""), re.IGNORECASE):
             raise periodic(place)
-        found, seems_to_say_more = in_comment(comment.text, place)
-        stated += found
-        unread = comment.text.strip() if seems_to_say_more else unread
         columns = (given["properties"], place) if ":" in given.get("properties", "") else columns
     if columns:
         geometry = xyz_columns.by_properties(path, atoms, *columns)
     else:
         geometry = (xyz_columns.by_tinker if is_tinker else xyz_columns.by_position)(path, atoms)
-    by_atom = [each for each in geometry.stated if each.what not in {given.what for given in stated}]
+    stated, unread = [], None
+    for comment in comments:
+        found, seems_to_say_more = in_comment(
+            comment.text, geometry.symbols, f"{path}, line {comment.number}"
+        )
+        stated += found
+        unread = comment.text.strip() if seems_to_say_more else unread
+    known = {each.what for each in stated if not each.is_doubted}
+    by_atom = [each for each in geometry.stated if each.what not in known]
     after = [f"{WARNING}{path}, line {line.number}: what follows the atoms is not read." for line in rest[:1]]
     return replace(
         geometry, unread_comment=unread, stated=(*stated, *by_atom), notes=(*geometry.notes, *after)
@@ -164,4 +170,4 @@ def _is_like_an_atom(line: Line) -> bool:
 
 
 def _is_remark(line: Line) -> bool:
-    return line.text.lstrip().startswith(("#", "!", "* xyz", "*xyz"))
+    return line.text.lstrip().lower().startswith(("#", "!", "* xyz", "*xyz"))

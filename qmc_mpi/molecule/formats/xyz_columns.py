@@ -1,10 +1,18 @@
 """Which columns of an XYZ frame hold the element and the position."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule.atom_lines import element, fields_of, is_element, number, read_atom
+from qmc_mpi.molecule.atom_lines import (
+    check_no_split_number,
+    element,
+    fields_of,
+    is_element,
+    number,
+    read_atom,
+)
 from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.formats.frames import Line
 from qmc_mpi.molecule.formats.statements import from_atoms
@@ -32,11 +40,10 @@ def by_position(path: Path, lines: list[Line]) -> Geometry:
         if len(row) >= 8 and is_element(row[4]) and number(row[4]) is None:
             raise InputError(f"{place}: there is more than one atom. Give each a line of its own.")
     atoms = [read_atom(row[:4], place) for row, place in zip(rows, places, strict=True)]
-    numbers = [len(row) > 4 and number(row[4]) is not None for row in rows]
-    if any(numbers) and not all(numbers):
-        # A stray space or a missing coordinate shifts a line's columns.
-        odd = numbers.index(2 * sum(numbers) <= len(numbers))
-        notes.append(f"{WARNING}{places[odd]} has other columns than the rest. Its first four are read.")
+    for row, place in zip(rows, places, strict=True):
+        check_no_split_number(row, place)
+    if odd := _uneven_row(rows, places):
+        notes.append(f"{WARNING}{odd} has other columns than the rest. Its first four are read.")
     elif max(map(len, rows)) > 4:
         notes.append(f"The columns of {path} after the three coordinates are not read.")
     return Geometry.of(atoms, notes=notes)
@@ -53,10 +60,10 @@ def by_properties(path: Path, lines: list[Line], properties: str, place: str) ->
         raise InputError(f"{place}: Properties lacks species or pos. Write Properties=species:S:1:pos:R:3.")
     rows = [fields_of(line.text) for line in lines]
     for row, line in zip(rows, lines, strict=True):
-        if len(row) < width:
+        if len(row) < width or _count_numbers(row[width:]):
             raise InputError(
                 f"{path}, line {line.number}: Properties announces {width} columns, but there are "
-                f"{len(row)}. Complete the line."
+                f"{len(row)}. Correct the line."
             )
     atoms = [
         read_atom(row[label] + row[position], f"{path}, line {line.number}")
@@ -74,6 +81,7 @@ def by_tinker(path: Path, lines: list[Line]) -> Geometry:
     atoms, doubtful = [], {}
     for line in lines:
         _, name, *rest = [*line.text.split(), ""]
+        check_no_split_number([name, *filter(None, rest)], f"{path}, line {line.number}")
         letters = re.sub(r"[^a-zA-Z].*", "", name)
         one, two = letters[:1], letters[:2]
         # Bonded, CA is an aromatic carbon and HO a hydroxyl hydrogen.
@@ -86,6 +94,26 @@ def by_tinker(path: Path, lines: list[Line]) -> Geometry:
     return Geometry.of(
         atoms, notes=[f"{WARNING}{path} has atom types, read so: {readings}."] * bool(doubtful)
     )
+
+
+def _uneven_row(rows: list[list[str]], places: list[str]) -> str | None:
+    """The place of a row with spare numbers. It is refused if a slip may have shifted its columns."""
+    counts = [_count_numbers(row[1:]) for row in rows]
+    usual = max(sorted(set(counts)), key=counts.count)
+    if (odd := next((index for index, count in enumerate(counts) if count != usual), None)) is None:
+        return None
+    # A stray space would leave a coordinate with fewer decimals than the others.
+    decimals = {len(field.partition(".")[2]) for row in rows for field in row[1:4]}
+    if usual == 3 and len(decimals) == 1 and min(decimals) >= 3:
+        return places[odd]
+    raise InputError(
+        f"{places[odd]} has {counts[odd]} numbers where others have {usual}, so a coordinate may be split or "
+        "missing. Correct it, or remove the columns after the coordinates."
+    )
+
+
+def _count_numbers(fields: list[str]) -> int:
+    return len(list(takewhile(lambda field: number(field) is not None, fields)))
 
 
 def _are_numbered(rows: list[list[str]]) -> bool:
