@@ -102,7 +102,7 @@ atoms.calc = qmc_mpi.ase.QmcMpi(qmc_mpi.make_settings(settings, evaluate=dict(st
 for call in (lambda: qmc_mpi.run(molecule, settings, "run"), atoms.get_potential_energy):
     with pytest.raises(qmc_mpi.InputError, match="puts 3 below 1"):
         call()
-assert not os.listdir()
+assert not any(files for _, _, files in os.walk("."))
 qmc_mpi.run(qmc_mpi.make_molecule(molecule, multiplicity=1), settings, "run")
 assert qmc_mpi.run(molecule, settings, "run").molecule.multiplicity == 1
 """

@@ -27,7 +27,7 @@ def read_zmatrix(
             numbers.setdefault(row[0].lower(), count + 1)
     with np.errstate(all="ignore"):
         positions = parse_zmatrix(lines).positions
-    for count in np.flatnonzero(~np.isfinite(positions).all(1)):
+    for count in np.flatnonzero(~np.isfinite(positions).all(1)).tolist():
         raise InputError(
             f"{place}, atom {count + 1}: the atoms that it refers to lie on a line, which leaves its "
             "dihedral open. Refer to a dummy atom X beside them."

@@ -57,8 +57,11 @@ def check_by_distances(geometry: Geometry, charges: Sequence[int], place: str) -
 def _bond_order(geometry: Geometry, one: int, other: int) -> float:
     single = covalent_radius(geometry.symbols[one]) + covalent_radius(geometry.symbols[other])
     length = math.dist(geometry.coordinates[one], geometry.coordinates[other])
-    is_bond = one != other and length < LONGEST_BOND * single
-    return max(1, math.exp((single - length) / _PAULING_LENGTH)) if is_bond else 0
+    if one == other or length > LONGEST_BOND * single:
+        return 0
+    # A halogen's bond is single, however short.
+    is_halogen = _VALENCES.get(geometry.symbols[other]) == 1
+    return 1 if is_halogen else max(1, math.exp((single - length) / _PAULING_LENGTH))
 
 
 def _left_out(geometry: Geometry, index: int, place: str) -> InputError:
