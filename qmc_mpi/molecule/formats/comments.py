@@ -106,9 +106,10 @@ def _adding(found: list[Stated], weaker: list[Stated]) -> list[Stated]:
 
 
 def _states(text: str, symbols: Sequence[str], place: str) -> Iterator[Stated]:
-    named: list[tuple[int, int, str, int | None]] = [
-        (word.start(), word.end(), *_WORDS[word[0]]) for word in _WORD.finditer(text)
-    ]
+    named: list[tuple[int, int, str, int | None]] = []
+    for word in _WORD.finditer(text):
+        what, value = _WORDS[word[0]]
+        named.append((word.start(), word.end(), what, value))
     ions = list(ions_in(text, symbols))
     # A formula goes before a word of its sign, as in 'SO4 2- anion', and either before a part's charge.
     signs = {1 if ion.charge > 0 else -1 for ion in ions if ion.charge}
