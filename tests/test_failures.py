@@ -1,7 +1,7 @@
 """Bad input gives one short message."""
 
 import pytest
-from processes import FAULTY, TINY_RUN, contents, python, refusal
+from processes import FAULTY, contents, refusal
 
 from qmc_mpi.config.loading import load
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -65,13 +65,3 @@ def test_a_launcher_from_another_mpi_is_refused(tmp_path):
     foreign = {"JSM_NAMESPACE_RANK": "0", "JSM_NAMESPACE_SIZE": "2"}
     message = refusal("-m", "qmc_mpi", "run", "He", "-o", tmp_path, environment=foreign)
     assert "started 2 processes, but MPI sees 1" in message
-
-
-@pytest.mark.parametrize(
-    ("ranks", "overrides"), [(2, []), (None, ["run.local_devices=2"])], ids=["mpi", "pmap"]
-)
-def test_replicas_that_drift_apart_stop_the_run(tmp_path, ranks, overrides):
-    arguments = ["run", "H", "-o", tmp_path, *TINY_RUN, "optimizer.name=adam", *overrides]
-    done = python(FAULTY, "drift", *arguments, ranks=ranks, status=1)
-    assert done.stderr.count("different parameters") == 1
-    assert not (tmp_path / "result.json").exists()

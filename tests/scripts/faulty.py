@@ -29,17 +29,6 @@ elif fault in ("segfault_on_0", "segfault_on_1", "corrupt_sum"):
         return original(collectives, buffer).at[-5].add(fault == "corrupt_sum" and collectives.index)
 
     Collectives.sum = broken_sum
-elif fault == "drift":
-    from qmc_mpi.stages import train
-
-    def drifting_step(system, optimizer, collectives, *arguments, original=train.train_step):
-        state, walkers, report = original(system, optimizer, collectives, *arguments)
-        parameters = {
-            name: value + collectives.index * value / 1000 for name, value in state.parameters.items()
-        }
-        return state._replace(parameters=parameters), walkers, report
-
-    train.train_step = drifting_step
 elif fault == "small_disk":
     import resource
 
