@@ -13,6 +13,7 @@ import pytest
 from processes import (
     RIG_JOB,
     STAGED_JOB,
+    TINY_RUN,
     assert_bit_identical,
     assert_same_energies,
     free_port,
@@ -202,3 +203,24 @@ def test_a_run_that_needs_more_than_one_time_limit_finishes(
     assert ("cannot be requeued" in log()) == bool(options)
     assert "Energy:" in log()
     assert_bit_identical(tmp_path / "run", unbroken)
+
+
+def test_the_tasks_of_an_array_get_runs_of_their_own(slurm, tmp_path):
+    job = ["H", *TINY_RUN, "train.steps=0", "optimizer.name=adam", "-o", "run"]
+    qmc(
+        "batch",
+        *job,
+        "--scheduler=slurm",
+        "--directive=--array=0-1",
+        "--submit",
+        environment=slurm,
+        cwd=tmp_path,
+    )
+    wait_until(
+        lambda: not ask(slurm, "squeue", "-h").strip(),
+        300,
+        lambda: "".join(path.read_text() for path in tmp_path.glob("*.log")),
+    )
+    first, second = (result(path.parent) for path in tmp_path.glob("run/**/result.json"))
+    assert {first["seed"], second["seed"]} == {0, 1}
+    assert first["energy"] != second["energy"]
