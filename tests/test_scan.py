@@ -127,6 +127,7 @@ def test_the_ase_calculator_gives_its_runs_results_in_ases_units(tmp_path):
     runs = sorted(tmp_path.glob("runs/ase/*"))
     assert [result(directory)["charge"] for directory in runs] == [0, 0]
     assert "too short" in done.stderr
+    assert all(result(directory)["steps"] >= 100 for directory in runs)
     for directory, (energy, forces) in zip(runs, answers, strict=True):
         assert energy == pytest.approx(result(directory)["energy"] * Hartree)
         np.testing.assert_allclose(

@@ -103,3 +103,21 @@ def test_each_flaw_raises_its_warning(flaw, kind):
 
 def test_sound_runs_are_rarely_doubted():
     assert sum(bool(kinds(seed)) for seed in range(200)) <= 6
+
+
+@pytest.mark.parametrize("steps", [120, 1000, 20_000])
+@pytest.mark.parametrize(
+    ("times", "levels"),
+    [
+        ([0.55, 0.65, 0.88, 0.92], [1, 0.4, 0.4, 0]),
+        ([0.9, 0.92], [1, 0]),
+        ([0.6, 0.7, 0.8, 1], [0.2, 1.5, 1.5, 0]),
+    ],
+    ids=["stairs", "late drop", "setback"],
+)
+def test_an_uneven_fall_is_noticed(steps, times, levels):
+    rng = np.random.default_rng(0)
+    energies = np.interp(np.linspace(0, 1, steps), times, levels) + 0.1 * ar1(rng, steps, 0.3)
+    evaluation = {"energy": 0.1 * ar1(rng, 500, 0.3), "masked": np.zeros(500)}
+    found = doubts(evaluation, {"energy": energies, "clipped_energy": energies}, None)
+    assert "still_falling" in [doubt.kind for doubt in found]

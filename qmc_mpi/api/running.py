@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from qmc_mpi.api.building import PathLike, calculation_of, make_settings
 from qmc_mpi.api.results import Result, result_from, stored_calculation
@@ -18,8 +18,11 @@ from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.parallel import stop_signals
+from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.parallel.launch import script_team
 from qmc_mpi.parallel.team import Team
+
+T = TypeVar("T")
 
 
 class Step(NamedTuple):
@@ -74,8 +77,10 @@ def run_with(
     on_step: Callable[[Step], object] | None,
     communicator: Any,
     own: OwnParts,
+    *,
+    series: Settings | None = None,
 ) -> Result:
-    """`run`, which takes compiled steps from `programs` and adds its own."""
+    """`run`, which takes compiled steps from `programs` and adds its own. `series` is the last run's."""
     began, launch = time.monotonic(), _launch_settings(settings)
     with stop_signals.listening(), _team(launch, communicator) as team:
         in_array = array_task_of(team)
@@ -92,9 +97,18 @@ def run_with(
 
         team.everywhere(lambda: check_can_be_placed(team, launch))
         listener = (lambda *told: on_step(Step(*told))) if on_step and team.is_leader else None
-        carried = None if programs is None else Carried(programs)
+        carried = None if programs is None else Carried(programs, stored=series)
         fields = jobs.run(team, calculation, place, began=began, own=own, on_step=listener, carried=carried)
         return team.on_leader(lambda: result_from(place, stored_calculation(place), fields))
+
+
+def looked_up(
+    settings: Settings, directory: str, communicator: Any, look: Callable[[int | None, ArrayTask | None], T]
+) -> T:
+    """What the first rank finds, given its task's number and its place in a job array. All must call this."""
+    with _team(settings.run, communicator) as team:
+        in_array = array_task_of(team)
+        return team.on_leader(lambda: look(task_number(team, in_array, [directory]), in_array))
 
 
 def _launch_settings(settings: Settings | PathLike | None) -> RunSettings:

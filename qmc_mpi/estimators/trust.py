@@ -97,13 +97,16 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
         )
     else:
         # Clipping biases the level but not the trend, and takes out most of the noise.
-        rise, error = trend(clipped[len(clipped) // 2 :])
-        if -rise > max(SIGNIFICANT * error, NOTABLE_FALL):
-            yield Doubt(
-                "still_falling",
-                f"The training energy was still falling, by {_millihartree(-rise, error)} over the second "
-                f"half of training. {_TRAIN_LONGER}",
-            )
+        half = clipped[len(clipped) // 2 :]
+        rise, error = trend(half)
+        for fall, noise in ((-rise, error), _uneven_fall(half)):
+            if fall > max(SIGNIFICANT * noise, NOTABLE_FALL):
+                yield Doubt(
+                    "still_falling",
+                    f"The training energy was still falling, by {_millihartree(fall, noise)} over the second "
+                    f"half of training. {_TRAIN_LONGER}",
+                )
+                break
     if len(energies) >= 2 * FEWEST_BLOCKS:
         end = reblock(energies[-min(max(len(energies) // 10, 50), len(energies) // 2) :])
         gap, error = estimate.mean - end.mean, math.hypot(estimate.error, end.error)
@@ -113,6 +116,19 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
                 f"The energy disagrees with the end of training by {_millihartree(gap, error)}: training had "
                 f"not settled, or the walkers lag behind it. {_TRAIN_LONGER}",
             )
+
+
+def _uneven_fall(series: np.ndarray) -> tuple[float, float]:
+    """How far the last tenth lies below the highest third before it, and that fall's error. Needs n ≥ 50.
+
+    A straight line takes plateaus, drops and spikes for noise, and hides the fall in its own error bar.
+    Medians pass over them: the noise is that within a typical tenth.
+    """
+    points = np.array([block.mean() for block in np.array_split(series, 50)])
+    highest = max(np.median(third) for third in points[:45].reshape(3, -1))
+    scatter = np.median(points.reshape(10, -1).std(1, ddof=1))
+    # The median of n points has a variance of π/2n.
+    return float(highest - np.median(points[45:])), float(scatter * math.sqrt(math.pi / 2 * (1 / 15 + 1 / 5)))
 
 
 def _millihartree(value: float, error: float) -> str:

@@ -17,7 +17,7 @@ settings = qmc_mpi.make_settings(
     evaluate={"steps": 2},
 )
 place = qmc_mpi.start(settings)
-atoms = Atoms("H2", [(0, 0, 0), (0.3, 0.4, 0.5)], calculator=QmcMpi(settings))
+atoms = Atoms("H2", [(0, 0, 0), (0.3, 0.4, 0.5)], calculator=QmcMpi(settings, force_error=10))
 answers = []
 optimizer = BFGS(atoms)
 optimizer.attach(lambda: answers.append([atoms.get_potential_energy(), atoms.get_forces().tolist()]))
