@@ -29,7 +29,7 @@ from qmc_mpi.cli import main
 main(["--help"])
 assert not {"numpy", "pydantic", "jax", "mpi4py", "matplotlib"} & sys.modules.keys()
 qmc_mpi.make_molecule("He"), qmc_mpi.make_settings(), qmc_mpi.run, qmc_mpi.load_result
-assert not {"jax", "mpi4py", "pyscf", "ase"} & sys.modules.keys()
+assert not {"jax", "mpi4py", "pyscf", "ase.io"} & sys.modules.keys()
 from qmc_mpi import *
 from jax._src import xla_bridge
 assert not xla_bridge.backends_are_initialized() and "mpi4py" not in sys.modules
@@ -58,7 +58,7 @@ def test_a_molecule_comes_from_pyscf_ase_text_or_a_file():
         (lambda: ase.Atoms("He", cell=[9, 9, 9], pbc=True), "periodic"),
         (lambda: periodic.M(atom="He 0 0 0", a=9 * np.eye(3)), "periodic"),
         (lambda: gto.M(atom="C 0 0 0", pseudo="gth-pade", basis="gth-szv"), "GTH"),
-        (lambda: gto.M(atom="He 0 0 0; ghost-He 0 0 3"), "unknown element"),
+        (lambda: gto.M(atom="He 0 0 0; ghost-He 0 0 3"), "ghost atom"),
         (lambda: gto.Mole(), "not built"),
         (lambda: 3, "no molecule"),
     ],

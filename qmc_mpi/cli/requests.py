@@ -5,10 +5,12 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, EXECUTION, LAUNCH
+from qmc_mpi.config.carrying_on import formerly_inherited, is_of_earlier_release
+from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, EXECUTION, LAUNCH, changed_keys
 from qmc_mpi.config.loading import Calculation, load, load_run_settings, parse_overrides
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import SOURCES
@@ -20,6 +22,7 @@ from qmc_mpi.parallel.batch.script import OWN_PROGRAM
 from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.scan_directory import stored_scan
 
 # In the arguments of an independent task or of a job array's, this stands for the task's number.
 TASK = "{task}"
@@ -92,10 +95,29 @@ def scan_request(arguments: Namespace, task: int | None = None) -> tuple[Calcula
 
 
 def _new_request(arguments: Namespace, task: int | None, loader: Loader) -> tuple[Calculation, RunDirectory]:
-    calculation = load_input(arguments, task, loader)
+    directory = task_directory(run_path(arguments), task)
+    calculation = _as_begun(arguments, task, loader, directory) or load_input(arguments, task, loader)
     if task is not None and not any(TASK in word for word in (arguments.subject, *arguments.overrides)):
         calculation = with_task_seed(calculation, task)
-    return calculation, task_directory(run_path(arguments), task)
+    return calculation, directory
+
+
+def _as_begun(
+    arguments: Namespace, task: int | None, loader: Loader, directory: RunDirectory
+) -> Calculation | None:
+    """The input as the earlier release that began the directory's run read it, if there is such a run."""
+    # Whatever is wrong with the input or the directory is reported on the ordinary path.
+    with suppress(InputError):
+        stored = stored_scan(directory) or directory.stored_settings()
+        given = [_filled(word, task) for word in arguments.overrides]
+        if not (stored and is_of_earlier_release(stored)):
+            return None
+        if inherited := formerly_inherited(_filled(arguments.subject, task), given):
+            former = Namespace(**vars(arguments) | {"overrides": [*inherited, *arguments.overrides]})
+            found = load_input(former, task, loader)
+            if not any(key.startswith("molecule.") for key in changed_keys(stored, found.settings)):
+                return replace(found, notes=(*found.notes, f"The stored run keeps {', '.join(inherited)}."))
+    return None
 
 
 def with_task_seed(calculation: Calculation, task: int) -> Calculation:

@@ -1,9 +1,11 @@
 """A command on a stored run takes from it the settings that the command does not state."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, LAUNCH, SCAN, changed_keys
+from qmc_mpi.config.loading import parse_overrides, read_source
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
@@ -18,15 +20,14 @@ def carried_on(calculation: C, stored: Settings | None) -> C:
         return calculation
     asked, there = calculation.settings, stored.flat()
     keys = inherited_keys(asked, stored)
-    # Such a run may have assumed another multiplicity than this release would.
-    is_earlier = all(there[key] == value for key, value in ADDED.items() if key not in DMC | SCAN)
     is_same_molecule = (stored.molecule.atoms, stored.molecule.charge) == (
         asked.molecule.atoms,
         asked.molecule.charge,
     )
     spin = stored.molecule.multiplicity
     is_reassumed = calculation.multiplicity_assumed and spin != asked.molecule.multiplicity
-    if is_earlier and is_same_molecule and is_reassumed and spin:
+    # An earlier release may have assumed another multiplicity than this one would.
+    if is_of_earlier_release(stored) and is_same_molecule and is_reassumed and spin:
         keys.append("molecule.multiplicity")
         calculation = _with_multiplicity(calculation, spin)
     if not keys:
@@ -39,6 +40,31 @@ def carried_on(calculation: C, stored: Settings | None) -> C:
     shown = [f"{key}={'null' if there[key] is None else there[key]}" for key in keys if key not in DMC]
     notes = [f"The stored run keeps its own {', '.join(shown)}."] if shown else []
     return replace(calculation, settings=settings, notes=(*calculation.notes, *notes))
+
+
+def with_network_of(calculation: C, origin: Settings) -> C:
+    """For a run that takes its parameters from `origin`, whose network may have had a former default."""
+    asked = calculation.settings
+    keys = [key for key in inherited_keys(asked, origin) if key.startswith("ansatz.")]
+    if not keys or asked.ansatz.name != origin.ansatz.name:
+        return calculation
+    note = f"The network takes {', '.join(keys)} from the run that it starts from."
+    return replace(calculation, settings=asked.taking(origin, keys), notes=(*calculation.notes, note))
+
+
+def is_of_earlier_release(stored: Settings) -> bool:
+    there = stored.flat()
+    return all(there[key] == value for key, value in ADDED.items() if key not in DMC | SCAN)
+
+
+def formerly_inherited(source: str, overrides: Sequence[str]) -> list[str]:
+    """As overrides, what an earlier release passed from the input's geometry to one that replaced it."""
+    given, asked = read_source(source).get("molecule", {}), parse_overrides(overrides).get("molecule", {})
+    kind = next((key for key in ("atoms", "file") if asked.get(key) is not None), None)
+    if kind is None:
+        return []
+    keys = ("charge", "multiplicity", *(("unit", "frame") if given.get(kind) is not None else ()))
+    return [f"molecule.{key}={given[key]}" for key in keys if given.get(key) is not None and key not in asked]
 
 
 def inherited_keys(asked: Settings, stored: Settings) -> list[str]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.soundness import check_sound
@@ -36,7 +35,7 @@ from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked
 from qmc_mpi.stages.system import State
 from qmc_mpi.stages.train import job_optimizer, train
-from qmc_mpi.stages.transfer import transferred
+from qmc_mpi.stages.transfer import transferred, with_earlier_settings
 from qmc_mpi.stages.vetting import check_same_network, vet_network
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.results import best_result, file_evaluation
@@ -58,7 +57,7 @@ def run(
 
     `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic().
     """
-    calculation = team.on_leader(lambda: carried_on(calculation, directory.stored_settings()))
+    calculation = team.on_leader(lambda: with_earlier_settings(calculation, directory.stored_settings()))
     # Before the lock too, which must not be put into someone else's directory.
     team.on_leader(lambda: check_can_run(calculation.settings, directory))
     series = carried.stored if carried else None

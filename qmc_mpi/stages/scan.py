@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, TUNING, changed_keys
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
@@ -19,6 +18,7 @@ from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.text import aligned
 from qmc_mpi.stages import jobs
 from qmc_mpi.stages.job import Carried
+from qmc_mpi.stages.transfer import with_earlier_settings
 from qmc_mpi.storage.atomic import write_text
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.input_doubts import record_doubts, recorded_doubts
@@ -37,7 +37,7 @@ def run_scan(
     journal = Journal(speaks=team.is_leader, label="" if team.task is None else f"[task {team.task}] ")
     stored = team.on_leader(lambda: stored_scan(directory))
     carried, results = Carried(stored=stored), dict[Point, dict[str, Any]]()
-    scan = team.on_leader(lambda: carried_on(scan, stored))
+    scan = team.on_leader(lambda: with_earlier_settings(scan, stored))
     team.on_leader(lambda: check_sound(scan, stored))
     points = list(scan.points())
 

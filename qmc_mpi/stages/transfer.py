@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from qmc_mpi.config.carrying_on import C, carried_on, with_network_of
 from qmc_mpi.config.identity import differences, first_few
 from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.resolution import read_molecule
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import aligning_axes
@@ -21,9 +24,26 @@ from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
 
 
+def with_earlier_settings(calculation: C, stored: Settings | None) -> C:
+    """With what it leaves unstated taken from the run that it carries on, or that it starts from."""
+    if stored is not None or not calculation.settings.run.start_from:
+        return carried_on(calculation, stored)
+    # A bad source is refused when the run is planned.
+    with suppress(InputError):
+        origin = _training_checkpoint(Path(calculation.settings.run.start_from), lambda _: None)
+        return with_network_of(calculation, origin.settings)
+    return calculation
+
+
 def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> Checkpoint:
     """One checkpoint, whatever its own run started from."""
     source = Path(calculation.settings.run.start_from or "")
+    origin = _training_checkpoint(source, on_damage)
+    _check_fits(origin, calculation, source)
+    return origin
+
+
+def _training_checkpoint(source: Path, on_damage: Callable[[Path], None]) -> Checkpoint:
     if os.path.isfile(source):
         origin: Checkpoint | None = read_checkpoint(source)
     else:
@@ -34,7 +54,6 @@ def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> 
             f"run.start_from: {source} has no whole checkpoint from training. Give a run directory that has "
             "reached training, or one of its train-STEP.h5 files."
         )
-    _check_fits(origin, calculation, source)
     return origin
 
 
