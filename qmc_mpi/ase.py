@@ -60,10 +60,11 @@ class QmcMpi(Calculator):
         if not (isinstance(max_steps, Real) and FEWEST_STEPS <= max_steps < math.inf):
             raise InputError(f"max_steps is {max_steps!r}. Give a count of {FEWEST_STEPS} or more.")
         given = make_settings(given, evaluate={"observables": [*given.evaluate.observables, *_UNITS]})
-        self._runs = GeometryRuns(
+        self._runs: GeometryRuns = GeometryRuns(
             given, self.directory, warm_start, communicator, OwnParts(network, optimizer)
         )
-        self._force_error, self._max_steps = force_error, int(max_steps)
+        self._force_error: float | None = force_error
+        self._max_steps: int = int(max_steps)
         self.result: Result | None = None
 
     def set(self, **changes: Any) -> dict[str, Any]:

@@ -94,7 +94,7 @@ class GeometryRuns:
             None,
             self.communicator,
             self.own,
-            series=self.last and self.last.settings,
+            series=self.last.settings if self.last else None,
         )
         self._request = request
         return self.last
@@ -111,7 +111,7 @@ class GeometryRuns:
                 own = RunDirectory(own_earlier_run(in_array, place.path)).stored_settings() or stored
                 settings = make_settings(settings, evaluate={"steps": own.evaluate.steps})
                 return Request(molecule, settings, name, _is_of_earlier_release(place))
-        settings = self._settings_for(molecule, self.last and self.last.settings)
+        settings = self._settings_for(molecule, self.last.settings if self.last else None)
         identity = [molecule, *(x for key, x in settings.flat().items() if key not in EXECUTION)]
         label = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
         return Request(molecule, settings, f"{self._count:03d}-{label}")
