@@ -41,18 +41,18 @@ def hydrogen(length):
 
 
 def stored_forces(directory):
-    return np.array(result(directory)["observables"]["forces"]["value"]) * Hartree / Bohr
+    return np.array(result(directory)["observables"]["forces"]["value"]) * (Hartree / Bohr)
 
 
 def test_forces_are_sampled_to_their_bound_and_a_restart_repeats_every_answer(calculator, tmp_path):
     def answers(directory):
-        made, found = calculator(directory, force_error=0.5), []
+        made, found = calculator(directory, force_error=1.5), []
         for atoms in map(hydrogen, (0.7, 0.8)):
             found.append(made.get_potential_energy(atoms))
             assert (made.result.fields["steps"], "forces" in made.results) == (4, False)
-            assert made.results["forces_error"].max() > 0.5
+            assert made.results["forces_error"].max() > 1.5
             found.append(made.get_forces(atoms))
-            assert made.results["forces_error"].max() <= 0.5
+            assert made.results["forces_error"].max() <= 1.5
             np.testing.assert_array_equal(found[-1], stored_forces(made.result.directory))
         return found
 
