@@ -55,3 +55,13 @@ def test_every_method_solves_two_electrons(system, method, tmp_path):
     excess, error = result(tmp_path)["energy"] - TWO_ELECTRONS[system], result(tmp_path)["energy_error"]
     print(f"\n{system}, {method}: {1e3 * excess:.2f} +/- {1e3 * error:.2f} mHa above exact")
     assert -4 * error < excess < 5e-3
+
+
+@pytest.mark.accuracy
+@pytest.mark.parametrize("seed", range(3))
+def test_no_walker_stays_in_a_far_pocket_of_a_cation(seed, tmp_path):
+    settings = ["molecule.preset=Li+", "ansatz.layers=2", "optimizer.name=spring", f"run.seed={seed}"]
+    qmc("run", ROOT / "examples/lih.yaml", "-o", tmp_path, *settings, timeout=550)
+    excess, error = result(tmp_path)["energy"] - TWO_ELECTRONS["Li+"], result(tmp_path)["energy_error"]
+    print(f"\nLi+, seed {seed}: {1e3 * excess:.2f} +/- {1e3 * error:.2f} mHa above exact")
+    assert -4 * error < excess < 1e-3

@@ -53,22 +53,45 @@ def test_spin_of_atoms(tmp_path, atom, multiplicity, expected):
     assert found["observables"]["spin_squared"]["value"] == pytest.approx(expected, abs=0.02)
 
 
-@pytest.mark.parametrize("penalty", [0, 0.2])
-def test_carbon_asked_for_as_a_singlet(tmp_path, penalty):
-    found = run(tmp_path, "molecule.preset=C", "molecule.multiplicity=1", f"train.spin_penalty={penalty}")
+@pytest.mark.parametrize(
+    "atoms",
+    ["C 0 0 0", "H 0 0 0; H 0 0 6", "C 0 0 0; H 1.6244 1.3154 0; H -1.6244 1.3154 0"],
+    ids=["C", "H2", "CH2"],
+)
+def test_a_singlet_near_or_above_its_triplet_stays_a_singlet(tmp_path, atoms):
+    found = run(tmp_path, f"molecule={{atoms: {atoms}, unit: bohr, multiplicity: 1}}")
     spin = found["observables"]["spin_squared"]
-    print(f"\npenalty {penalty}: {spin}, {found['energy']:.4f} Ha, {found['warning_kinds']}")
-    assert spin["value"] < 0.1 or (not penalty and "spin_contamination" in found["warning_kinds"])
+    print(f"\n{atoms}: {spin}, {found['energy']:.4f} Ha, {found['warning_kinds']}")
+    assert abs(spin["value"]) < 0.05
+
+
+def scanned(directory, example, *settings):
+    qmc("scan", ROOT / f"examples/{example}.yaml", "-o", directory, *settings, timeout=3000)
+    with (directory / "scan.csv").open() as file:
+        return list(csv.DictReader(file))
 
 
 def test_the_scan_of_hydrogen(tmp_path):
-    qmc("scan", ROOT / "examples/h2-scan.yaml", "-o", tmp_path, timeout=3000)
-    with (tmp_path / "scan.csv").open() as file:
-        rows = list(csv.DictReader(file))
+    rows = scanned(tmp_path, "h2-scan")
     excess = np.array([float(row["energy"]) - float(row["reference_energy"]) for row in rows])
     print(f"\n{(1e3 * excess).round(2)} mHa above exact")
     assert len(rows) == 10
     assert np.abs(excess).max() < 1e-3
+
+
+# Pachucki's (2010) energies, by length in bohr; from 20 bohr on, those of two atoms.
+HYDROGEN = {1.4: -1.174476, 2: -1.138133, 3: -1.057326, 4: -1.016390, 5: -1.003786, 6: -1.000836}
+HYDROGEN |= {10: -1.000009, 20: -1.0, 100: -1.0}
+
+
+@pytest.mark.parametrize("lengths", [list(HYDROGEN), [1.4, 2, 3, 10, 100], [1.4, 20]], ids=str)
+def test_hydrogen_comes_apart_into_atoms(tmp_path, lengths):
+    rows = scanned(tmp_path, "h2", f"scan={{lengths: {lengths}, unit: bohr}}")
+    excess = np.array([float(row["energy"]) - HYDROGEN[x] for row, x in zip(rows, lengths, strict=True)])
+    spins = np.array([float(row["spin_squared"]) for row in rows])
+    print(f"\n{(1e3 * excess).round(2)} mHa above exact; S^2 {spins.round(4)}")
+    assert np.abs(excess).max() < 1e-3
+    assert np.abs(spins).max() < 0.05
 
 
 def test_water_with_a_pseudopotential_beats_coupled_cluster(tmp_path):

@@ -48,7 +48,7 @@ def test_the_penalty_turns_on_grows_while_it_fails_and_never_falls():
     def penalties(excesses):
         return jax.lax.scan(lambda hold, x: (hold.after(x), hold.penalty), SpinHold(), jnp.array(excesses))[1]
 
-    assert not penalties([0.01, np.nan] * 50).any()
+    assert not penalties([0.01, np.inf] * 50).any()
     assert penalties([0.05, *[0.0] * 99])[-1] == 0.2
     grown = penalties([1.0] * 400 + [0.0] * 100)
     assert (np.diff(grown) >= 0).all()

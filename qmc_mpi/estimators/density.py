@@ -30,7 +30,7 @@ class Grid(NamedTuple):
         return cls((low + high) / 2 - half * spacing, spacing, tuple(int(x) for x in 2 * half + 1))
 
     def tally(self, counts: np.ndarray, positions: np.ndarray) -> int:
-        """Adds positions (..., 3) to `counts`, and returns how many were inside. A NaN is outside."""
+        """Adds positions (..., 3) to `counts`, and returns how many were inside. Non-finite ones are not."""
         places = np.rint((positions.reshape(-1, 3) - self.first) / self.spacing)
         inside = places[((places >= 0) & (places < self.shape)).all(1)]
         np.add.at(counts, tuple(inside.astype(int).T), 1)

@@ -31,4 +31,4 @@ class SpinHold(NamedTuple):
         is_measured = jnp.isfinite(excess)
         mean = jnp.where(is_measured, _MEMORY * self.excess + (1 - _MEMORY) * excess, self.excess)
         grown = jnp.where(mean > _GROSS, jnp.minimum(self.penalty * _GROWTH, _LARGEST), self.penalty)
-        return SpinHold(jnp.where(excess > _NOTABLE, jnp.maximum(grown, _FIRST), grown), mean)
+        return SpinHold(jnp.where(is_measured & (excess > _NOTABLE), jnp.maximum(grown, _FIRST), grown), mean)

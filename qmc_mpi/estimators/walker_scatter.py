@@ -19,8 +19,9 @@ def empty_sums(n_walkers: int) -> np.ndarray:
 
 
 def add_energies(sums: np.ndarray, energies: np.ndarray) -> None:
-    """One step's, (walker,), with NaN for those that were masked."""
-    sums += np.nan_to_num(energies), np.isfinite(energies)
+    """One step's, (walker,), and not finite for those that were masked."""
+    counted = np.isfinite(energies)
+    sums += np.where(counted, energies, 0), counted
 
 
 def scatter_error(sums: np.ndarray | None) -> float:

@@ -16,7 +16,7 @@ from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import Walkers, resized
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.job import Chain, Job, Snapshot
-from qmc_mpi.stages.measurement import COLUMNS, measure
+from qmc_mpi.stages.measurement import ABSENT, COLUMNS, measure
 from qmc_mpi.stages.observing import VECTORS, observe
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
@@ -31,7 +31,7 @@ def evaluate_step(
 ) -> tuple[State, Walkers, dict[str, Any]]:
     found = measure(system, collectives, state, walkers, inputs, with_spin=True)
     observed = observe(system, collectives, state, inputs, found)
-    energies = jnp.where(found.everyone.valid, found.everyone.energies, jnp.nan)[: system.n_walkers]
+    energies = jnp.where(found.everyone.valid, found.everyone.energies, ABSENT)[: system.n_walkers]
     return (
         state._replace(step=state.step + 1),
         found.walkers,

@@ -14,6 +14,8 @@ from qmc_mpi.stages.system import Inputs, State, System
 
 # The order in the CSV logs; a compiled step returns its report sorted by name.
 COLUMNS = ("energy", "variance", "acceptance", "move_width", "samples", "masked", "max_age")
+# What a step reports in place of a value that it lacks. A NaN would stop a job under run.debug.
+ABSENT = jnp.inf
 
 
 class Samples(NamedTuple):
@@ -43,7 +45,7 @@ def measure(
     *,
     with_spin: bool | jax.Array = False,
 ) -> Measurement:
-    """Makes one collective call. If `with_spin` is an array that is false, the values of S² are NaN."""
+    """Makes one collective call. If `with_spin` is an array that is false, the values of S² are zeros."""
     moved = system.move(collectives, system.network_log_abs(state, inputs), state, walkers, inputs)
     positions, ids = moved.walkers.positions, system.walker_ids(collectives)
     pseudo = system.pseudo_energies(state, inputs, positions, ids)
@@ -55,7 +57,7 @@ def measure(
     if isinstance(with_spin, bool):
         spins = spins_squared() if with_spin else None
     else:
-        spins = jax.lax.cond(with_spin, spins_squared, lambda: jnp.full_like(energies, jnp.nan))
+        spins = jax.lax.cond(with_spin, spins_squared, lambda: jnp.zeros_like(energies))
     valid, census = take_census(system, collectives, moved, inputs, jnp.isfinite(energies), (energies, spins))
     everyone = Samples(census.values[0], census.valid)
 
@@ -70,7 +72,8 @@ def measure(
         "max_age": census.max_age,
     }
     if spins is not None:
-        columns["spin_squared"] = valid_mean(census.values[1], census.valid & jnp.isfinite(census.values[1]))
+        mean = valid_mean(census.values[1], census.valid & jnp.isfinite(census.values[1]))
+        columns["spin_squared"] = jnp.where(with_spin, mean, ABSENT)
     return Measurement(
         walkers=moved.walkers,
         own=Samples(energies, valid),

@@ -12,7 +12,7 @@ from qmc_mpi.hamiltonian.forces import local_slopes, warped_slope
 from qmc_mpi.hamiltonian.potential import coulomb_terms
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.stages.measurement import Measurement
+from qmc_mpi.stages.measurement import ABSENT, Measurement
 from qmc_mpi.stages.system import Inputs, State, System
 
 # The parts whose last axis is x, y and z, along the network's axes.
@@ -44,7 +44,7 @@ def observe(
         for part, total in totals.items()
     }
     if "density" in asked:
-        counted = jnp.where(found.own.valid[:, None, None], positions, jnp.nan)
+        counted = jnp.where(found.own.valid[:, None, None], positions, ABSENT)
         report["density/positions"] = collectives.gather(counted)[: system.n_walkers]
     return report
 

@@ -23,6 +23,7 @@ from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages import divergence, measurement
 from qmc_mpi.stages.cost import DAY, long_run_warning
 from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.measurement import ABSENT
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.stepping import take_steps
@@ -53,7 +54,7 @@ def train_step(
         own, everyones = found.spins
         spin_window = clipping(everyones, found.everyone.valid & jnp.isfinite(everyones), settings.clip)
         weights += penalty * jnp.where(jnp.isfinite(own), spin_window.weights(own), 0)
-        hold = hold and hold.after(spin_window.mean - system.pure_spin_squared)
+        hold = hold and hold.after(jnp.where(with_spin, spin_window.mean, ABSENT) - system.pure_spin_squared)
     positions = found.walkers.positions
     weighted = WeightedWalkers(
         inputs.nuclei,
@@ -147,6 +148,8 @@ def train(job: Job, start: Snapshot) -> Snapshot:
         Progress(job.journal, "train", steps, done=done, lines=100) as progress,
     ):
         for number, report in take_steps(job, chain, steps, save, table):
+            if report.get("spin_squared") == ABSENT:
+                report["spin_squared"] = math.nan
             table.append({"step": number} | {name: report[name] for name in _LOGGED if name in report})
             progress.count_faults(number, report)
             chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
