@@ -251,7 +251,7 @@ def test_t_moves_and_weights_project_out_the_exact_state(tmp_path):
     python(
         TRIAL_FUNCTIONS, "lopsided", "run", "H", f"molecule.ecp={tmp_path / 'table'}", *FIXED, "-o", directory
     )
-    python(TRIAL_FUNCTIONS, "lopsided", "dmc", directory, "dmc={time_step: 0.02, steps: 8000}")
+    python(TRIAL_FUNCTIONS, "lopsided", "dmc", directory, "dmc={time_step: 0.02, steps: 16000}")
     found = result(directory)
     print(exact, found["energy"], found["dmc"]["energy"], found["dmc"]["energy_error"])
     assert (

@@ -12,7 +12,7 @@ from qmc_mpi.storage.run_directory import RunDirectory
     ("overrides", "cause"),
     [
         (["sampler.walker=8"], "Did you mean 'sampler.walkers'?"),
-        (["molecule.atoms=Xx 0 0 0"], "unknown element 'Xx'"),
+        (["molecule.atoms=Qq 0 0 0"], "unknown element 'Qq'"),
         (["molecule.charge=1", "molecule.multiplicity=1"], "multiplicity 1 is impossible with charge 1"),
         (["molecule.atoms=H 0 0 1; H 0 0 1.0"], "atoms 1 (H) and 2 (H) coincide"),
         (["--steps", "3"], "unknown option --steps"),

@@ -24,11 +24,15 @@ def test_an_ions_envelopes_shrink_and_keep_their_norm():
     np.testing.assert_allclose(amplitudes**2 / exponents**3, 1, rtol=1e-5)
 
 
-def numpy_ferminet(parameters, nuclei, electrons, n_up):
+def numpy_ferminet(parameters, nuclei, electrons, n_up, cusp):
     """ψ itself, written straight from the formulas in docs/methods.md."""
     n = len(electrons)
     channels = {name: rows for name, rows in (("up", range(n_up)), ("down", range(n_up, n))) if rows}
-    h = np.array([np.concatenate([[np.linalg.norm(r - R), *(r - R)] for R in nuclei]) for r in electrons])
+    vectors = electrons[:, None] - nuclei.positions
+    distances = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    near = np.exp(-nuclei.charges[:, None] * distances) if cusp else np.zeros(1)
+    distances += near / nuclei.charges[:, None]
+    h = np.concatenate([distances, vectors], -1).reshape(n, -1)
     p = np.array([[[np.linalg.norm(r - s), *(r - s)] for s in electrons] for r in electrons])
 
     def layer(name, old, inputs):
@@ -48,20 +52,20 @@ def numpy_ferminet(parameters, nuclei, electrons, n_up):
     for spin, rows in channels.items():
         amplitude, exponent = (parameters[f"envelope_{spin}/{name}"] for name in ("amplitude", "exponent"))
         for i in rows:
-            distances = np.linalg.norm(electrons[i] - nuclei, axis=1)[:, None]
-            envelope = (amplitude * np.exp(-np.abs(exponent) * distances)).sum(0)
+            envelope = (amplitude * np.exp(-np.abs(exponent) * distances[i])).sum(0)
             matrices.append((h[i] @ parameters[f"orbitals_{spin}/weight"] * envelope).reshape(-1, n))
-    return np.linalg.det(np.stack(matrices, 1)).sum()
+    return np.linalg.det(np.stack(matrices, 1)).sum() * np.exp(near.sum())
 
 
 @pytest.mark.parametrize(
     "system", [("LiH", "molecule.charge=-1"), ("He", "molecule.multiplicity=3"), ("H2+",)]
 )
-def test_value_equals_a_numpy_transcription(system):
-    found = trial(*system)
+@pytest.mark.parametrize("cusp", [True, False])
+def test_value_equals_a_numpy_transcription(system, cusp):
+    found = trial(*system, f"ansatz.cusp={cusp}")
     found.parameters["envelope_up/exponent"][0, 0] *= -1
     amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.nuclei))
     for electrons in found.positions:
         sign, log_abs = amplitude(electrons)
-        expected = numpy_ferminet(found.parameters, found.nuclei.positions, electrons, found.molecule.n_up)
+        expected = numpy_ferminet(found.parameters, found.nuclei, electrons, found.molecule.n_up, cusp)
         np.testing.assert_allclose(sign * np.exp(log_abs), expected, rtol=1e-9)

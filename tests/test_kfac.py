@@ -98,7 +98,7 @@ class NumpyKfac:
 
 @pytest.fixture(scope="module")
 def lithium():
-    found = trial("Li", "ansatz.layers=2", walkers=11)
+    found = trial("Li", "ansatz.layers=2", "ansatz.cusp=false", walkers=11)
     return found, jax.jit(jax.vmap(partial(derivatives, found), in_axes=(None, 0)))
 
 

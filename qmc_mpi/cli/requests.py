@@ -15,7 +15,7 @@ from qmc_mpi.config.loading import Calculation, load, load_run_settings, parse_o
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import SOURCES
 from qmc_mpi.config.scanning import load_scan
-from qmc_mpi.config.settings import RunSettings, ScanSettings, Settings
+from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.batch.script import OWN_PROGRAM
@@ -84,7 +84,8 @@ def _noting_repeats(calculation: Calculation, overrides: list[str]) -> Calculati
 
 def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     calculation, directory = _new_request(arguments, task, load)
-    if calculation.settings.scan != ScanSettings():
+    # The loader may itself have filled in these two, for a replaced geometry or a stored run.
+    if calculation.settings.scan.model_dump(exclude_defaults=True, exclude={"unit", "reach"}):
         note = f"{WARNING}The scan section is left out, since only 'qmc-mpi scan' reads it."
         calculation = replace(calculation, notes=(*calculation.notes, note))
     return calculation, directory
