@@ -154,7 +154,7 @@ def test_with_the_cusp_the_energy_stays_finite_at_each_nucleus(network):
 
 
 def test_the_jastrow_factor_cancels_the_repulsion_and_a_bare_network_diverges_at_a_nucleus():
-    found = trial("Li", "ansatz.layers=1", network="psiformer")
+    found = trial("Li", "ansatz={layers: 1, cusp: false}", network="psiformer")
     pairs = [(2, found.positions[0, 0]), (0, found.nuclei.positions[0])]
     opposite_spins, nucleus = energies_on_approach(found, pairs)
     np.testing.assert_allclose(*opposite_spins, rtol=0.01, atol=0.1, equal_nan=False)

@@ -60,8 +60,8 @@ def test_lost_walkers_become_copies_of_the_first_healthy_one_on_any_shard_count(
 def test_training_replaces_and_counts_a_lost_walker_and_evaluation_only_masks_it(finished):
     with h5py.File(finished / result(finished)["checkpoint"], "r+") as file:
         file["walkers/positions"][9] = np.nan
-    qmc("evaluate", finished, "evaluate.walkers=11", "evaluate.steps=3", ranks=2)
-    assert list(columns(finished / "evaluate.csv")["masked"]) == [1, 1, 1]
+    qmc("evaluate", finished, "evaluate.walkers=11", "evaluate.steps=20", ranks=2)
+    assert list(columns(finished / "evaluate.csv")["masked"]) == [1] * 20
     assert "masked_samples" in result(finished)["warning_kinds"]
 
     shown = qmc("resume", finished, "train.steps=23", ranks=2).stdout

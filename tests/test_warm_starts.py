@@ -15,7 +15,7 @@ from systems import molecule
 import qmc_mpi
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.molecule import Molecule
-from qmc_mpi.molecule.alignment import aligning_axes, to_network, within_reach
+from qmc_mpi.molecule.alignment import aligning_axes, share_of_reach, to_network
 
 
 def placed(symbols, coordinates):
@@ -31,7 +31,7 @@ def test_any_turn_or_reflection_is_undone(seed, count, hand):
     np.testing.assert_allclose(axes @ axes.T, np.eye(3), atol=1e-12)
     found = to_network(turned.centred_coordinates, axes)
     np.testing.assert_allclose(found, first.centred_coordinates, atol=1e-2)
-    assert within_reach(first, turned, 0.1)
+    assert share_of_reach(first, turned, 0.1) < 1
 
 
 def test_a_stretched_bond_keeps_the_inputs_axes():
@@ -40,11 +40,13 @@ def test_a_stretched_bond_keeps_the_inputs_axes():
 
 
 def test_a_point_past_the_reach_starts_afresh_and_trains_in_full():
-    scan = load_scan("H2", ["scan.lengths=[1.4, 2, 3, 10, 100]", "train.steps=40", "run.start_from=first"])
+    scan = load_scan(
+        "H2", ["scan.lengths=[1.4, 1.5, 2.05, 10, 100]", "train.steps=40", "run.start_from=first"]
+    )
     points = list(scan.points())
     assert [point.neighbour for point in points] == [None, "forward-000", "forward-001", None, None]
     settings = [scan.calculation(point, point.neighbour).settings for point in points]
-    assert [each.train.steps for each in settings] == [40, 10, 10, 40, 40]
+    assert [each.train.steps for each in settings] == [40, 10, 20, 40, 40]
     assert [bool(each.run.start_from) for each in settings] == [True, True, True, False, False]
 
 

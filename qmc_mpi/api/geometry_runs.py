@@ -22,7 +22,7 @@ from qmc_mpi.config.stored import ADDED, FORMER_DEFAULTS
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
-from qmc_mpi.molecule.alignment import within_reach
+from qmc_mpi.molecule.alignment import share_of_reach
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.storage.results import results_of
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -136,10 +136,12 @@ class GeometryRuns:
         if not (self.warm_start and last and _state(last.molecule) == _state(molecule)):
             return settings
         seed = following_seed(settings, self._count)
-        if not within_reach(last.molecule, molecule, settings.scan.reach):
+        if share_of_reach(last.molecule, molecule, settings.scan.reach) > 1:
             return make_settings(settings, run={"start_from": None, "seed": seed})
         run = {"start_from": os.path.realpath(last.directory), "seed": seed}
-        return make_settings(settings, train={"steps": following_steps(settings)}, run=run)
+        return make_settings(
+            settings, train={"steps": following_steps(settings, last.molecule, molecule)}, run=run
+        )
 
     def _with_former_defaults(self, molecule: Molecule, stored: Settings) -> Settings:
         """Those that `stored` has, where the script states nothing. Any other change means another run."""

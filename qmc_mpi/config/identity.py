@@ -60,7 +60,7 @@ DMC_CHOICES = EXECUTION | {
     "evaluate.checkpoint",
 }
 # What acts on training steps alone.
-TUNING = frozenset({"sampler.max_age", "train.runaway", "train.spin_penalty"}) | {
+TUNING = frozenset({"sampler.max_age", "train.average_steps", "train.runaway", "train.spin_penalty"}) | {
     f"optimizer.{name}" for name in OptimizerSettings.model_fields if name != "name"
 }
 # What a run can change as it carries on.

@@ -1,5 +1,6 @@
 """From a scan's settings to its geometries, and to the run of each point."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
-from qmc_mpi.molecule.alignment import within_reach
+from qmc_mpi.molecule.alignment import share_of_reach
 from qmc_mpi.molecule.atom_lines import FARTHEST
 from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
 from qmc_mpi.molecule.formats import read_geometries
@@ -28,6 +29,7 @@ _PASSES = get_args(Pass)
 _FIRST_PLACE = _PASSES.index("forward") * MOST_POINTS
 # So that independent tasks, whose seeds count up, share none.
 _SEED_STRIDE = 10_007
+_LEAST_SHARE = 0.25  # of train.steps, for a warm start
 
 
 class Point(NamedTuple):
@@ -54,7 +56,7 @@ class Scan(Calculation):
     def _can_follow(self, last: Point, number: int) -> bool:
         """Past its reach, a network brings the wrong charges and spins, and does worse than a new one."""
         before, after = self.geometries[last.number], self.geometries[number]
-        return last.direction != "fresh" and within_reach(before, after, self.settings.scan.reach)
+        return last.direction != "fresh" and share_of_reach(before, after, self.settings.scan.reach) <= 1
 
     def calculation(self, point: Point, origin: str | None) -> Calculation:
         """`origin` is where its neighbour's run lies."""
@@ -64,7 +66,10 @@ class Scan(Calculation):
             "seed": following_seed(settings, place),
             "start_from": origin or (settings.run.start_from if place == _FIRST_PLACE else None),
         }
-        steps = following_steps(settings) if origin else settings.train.steps
+        steps = settings.train.steps
+        if origin:
+            before = self.geometries[point.number + (1 if point.direction == "backward" else -1)]
+            steps = following_steps(settings, before, molecule)
         changes = {
             "molecule": as_settings(molecule),
             "train": settings.train.model_copy(update={"steps": steps}),
@@ -80,9 +85,13 @@ def following_seed(settings: Settings, place: int) -> int:
     return (settings.run.seed + _SEED_STRIDE * place) % 2**31
 
 
-def following_steps(settings: Settings) -> int:
-    """Of training, for a geometry that starts from a neighbour's parameters."""
-    return -(-settings.train.steps // 4) if settings.scan.steps is None else settings.scan.steps
+def following_steps(settings: Settings, before: Molecule, after: Molecule) -> int:
+    """Of training, for a geometry that starts from a neighbour's parameters. A longer move needs more."""
+    if settings.scan.steps is not None:
+        return settings.scan.steps
+    # Rounded, so that the last bits of a geometry do not decide.
+    share = round(share_of_reach(before, after, settings.scan.reach), 2)
+    return math.ceil(settings.train.steps * max(share, _LEAST_SHARE))
 
 
 def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:

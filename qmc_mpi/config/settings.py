@@ -162,6 +162,7 @@ class OptimizerSettings(Choice):
 
 class TrainSettings(Section):
     steps: Count = 200_000
+    average_steps: PositiveCount = 100
     runaway: Positive | None = 0.2
     spin_penalty: Positive | Annotated[Literal["auto"], AnyCase] | None = "auto"
 

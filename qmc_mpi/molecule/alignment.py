@@ -31,10 +31,10 @@ def to_input(vectors: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
     return vectors if axes is None else vectors @ axes.T
 
 
-def within_reach(before: Molecule, after: Molecule, reach: float | None) -> bool:
-    """Whether, once aligned, no nucleus has moved by more than `reach` bohr as seen from any other."""
+def share_of_reach(before: Molecule, after: Molecule, reach: float | None) -> float:
+    """The farthest that a nucleus has moved as seen from another, once aligned, over `reach` in bohr."""
     if reach is None:
-        return True
+        return 0.0
     old = before.centred_coordinates
     shifts = to_network(after.centred_coordinates, aligning_axes(after, old)) - old
-    return bool(np.linalg.norm(shifts[:, None] - shifts, axis=-1).max() <= reach)
+    return float(np.linalg.norm(shifts[:, None] - shifts, axis=-1).max() / reach)

@@ -80,7 +80,7 @@ def settle_added_walkers(job: Job, training: Snapshot) -> Snapshot:
         return saving.save_snapshot(job, training._replace(walkers=moved.walkers, settling=settling))
 
     stream = Stream.ADDED_WALKERS
-    state = training.state._replace(optimizer=None, step=np.int32(training.settling or 0))
+    state = training.state.without_training()._replace(step=np.int32(training.settling or 0))
     start = training._replace(state=state, stage=stream.name.lower())
     end = burn_in(
         job, start, stream, adaptation=0.0, repeat=int(training.state.step), save=save_within_training

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from qmc_mpi.ansatz import Wavefunction
-from qmc_mpi.chunks import Tree
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import Parted
@@ -133,15 +132,15 @@ class Chain:
         repeat: int = 0,
         *,
         mover: CompiledStep | None = None,
-        complete: Callable[[Tree], Tree] | None = None,
+        at_rest: Callable[[State], State] | None = None,
         is_reusable: bool = False,
     ) -> None:
         """With a `mover`, the step is handed its Sweep in place of the walkers.
 
-        `complete` fills in, for a snapshot, the parts of the optimizer's state that steps do not keep up.
+        `at_rest` turns the state that steps work on into the one that a snapshot holds.
         A step `is_reusable` if its stream, the settings and the walker count settle what it does.
         """
-        self._backend, self._complete = job.backend, complete
+        self._backend, self._at_rest = job.backend, at_rest
         self.start = start  # snapshots take from it all that no step changes
         self.step = step = with_sketches(step)  # not compiled
         count, self._mover = len(start.walkers.ages), mover
@@ -193,7 +192,7 @@ class Chain:
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""
         assert self._mover is not None
-        return self._mover(self.state._replace(optimizer=None, spin_hold=None), self._walkers, self.inputs)[1]
+        return self._mover(self.state.without_training(), self._walkers, self.inputs)[1]
 
     def note(self, **fields: Any) -> None:
         """Updates what snapshots hold besides the state and the walkers."""
@@ -207,6 +206,4 @@ class Chain:
         """Every process must call this."""
         walkers = self._backend.collect(self._walkers, len(self.start.walkers.ages))
         state = jax.device_get(self.state)
-        if self._complete:
-            state = state._replace(optimizer=self._complete(state.optimizer))
-        return self.start._replace(state=state, walkers=walkers)
+        return self.start._replace(state=self._at_rest(state) if self._at_rest else state, walkers=walkers)

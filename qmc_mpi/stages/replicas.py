@@ -22,6 +22,8 @@ BUCKETS = 8
 _DRIFTED, _PARTED = 1e-5, 3e-4
 # No step watches the optimizer's state, whose long averages gather more rounding between two mendings.
 _PARTED_OPTIMIZERS = 0.05
+# They are large. The first shows in the parameters a step later, and the second follows from them.
+_UNWATCHED = ("optimizer", "mean_parameters")
 
 
 class _Copy(NamedTuple):
@@ -38,8 +40,7 @@ def with_sketches(step: Step) -> Step:
     def sketching(collectives: Collectives, state: Any, walkers: Any, inputs: Any) -> tuple[Any, Any, Any]:
         if (plain := collectives.gather_buffer) is None:
             return step(collectives, state, walkers, inputs)
-        # The optimizer's state is large, and what matters of it shows in the parameters a step later.
-        own = _sketch([field for name, field in _fields(state).items() if name != "optimizer"], jnp)
+        own = _sketch([field for name, field in _fields(state).items() if name not in _UNWATCHED], jnp)
         found: dict[str, jax.Array] = {}
 
         def gather(buffer: jax.Array) -> jax.Array:

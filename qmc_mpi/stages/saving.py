@@ -66,9 +66,11 @@ def save_snapshot(job: Job, snapshot: Snapshot) -> Snapshot:
 def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
     """`blank` gives the state's structure, shapes and dtypes."""
     arrays = checkpoint.arrays
-    state = filled(
-        blank._replace(spin_hold=SpinHold() if "spin_hold/penalty" in arrays else None), checkpoint
+    blank = blank._replace(
+        spin_hold=SpinHold() if "spin_hold/penalty" in arrays else None,
+        last_parameters=blank.parameters if array_group(arrays, "last_parameters") else None,
     )
+    state = filled(blank, checkpoint)
     dtype = next(iter(state.parameters.values())).dtype
     return Snapshot(
         state,

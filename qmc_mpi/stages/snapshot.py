@@ -50,7 +50,7 @@ class Snapshot(NamedTuple):
         return place + f", step {self.settling} of the added walkers' burn-in" if self.settling else place
 
     def for_next_stage(self, optimizer: Any = None, stage: str | None = None) -> "Snapshot":
-        state = self.state._replace(optimizer=optimizer, step=np.int32(0), spin_hold=None)
+        state = self.state.without_training()._replace(optimizer=optimizer, step=np.int32(0))
         return self._replace(state=state, stage=stage or self.stage)
 
     def entering(self, stage: str, optimizer: Any = None) -> "Snapshot":

@@ -35,6 +35,15 @@ class State(NamedTuple):
     step: Any  # steps done in this stage, int32
     skipped_streak: Any  # updates skipped in a row, int32
     spin_hold: SpinHold | None = None  # in training, if train.spin_penalty is auto
+    # With train.average_steps above 1, training has two sets of parameters. Its steps move `parameters` and
+    # keep their mean beside them. Between steps, and for all that reads a checkpoint, the mean is
+    # `parameters`, and the set from which training goes on lies beside it.
+    mean_parameters: Any = None
+    last_parameters: Any = None
+
+    def without_training(self) -> "State":
+        """Without what only a training step reads."""
+        return self._replace(optimizer=None, spin_hold=None, mean_parameters=None, last_parameters=None)
 
 
 class Inputs(NamedTuple):

@@ -14,6 +14,7 @@ from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers import build_optimizer
+from qmc_mpi.optimizers.averaging import averaged
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.optimizers.kfac import Kfac
 from qmc_mpi.parallel.collectives import Collectives
@@ -44,7 +45,7 @@ def train_step(
     walkers: Walkers | Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    settings, hold = system.settings.optimizer, state.spin_hold
+    settings, hold, mean = system.settings.optimizer, state.spin_hold, state.mean_parameters
     penalty = hold.penalty if hold else system.fixed_spin_penalty
     with_spin = hold.is_due(state.step) if hold else bool(penalty)
     found = measurement.measure(system, collectives, state, walkers, inputs, with_spin=with_spin)
@@ -78,6 +79,9 @@ def train_step(
         jnp.where(finite, 0, state.skipped_streak + 1),
         hold,
     )
+    if mean is not None:
+        mean = averaged(mean, parameters, state.step, system.settings.train.average_steps)
+        state = state._replace(mean_parameters=mean)
     report = found.columns | {
         "clipped_energy": window.mean,
         "learning_rate": learning_rate,
@@ -129,12 +133,30 @@ def job_optimizer(job: Job) -> Optimizer:
 def training_chain(job: Job, start: Snapshot) -> Chain:
     optimizer, walkers = job_optimizer(job), job.settings.sampler.walkers
     system = job.system(walkers)
-    hold = (start.state.spin_hold or SpinHold()) if system.holds_spin else None
-    start = start._replace(state=start.state._replace(spin_hold=hold))
-    step = partial(train_step, system, optimizer)
-    complete = optimizer.with_inverses if isinstance(optimizer, Kfac) else None
-    return Chain(
-        job, step, start, Stream.TRAIN, mover=job.mover(walkers), complete=complete, is_reusable=True
+    start, step = (
+        start._replace(state=_in_motion(system, start.state)),
+        partial(train_step, system, optimizer),
+    )
+    at_rest = partial(_at_rest, optimizer)
+    return Chain(job, step, start, Stream.TRAIN, mover=job.mover(walkers), at_rest=at_rest, is_reusable=True)
+
+
+def _in_motion(system: System, state: State) -> State:
+    return state._replace(
+        parameters=state.last_parameters or state.parameters,
+        mean_parameters=state.parameters if system.settings.train.average_steps > 1 else None,
+        last_parameters=None,
+        spin_hold=(state.spin_hold or SpinHold()) if system.holds_spin else None,
+    )
+
+
+def _at_rest(optimizer: Optimizer, state: State) -> State:
+    if isinstance(optimizer, Kfac):
+        state = state._replace(optimizer=optimizer.with_inverses(state.optimizer))
+    if state.mean_parameters is None:
+        return state
+    return state._replace(
+        parameters=state.mean_parameters, mean_parameters=None, last_parameters=state.parameters
     )
 
 

@@ -66,7 +66,7 @@ def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> S
     walkers = moved_with_nuclei(resized(old.walkers, settings.sampler.walkers), before, after)
     # Another geometry's Hartree-Fock energy is no reference for this one.
     hartree_fock = old.hartree_fock if origin.settings.molecule == settings.molecule else None
-    state = old.state._replace(step=np.int32(0), skipped_streak=np.int32(0), spin_hold=None)
+    state = old.state.without_training()._replace(step=np.int32(0), skipped_streak=np.int32(0))
     return Snapshot(state, walkers, hartree_fock, "burn_in", axes=axes)
 
 

@@ -1,0 +1,18 @@
+"""The running mean of the parameters, which is what training hands on.
+
+A step rests on few walkers, so the parameters jitter about their best values. One step that a rare walker
+sends far can also raise ψ where no walker is, and the last steps of a training have no time to mend that.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from qmc_mpi.chunks import Tree
+
+# The mean's memory is at most this share of the steps so far, so that it keeps up with the early descent.
+_SHARE = 0.2
+
+
+def averaged(mean: Tree, newest: Tree, steps_done: jax.Array, longest_memory: int) -> Tree:
+    novelty = 1 / jnp.clip(_SHARE * steps_done.astype(jnp.float64), 1, longest_memory)
+    return jax.tree.map(lambda old, new: new + (old - new) * (1 - novelty).astype(new.dtype), mean, newest)
