@@ -90,8 +90,8 @@ def test_own_directories_and_own_seeds_stay_as_they_are(task):
     ]
 
 
-def test_a_trial_with_one_task_keeps_its_run_when_the_rest_follow(task):
-    assert task(0, "run He -o r", SLURM_ARRAY_TASK_COUNT="1") == ("r", 0)
+def test_the_one_task_that_started_keeps_its_run_when_the_rest_follow_in_another_array(task):
+    assert task(0, "run He -o r") == ("r", 0)
     assert task(1, "run He -o r", array=8) == ("r/task-1", 1)
 
 

@@ -122,6 +122,15 @@ def test_a_molden_file_gives_the_charge_and_spin_of_its_orbitals(tmp_path, metho
         *((comment, "OH2", (0, 1)) for comment in ("H2O - O-H scan", "H2O 6-31G", "charge=0 spin=1")),
         ("sodium hydroxide", "NaOH", (0, 1)),
         ("written in C++", "CO", (0, 1)),
+        *(
+            (x, "OH", (-1, 1))
+            for x in ("[OH-]", "OH$^-$", "Optimized geometry of OH-", "structure of the anion")
+        ),
+        *((comment, "NH4", (1, 1)) for comment in ("[NH4+]", "NH_4^+", "NH$_{4}^{+}$")),
+        *((comment, "Fe", (3, 6)) for comment in ("iron(III) cation", "Fe (III)", "[Fe+3]")),
+        *((comment, "Ne", (8, 1)) for comment in ("neon 8+", "neon 8+ cation")),
+        ("N2 X1Sigmag+", "N2", (0, 1)),
+        ("C 3P, 1s2 2s2 2p2", "C", (0, 3)),
     ],
 )
 def test_a_comment_that_names_the_state_is_read(tmp_path, comment, formula, state):
@@ -147,6 +156,15 @@ def test_a_comment_that_names_the_state_is_read(tmp_path, comment, formula, stat
         ("spin=1", "O2", "multiplicity"),
         ("Properties=species:S:1:pos:R:3 spin=1", "NH", "multiplicity"),
         ("spin=2", "Fe", "multiplicity"),
+        ("water at the B3LYP/6-31G* cation geometry", "OH2", "charge"),
+        ("H2O in the geometry of H2O+", "OH2", "charge"),
+        ("water, geometry optimized for the cation", "OH2", "charge"),
+        ("doubly charged water cation", "OH2", "charge"),
+        ("fluoride-water complex", "FOH2", "charge"),
+        *((comment, "Ne", "charge") for comment in ("Ne IX", "He-like neon", "nelec=2")),
+        ("water, lowest triplet excitation 7.2 eV", "OH2", "multiplicity"),
+        *((comment, "C", "multiplicity") for comment in ("C 1D", "C(¹D)")),
+        *((comment, "O2", "multiplicity") for comment in ("¹O₂", "O2 a 1Dg", "O2 closed shell")),
     ],
 )
 def test_a_comment_that_leaves_the_state_open_is_asked_about(tmp_path, comment, formula, key):
@@ -175,6 +193,14 @@ def test_a_comment_that_leaves_the_state_open_is_asked_about(tmp_path, comment, 
         ("a.yaml", "molecule: {atoms: H; H 1 2*0.37}", "'2*0.37' is not a usable"),
         ("a.inp", "* xyzfile -1 1 oh.xyz\n", "'oh.xyz'. Give that file, with molecule.charge=-1"),
         ("a.yml", JAQMC + "  ecp: ccecp\n  electron_spins: [4, 4]\n", "JaQMC's system.ecp is not read"),
+        ("a.xyz", "H 0 0 0. 0\nH 0 0 1. 4\n", "looks like one number"),
+        ("a.mop", "PM7\n\n\nN 0.0 1 0.0 1 0.1 1\nH 0.0 1 0.9 1 -0.3 1\n", "as in MOPAC's input"),
+        ("a.nw", "geometry\n symmetry c2v\n O 0 0 0\n H 0 0.76 0.59\nend\n", "only the unique atoms"),
+        ("a.inp", " $DATA\nwater\nCnv 2\n\nO 8.0 0 0 0\nH 1.0 0 0.76 0.59\n", "only the unique atoms"),
+        ("a.xsf", "CRYSTAL\nPRIMVEC\n4 0 0\n0 4 0\n0 0 4\nPRIMCOORD\n1 1\nHe 0 0 0\n", "periodic cell"),
+        ("a.in", "ATOMIC_POSITIONS (crystal)\nLi 0 0 0\nH 0.5 0.5 0.5\n", "periodic cell"),
+        ("a.gjf", GAUSSIAN.replace("hf", "hf field=x+10") + WATER, "an outer field"),
+        ("a.pdb", pdb(g2["H2O"] + ase.Atoms("O", [(3, 0, 0)])), "hydrogens were left out"),
         ("a.sdf", molfile("O", []), "hydrogens were left out"),
         ("a.sdf", molfile("CO", [1], "M  CHG  1   2  -1\n"), "hydrogens were left out"),
         ("a.sdf", molfile("CC", [1], "M  RAD  1   1   2\n"), "hydrogens were left out"),
@@ -185,6 +211,25 @@ def test_a_comment_that_leaves_the_state_open_is_asked_about(tmp_path, comment, 
 def test_what_may_be_another_molecule_is_refused(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=re.escape(cause)):
         from_file(tmp_path, text, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.pdb", "TITLE     singlet O2\n" + pdb(g2["O2"])),
+        ("a.sdf", molfile("OO", [2]).replace("name", "singlet O2")),
+        ("a.sdf", molfile("OO", [2]) + ">  <MULTIPLICITY>\n1\n\n$$$$\n"),
+        ("coord", "$title\nsinglet O2\n$coord\n0 0 0 o\n0 0 2.3 o\n$end\n"),
+        ("a.xyz", commented("", "O2") + "# mult=1\n"),
+    ],
+)
+def test_titles_and_data_fields_state_the_multiplicity_too(tmp_path, name, text):
+    assert from_file(tmp_path, text, name).molecule.multiplicity == 1
+
+
+def test_a_radical_in_a_pdb_file_may_lack_a_hydrogen(tmp_path):
+    (doubt,) = from_file(tmp_path, pdb(g2["CH3O"]), "a.pdb").warnings
+    assert "no hydrogen or charge is missing" in doubt
 
 
 def test_a_molfile_whose_valences_are_full_needs_no_hydrogen(tmp_path):

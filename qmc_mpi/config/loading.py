@@ -148,8 +148,9 @@ def _drop_outdated_geometry(sections: Sections, changes: Sections) -> list[str]:
     if not missed or "preset" in new:
         return []
     note = f"The new geometry does not take the old one's {missed}. Give that again if it still holds."
-    # A file can state these itself, but inline atoms cannot.
-    return [WARNING + note if "atoms" in new else note]
+    # A file's format settles its unit.
+    is_doubt = "atoms" in new or "charge" in missed or "multiplicity" in missed
+    return [WARNING + note if is_doubt else note]
 
 
 def _is_same_geometry(old: dict[str, Any], new: dict[str, Any]) -> bool:

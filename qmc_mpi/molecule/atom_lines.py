@@ -85,7 +85,7 @@ def fields_of(line: str) -> list[str]:
 
 def check_no_split_number(fields: list[str], place: str) -> None:
     """Of a label, three coordinates and further columns, among which a stray space would pass unseen."""
-    match = re.search(r"(?<!\S)(?:[-+]?\d+\. \d{2,}|\S+\d [ed][-+]\d+)(?!\S)", " ".join(fields[1:5]), re.I)
+    match = re.search(r"(?<!\S)(?:[-+]?\d+\. \d+|\S+\d [ed][-+]\d+)(?!\S)", " ".join(fields[1:5]), re.I)
     if match and len(fields) > 4:
         raise InputError(f"{place}: {match[0][:40]!r} looks like one number with a space in it. Correct it.")
 

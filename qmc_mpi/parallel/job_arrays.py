@@ -8,7 +8,6 @@ from typing import NamedTuple
 class ArrayTask(NamedTuple):
     array: str  # the number of the array's job, which a requeued task keeps
     number: int  # its index in the array
-    is_alone: bool = False  # the array is known to have no other task
 
 
 # The variables with the index and the job, and the lowest index: LSF gives 0 to a job that is no array.
@@ -28,8 +27,7 @@ def array_task(environment: Mapping[str, str]) -> ArrayTask | None:
         if (text := environment.get(index, "")).isdecimal() and int(text) >= lowest:
             # PBS's reads 123[4].server.
             array = re.match(r"\d+", environment.get(job, ""))
-            is_alone = environment.get("SLURM_ARRAY_TASK_COUNT") == "1"
-            return ArrayTask(array[0] if array else "0", int(text), is_alone)
+            return ArrayTask(array[0] if array else "0", int(text))
     return None
 
 

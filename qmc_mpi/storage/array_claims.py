@@ -4,6 +4,7 @@ A task cannot tell whether the shell made its directory's name from its index. S
 directory as it is, and only those that find it taken move into folders of their own.
 """
 
+import glob
 import json
 import os
 import time
@@ -58,7 +59,13 @@ class ArrayClaims:
         """None if the directory is open to a new array, whose indices may run over other directories."""
         if os.path.exists(own := self._claims / f"holder-{self.task.array}"):
             return _read(own)
-        return self._last_holder() if any(self._claims.glob("seed-*")) else None
+        last = self._last_holder()
+        return last if last and not self._had_one_each(last["array"]) else None
+
+    def _had_one_each(self, array: str) -> bool:
+        """Whether that array's tasks showed that they name directories of their own, side by side."""
+        held = self.directory.absolute().parent.glob(f"*/.array/holder-{glob.escape(array)}")
+        return not any(self._claims.glob("seed-*")) and len(list(held)) > 1
 
     def _last_holder(self) -> Claim | None:
         holders = map(_read, self._claims.glob("holder-*"))
@@ -66,11 +73,8 @@ class ArrayClaims:
 
     def _take_directory(self, seed: int) -> Claim:
         last = self._last_holder()
-        # A trial with one task left the others no chance to show that they share its directory.
-        if last and last["was_alone"]:
-            return last
-        order, was_alone = (last["order"] + 1, False) if last else (0, self.task.is_alone)
-        return self._claim(f"holder-{self.task.array}", seed=seed, order=order, was_alone=was_alone)
+        order = last["order"] + 1 if last else 0
+        return self._claim(f"holder-{self.task.array}", seed=seed, order=order, array=self.task.array)
 
     def _claim(self, name: str, **more: Any) -> Claim:
         """The first claim of this name. Exclusive creation settles which that is."""

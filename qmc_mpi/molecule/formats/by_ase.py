@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import is_element
+from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.formats import hydrogens
+from qmc_mpi.molecule.formats.comments import with_titles
 from qmc_mpi.molecule.formats.frames import Frame, parts_between
 from qmc_mpi.molecule.formats.objects import from_ase
+from qmc_mpi.molecule.formats.statements import in_entries, kinds
 from qmc_mpi.molecule.geometry import WARNING, Geometry, Stated, check_atom_count, doubted, periodic
 
 _LARGEST_FRAME = 2**20  # characters
@@ -77,7 +80,15 @@ def _pdb(text: str, place: str) -> Geometry:
     given = (line[78:80] if re.fullmatch("[0-9][-+]|[-+][0-9]", line[78:80]) else "0" for line in records)
     charges = [int("".join(sorted(each))) for each in given]  # the sign sorts first
     hydrogens.check_by_distances(geometry, charges, place)
-    return replace(geometry, stated=(*geometry.stated, *_formal(charges, place)), notes=tuple(notes))
+    geometry = replace(geometry, stated=(*geometry.stated, *_formal(charges, place)))
+    geometry = with_titles(
+        geometry, re.findall("^(?:TITLE|COMPND)(.{0,80})", text, re.MULTILINE)[:100], place
+    )
+    if sum(ATOMIC_NUMBERS[symbol] for symbol in geometry.symbols) % 2 and kinds(geometry.stated) <= {"unit"}:
+        notes.append(
+            f"{WARNING}{place}: the atoms make a radical. Check that no hydrogen or charge is missing."
+        )
+    return replace(geometry, notes=tuple(notes))
 
 
 def _named_element(record: str, place: str) -> str:
@@ -127,7 +138,8 @@ def _molfile(text: str, place: str) -> Geometry:
         stated.append(Stated("multiplicity", spins[0], place, "M  RAD"))
     elif spins:
         stated.append(doubted("multiplicity", 1 + sum(spins) - len(spins), place, "several radicals"))
-    return replace(geometry, stated=(*geometry.stated, *stated))
+    stated += in_entries(re.findall(r"^>.{0,80}?<(\w+)>.*\n *(\S+)", text, re.MULTILINE), place)
+    return with_titles(replace(geometry, stated=(*geometry.stated, *stated)), [lines[0], lines[2]], place)
 
 
 def _by_atom(key: str, text: str, count: int) -> list[int]:

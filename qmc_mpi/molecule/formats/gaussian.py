@@ -47,6 +47,11 @@ def _read(sections: list[str], place: str) -> Geometry:
             f"{place}: expected a route, a title, and the charge and multiplicity above the atoms, with a "
             "blank line after each of the first two. Correct that, or give XYZ."
         )
+    if field := re.search(r"(?<![\w=(,])(?:field|charge)\b", route, re.IGNORECASE):
+        raise InputError(
+            f"{place}: the route's {field[0]} adds an outer field, which is not supported. Remove it to "
+            "compute the molecule alone."
+        )
     units = "".join(re.findall(r"\bunits? ?(?:=? ?\([^)]{0,40}\)|=? ?\w+)", route.lower()))
     if "rad" in units:
         raise InputError(f"{place}: angles in radians cannot be read. Give degrees, or XYZ.")

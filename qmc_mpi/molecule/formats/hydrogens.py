@@ -43,10 +43,12 @@ def check_by_distances(geometry: Geometry, charges: Sequence[int], place: str) -
     """For a file without bond orders. One that has some hydrogens may still lack those on carbon."""
     elements = set(geometry.symbols)
     for index, symbol in enumerate(geometry.symbols):
-        if symbol not in _VALENCES or charges[index] or ("H" in elements and symbol != "C"):
+        if symbol not in _VALENCES or charges[index] or ("H" in elements and symbol not in ("C", "N", "O")):
             continue
         lowest = _LOWEST_ORDERS[_VALENCES[symbol]]
-        if elements == {"O"}:
+        if "H" in elements and symbol != "C":
+            lowest = 1  # a crystal's water is a lone oxygen
+        elif elements == {"O"}:
             lowest = 1.03  # ozone's end atoms have more, and hydrogen peroxide's 1
         elif len(geometry.symbols) == 2 and elements & {"O", "S"}:
             lowest = min(lowest, 2.1)  # CO and SiO have more, and formaldehyde less

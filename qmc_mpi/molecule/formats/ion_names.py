@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ase.data import atomic_names, atomic_numbers
 from ase.formula import Formula
 
 _NAMED = {
     -1: "hydride H, fluoride F, chloride Cl, bromide Br, iodide I, hydroxide OH, cyanide CN, superoxide O2, "
     "amide NH2, azide N3, nitrite NO2, nitrate NO3, formate HCO2, bicarbonate HCO3, acetate CH3CO2, "
     "methoxide CH3O, borohydride BH4, perchlorate ClO4, bifluoride HF2",
-    -2: "carbonate CO3, sulfate SO4, sulphate SO4, sulfite SO3",
+    -2: "peroxide O2, carbonate CO3, sulfate SO4, sulphate SO4, sulfite SO3",
     -3: "phosphate PO4",
     1: "hydronium H3O, oxonium H3O, ammonium NH4, nitrosonium NO, nitronium NO2, methylium CH3, zundel H5O2",
 }
@@ -21,7 +22,7 @@ _CHARGE = re.compile(
     r"[.•·]?(?:\^?[({]?| \(| (?=\d|[-+]+$))(?:(?P<before>\d{1,2})(?=[-+](?!\d)))?(?P<signs>\++|-+)"
     r"(?P<after>\d?)[)}]?(?![\w+>=]|\.\d|(?<=-)-)"
 )
-_OXIDATION_STATES = {"(i)": 1, "(ii)": 2, "(iii)": 3, "(iv)": 4}
+_OXIDATION_STATES = {"(i)": 1, "(ii)": 2, "(iii)": 3, "(iv)": 4, "(v)": 5, "(vi)": 6, "(vii)": 7}
 
 
 class Ion(NamedTuple):
@@ -30,9 +31,21 @@ class Ion(NamedTuple):
     charge: int | None  # None if the formula has only some of the atoms, or more
 
 
+def as_formulas(text: str, symbols: Sequence[str]) -> str:
+    """With SMILES's [OH-] as [OH]-, and a lone atom's 'iron (II)' as 'fe(ii)'."""
+    text = re.sub(r"\[([a-z\d]+)([-+]+\d?)\]", r"[\1]\2", text)
+    if len(symbols) > 1:
+        return text
+    symbol, name = symbols[0].lower(), atomic_names[atomic_numbers[symbols[0]]].lower()
+    return re.sub(rf"\b(?:{name}|{symbol})\b(?: (?=\([ivx]+\)))?", symbol, text)
+
+
 def ions_in(text: str, symbols: Sequence[str]) -> Iterator[Ion]:
     """`text` is in lower case, so the molecule's `symbols` tell CO from Co, and O2 with - from O with 2-."""
     atoms = Counter(symbols)
+    # Fe III is Fe2+ to a spectroscopist, and Fe3+ to many chemists.
+    if len(symbols) == 1 and (spectrum := re.search(rf"\b{symbols[0].lower()} [ivx]{{2,5}}\b", text)):
+        yield Ion(*spectrum.span(), None)
     for word in _WORD.finditer(text):
         start = word.start() + (word[0].startswith("(") and word[0].count("(") > word[0].count(")"))
         readings = [

@@ -6,16 +6,20 @@ from pathlib import Path
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import Atom, fields_of, read_atom
+from qmc_mpi.molecule.formats.comments import with_titles
 from qmc_mpi.molecule.formats.frames import Frame
 from qmc_mpi.molecule.formats.statements import from_key, in_entries, unit_named
 from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count, periodic
 
-_GROUP = re.compile(r"^ ?\$(coord|eht|set|chrg|spin|periodic|lattice|cell)\b(.*)\n?([^$]*)", re.M | re.I)
+_GROUP = re.compile(
+    r"^ ?\$(coord|title|eht|set|chrg|spin|periodic|lattice|cell)\b(.*)\n?([^$]*)", re.M | re.I
+)
 _MOST_GROUPS = 10_000
 
 
 def frames(text: str, path: Path) -> list[Frame]:
     stated: list[Stated] = []
+    titles: list[str] = []
     found, line, counted = [], 1, 0
     for index, group in enumerate(_GROUP.finditer(text)):
         if index == _MOST_GROUPS:
@@ -23,7 +27,9 @@ def frames(text: str, path: Path) -> list[Frame]:
         line, counted = line + text.count("\n", counted, group.start()), group.start()
         name, options, place = group[1].lower(), group[2].strip()[:1000], f"{path}, line {line}"
         if name == "coord":
-            found.append(Frame(line, partial(_read, path, line, options, group[3], stated)))
+            found.append(Frame(line, partial(_read, path, line, options, group[3], stated, titles)))
+        elif name == "title":
+            titles.append(f"{options} {group[3][:1000]}")
         elif name == "eht":
             stated += in_entries(re.findall(r"(\w+) *= *(\S+)", options), place)
         elif name in ("set", "chrg", "spin"):
@@ -36,7 +42,9 @@ def frames(text: str, path: Path) -> list[Frame]:
     return found
 
 
-def _read(path: Path, line: int, options: str, body: str, stated: list[Stated]) -> Geometry:
+def _read(
+    path: Path, line: int, options: str, body: str, stated: list[Stated], titles: list[str]
+) -> Geometry:
     place = f"{path}, line {line}"
     if "frac" in options.lower():
         raise periodic(place)
@@ -49,7 +57,8 @@ def _read(path: Path, line: int, options: str, body: str, stated: list[Stated]) 
     ]
     check_atom_count(len(atoms), f"{place}: $coord")
     unit = next(filter(None, map(unit_named, options.split())), "bohr")
-    return Geometry.of(atoms, [Stated("unit", unit, place, f"$coord {options}".strip()), *stated])
+    geometry = Geometry.of(atoms, [Stated("unit", unit, place, f"$coord {options}".strip()), *stated])
+    return with_titles(geometry, titles, f"{path}, $title")
 
 
 def _atom(fields: list[str], place: str) -> Atom:

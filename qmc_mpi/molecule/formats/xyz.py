@@ -19,7 +19,17 @@ _COUNT = re.compile(r'\s*"?(\d{1,9})(?:\.0)?"?(?: atoms?| ?[#!].*|[\s,;"]*)', re
 _TINKER_START = re.compile(
     r"\s*(\d{1,9})(?:\s.*)?\n(?P<box>(?:\s+[\d.]+){6}\s*\n)?\s*1\s+[a-z]\S*(?:\s+\S+){4,}"
 )
-_CELL_VECTOR = re.compile(r"\s*(?:tv|vec[123])\b", re.IGNORECASE)
+# As Gaussian, ADF, XSF, Quantum ESPRESSO and CASTEP start a cell, or the atoms in one.
+_CELL_VECTOR = re.compile(
+    r"\s*(?:tv|vec[123]|primvec|primcoord|cell_parameters|atomic_positions|%block lattice\w*)\b",
+    re.IGNORECASE,
+)
+# NWChem's and GAMESS's inputs then list one atom of each set that the point group makes equal.
+_POINT_GROUP = re.compile(
+    r"^\s*(?:geometry\b.*\n(?:.*\n)*?\s*symmetry +(?:group +)?(?!c1\b|group)"
+    r"|\$data.*\n(?:.*\n)?\s*(?=[cds]n|c[si]\b|[to][dh]\b))",
+    re.IGNORECASE | re.MULTILINE,
+)
 # ORCA ends a block of atoms with '*', and parts frames with '>'.
 _NO_CONTENT = re.compile(r'[\s,;"*>\x1a]*|\s*end\s*', re.IGNORECASE)
 # Frequencies, SMILES and InChI.
@@ -39,6 +49,7 @@ def frames(text: str, path: Path) -> list[Frame]:
         start += 1
     if start == len(lines):
         return []
+    _check_no_cell(path, lines[:start])
     if _count_at(lines, start) is None:
         return [_frame_without_count(path, lines[:start], lines[start:])]
     found, titles = [], lines[:start]
@@ -49,6 +60,10 @@ def frames(text: str, path: Path) -> list[Frame]:
 
 
 def _frame_without_count(path: Path, titles: list[Line], lines: list[Line]) -> Frame:
+    if _POINT_GROUP.search("\n".join(line.text[:200] for line in titles[:200])):
+        raise InputError(
+            f"{path} names a point group, so it may list only the unique atoms. Give all of them as XYZ."
+        )
     atoms = [line for line in lines if not _is_remark(line)]
     count = re.match(r"\s*([0-9]{1,9})\s+[a-zA-Z]", titles[0].text) if titles else None
     if count and int(count[1]) != len(atoms):
@@ -84,7 +99,8 @@ def _next_frame(path: Path, lines: list[Line], start: int, titles: list[Line]) -
             f"{' its comment line' * bool(comments)}. Correct the count or the atoms."
         )
     comments.append(head._replace(text=head.text.strip().lstrip("0123456789")))
-    comments += takewhile(_is_remark, lines[first:end])
+    # Remarks after the atoms may head another frame.
+    comments += (filter if end == len(lines) else takewhile)(_is_remark, lines[first:end])
     read = partial(_read, path, [*titles, *comments], atoms, rest, is_tinker=bool(tinker))
     return Frame(head.number, read), end
 

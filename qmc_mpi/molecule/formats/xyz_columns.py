@@ -19,6 +19,7 @@ from qmc_mpi.molecule.formats.statements import from_atoms
 from qmc_mpi.molecule.geometry import WARNING, Geometry
 
 _INTEGER = re.compile(r"[-+]?\d+")
+_FLAGS = {"0", "1", "+1", "-1"}
 _PROPERTY = re.compile(r"([^:]+):[RISL]:(\d{1,4})(?::|$)", re.IGNORECASE)
 
 
@@ -35,6 +36,11 @@ def by_position(path: Path, lines: list[Line]) -> Geometry:
         raise InputError(
             f"{places[0]}: {rows[0][1][:20]!r} may be a coordinate or a flag before the coordinates. Remove "
             "the column that is not needed."
+        )
+    if all(len(row) >= 7 and set(row[2:7:2]) <= _FLAGS and "." in row[3] for row in rows):
+        raise InputError(
+            f"{places[0]}: a flag follows each number, as in MOPAC's input, where they may be lengths and "
+            "angles. Give XYZ, with three coordinates an atom."
         )
     for row, place in zip(rows, places, strict=True):
         if len(row) >= 8 and is_element(row[4]) and number(row[4]) is None:
