@@ -122,3 +122,16 @@ def test_far_fragments_start_as_their_own_ground_states(atoms, charge, parts):
     alone = [gto.M(atom=x, charge=q, spin=spin, basis="cc-pvdz", verbose=0) for x, q, spin in parts]
     expected = sum(scf.UHF(mole).run().e_tot for mole in alone)
     assert solve(apart, "puhf", "auto").energy == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_far_fragment_with_no_net_spin_is_not_left_a_closed_shell():
+    def energy(length):
+        return solve(
+            molecule("H", f"molecule={{atoms: O 0 0 0; O 0 0 {length}, unit: bohr}}"), "uhf", "auto"
+        ).energy
+
+    assert energy(30) == pytest.approx(energy(14), abs=1e-4)
+
+
+def test_far_fragments_that_fill_their_basis_need_no_second_start():
+    assert solve(molecule("H", "molecule.atoms=He 0 0 0; He 0 0 3"), "uhf", "sto-3g").converged

@@ -107,6 +107,8 @@ def test_dmc_gives_way_only_to_one_that_is_no_poorer():
     assert with_dmc(found, extended) == {"dmc": extended, "other_dmc": [long_single, single, fitted]}
     biased = dmc(900, 4, 5, kinds=["dmc_growth"])
     assert with_dmc({"dmc": biased}, single)["dmc"] == with_dmc({"dmc": single}, biased)["dmc"] == single
+    by_charge = dmc(40, 6, 7) | {"scales": "nuclear"}
+    assert with_dmc({"dmc": dmc(900, 4, 5)}, by_charge)["dmc"] == by_charge
 
 
 def assert_refused_by_all(directory):

@@ -92,6 +92,7 @@ def kinds(
         ({"drift": 0.012}, "drift"),
         ({"masked": 1}, "masked_samples"),
         ({"offset": 0.02}, "disagrees_with_training"),
+        ({"offset": -0.02}, "disagrees_with_training"),
         ({"fall": 0.05}, "still_falling"),
         ({"trained": 30}, "still_falling"),
         ({"hf": -1.01}, "above_hartree_fock"),
@@ -99,6 +100,11 @@ def kinds(
 )
 def test_each_flaw_raises_its_warning(flaw, kind):
     assert kind in kinds(**flaw)
+
+
+def test_an_energy_a_little_below_trainings_is_what_averaging_gives():
+    assert "disagrees_with_training" not in kinds(offset=0.008, trained=20_000)
+    assert "disagrees_with_training" in kinds(offset=-0.008, trained=20_000)
 
 
 def test_sound_runs_are_rarely_doubted():

@@ -16,6 +16,8 @@ import qmc_mpi
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import aligning_axes, share_of_reach, to_network
+from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.scan_directory import check_free_for_scan
 
 
 def placed(symbols, coordinates):
@@ -98,3 +100,10 @@ def test_a_turned_geometry_gives_the_same_samples_and_turned_vectors(tmp_path):
     for directory in (same, turned):
         qmc("dmc", directory, "dmc={time_step: 0.01, steps: 4, equilibration: 1}")
     assert result(turned)["dmc"]["energy"] == pytest.approx(result(same)["dmc"]["energy"], abs=1e-3)
+
+
+def test_a_stored_scan_keeps_its_reach(tmp_path):
+    directory, lengths = RunDirectory(tmp_path), "scan.lengths=[1.4, 4]"
+    directory.adopt_scan(load_scan("H2", [lengths]).settings)
+    with pytest.raises(qmc_mpi.InputError, match=r"scan\.reach=1\.1, which has decided"):
+        check_free_for_scan(directory, load_scan("H2", [lengths, "scan.reach=5"]))

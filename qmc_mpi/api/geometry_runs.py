@@ -13,20 +13,18 @@ from qmc_mpi.api.results import Result
 from qmc_mpi.api.running import looked_up, run_with
 from qmc_mpi.cli.array_tasks import own_earlier_run
 from qmc_mpi.cli.requests import TASK, task_directory, with_task_seed
-from qmc_mpi.config.carrying_on import inherited_keys
+from qmc_mpi.config.carrying_on import inherited_keys, is_of_earlier_release
 from qmc_mpi.config.identity import EXECUTION, differences
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.scanning import following_seed, following_steps
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.stored import ADDED, FORMER_DEFAULTS
-from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import share_of_reach
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.storage.results import results_of
 from qmc_mpi.storage.run_directory import RunDirectory
-from qmc_mpi.text_files import read_text
 
 
 class Request(NamedTuple):
@@ -110,7 +108,7 @@ class GeometryRuns:
             if is_same and stored.evaluate.steps >= settings.evaluate.steps:
                 own = RunDirectory(own_earlier_run(in_array, place.path)).stored_settings() or stored
                 settings = make_settings(settings, evaluate={"steps": own.evaluate.steps})
-                return Request(molecule, settings, name, _is_of_earlier_release(place))
+                return Request(molecule, settings, name, is_of_earlier_release(stored))
         settings = self._settings_for(molecule, self.last.settings if self.last else None)
         identity = [molecule, *(x for key, x in settings.flat().items() if key not in EXECUTION)]
         label = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
@@ -169,11 +167,6 @@ def _from_folder(path: str) -> tuple[str, ...]:
     parts = Path(path).parts
     starts = [i for i, part in enumerate(parts) if Path(part).match("*[0-9][0-9][0-9]-????????")]
     return parts[starts[-1] :] if starts else ()
-
-
-def _is_of_earlier_release(place: RunDirectory) -> bool:
-    written = parse_yaml(read_text(place.config), str(place.config))
-    return any(key not in written.get(name, {}) for name, _, key in (x.partition(".") for x in ADDED))
 
 
 def _state(molecule: Molecule) -> tuple[Any, ...]:

@@ -15,6 +15,7 @@ FEWEST_BLOCKS = 8
 SIGNIFICANT = 4  # error bars
 # Hartree. Any long training falls by many error bars over its second half; only this much matters.
 NOTABLE_FALL = 1e-3
+_LARGEST_GAIN = 0.01  # as a share of the energy
 
 # The kinds that concern one evaluation's samples, not the wavefunction.
 SAMPLING_DOUBTS = frozenset({"too_short", "drift", "masked_samples", "stuck_walkers"})
@@ -110,7 +111,8 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
     if len(energies) >= 2 * FEWEST_BLOCKS:
         end = reblock(energies[-min(max(len(energies) // 10, 50), len(energies) // 2) :])
         gap, error = estimate.mean - end.mean, math.hypot(estimate.error, end.error)
-        if abs(gap) > SIGNIFICANT * error:
+        # The mean of the parameters lacks their jitter, so a somewhat lower energy is as it should be.
+        if gap > SIGNIFICANT * error or -gap > max(SIGNIFICANT * error, _LARGEST_GAIN * abs(end.mean)):
             yield Doubt(
                 "disagrees_with_training",
                 f"The energy disagrees with the end of training by {_millihartree(gap, error)}: training had "

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.bases import Basis, described
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
@@ -22,7 +23,12 @@ class HartreeFock(NamedTuple):
 def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[HartreeFock, str]:
     """The solution, and the basis that it is in."""
     # PySCF is slow to import and absent from some GPU machines, so only the rank that needs it loads it.
-    from qmc_mpi.molecule import pyscf_bridge
+    try:
+        from qmc_mpi.molecule import pyscf_bridge
+    except ImportError as error:
+        raise InputError(
+            f"Hartree-Fock needs PySCF ({error}). Install it, or set pretrain.steps=0."
+        ) from None
 
     method = "uhf" if method == "puhf" else method
     chosen = pyscf_bridge.chosen_bases(molecule, basis, diffuse=False)

@@ -41,25 +41,38 @@ def run_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool]:
     # Threads add in a changing order, which rotates degenerate orbitals from one run to the next.
     with lib.with_omp_threads(1), threadpool_limits(1):
         solver = _converge(_solver(method, mole), None)
+        if method != "uhf":
+            return solver, True
         # The usual guess can leave far fragments as ions, and no small rotation leads back from there.
-        if method == "uhf" and (density := _fragments_density(mole, fragments(molecule))) is not None:
+        if (
+            _has_empty_orbitals(mole)
+            and (density := _fragments_density(mole, fragments(molecule))) is not None
+        ):
             other = _converge(_solver(method, mole).newton(), density)
             is_lower = other.e_tot < solver.e_tot - _SMALLEST_GAIN
             solver = other if is_lower or (other.converged and not solver.converged) else solver
-        can_rotate = molecule.n_electrons > 1 and any(0 < count < mole.nao for count in mole.nelec)
-        if method != "uhf" or not can_rotate:
+        return _downhill(solver)
+
+
+def _has_empty_orbitals(mole: Any) -> bool:
+    return any(0 < count < mole.nao for count in mole.nelec)
+
+
+def _downhill(solver: Any) -> tuple[Any, bool]:
+    """Follows UHF's internal instabilities, and tells whether none is left."""
+    if solver.mol.nelectron < 2 or not _has_empty_orbitals(solver.mol):
+        return solver, True
+    for _ in range(_MOST_INSTABILITIES):
+        # By default the search starts along the gradient, which symmetry can make exactly zero.
+        rotated, stable = uhf_internal(solver, with_symmetry=False, return_status=True)
+        if stable:
             return solver, True
-        for _ in range(_MOST_INSTABILITIES):
-            # By default the search starts along the gradient, which symmetry can make exactly zero.
-            rotated, stable = uhf_internal(solver, with_symmetry=False, return_status=True)
-            if stable:
-                return solver, True
-            # Second order, since DIIS can climb back to the saddle point that it started beside.
-            lower = _converge(solver.copy().newton(), solver.make_rdm1(rotated, solver.mo_occ))
-            if lower.e_tot > solver.e_tot - _SMALLEST_GAIN:
-                return solver, True
-            solver = lower
-        return solver, False
+        # Second order, since DIIS can climb back to the saddle point that it started beside.
+        lower = _converge(solver.copy().newton(), solver.make_rdm1(rotated, solver.mo_occ))
+        if lower.e_tot > solver.e_tot - _SMALLEST_GAIN:
+            return solver, True
+        solver = lower
+    return solver, False
 
 
 def _solver(method: str, mole: Any) -> Any:
@@ -97,7 +110,7 @@ def _fragment_states(whole: Any, atoms: list[int]) -> dict[Share, tuple[float, A
                 break
             energy, density = mole.energy_nuc(), np.zeros((2, mole.nao, mole.nao))
             if electrons:
-                solver = _converge(_solver("uhf", mole), None)
+                solver, _ = _downhill(_converge(_solver("uhf", mole), None))
                 energy, density = solver.e_tot, np.asarray(solver.make_rdm1())
             states |= {(charge, spin): (energy, density), (charge, -spin): (energy, density[::-1])}
             if energy > last and spin >= whole.spin:

@@ -42,7 +42,7 @@ def sweep(
     thresholds = jnp.pad(thresholds, (1, 0))
     if leaps and attempts:
         uniforms = leaps.draw(key, normals.dtype)
-        thresholds = jnp.append(thresholds, jnp.log(uniforms[:, -1]))
+        thresholds = jnp.append(thresholds, jnp.log1p(-uniforms[:, -1]))
 
     def move(now: Sweep, drawn: tuple[jax.Array, ...]) -> tuple[Sweep, None]:
         displacement, threshold, attempt = drawn

@@ -98,9 +98,13 @@ def with_dmc(result: Fields, new: Fields) -> Fields:
 
 
 def _is_no_poorer(new: Fields, old: Fields) -> bool:
-    new_doubted, old_doubted = (any(x.startswith("dmc_") for x in dmc["warning_kinds"]) for dmc in (new, old))
-    if new_doubted != old_doubted:
-        return old_doubted
+    # Fixed scales bias the energy at high nuclear charge, and earlier releases gave no warning of that.
+    new_rank, old_rank = (
+        (not any(x.startswith("dmc_") for x in dmc["warning_kinds"]), dmc.get("scales", "fixed") != "fixed")
+        for dmc in (new, old)
+    )
+    if new_rank != old_rank:
+        return new_rank > old_rank
     return _dmc_samples(new) >= _dmc_samples(old) and new["extrapolated"] >= old["extrapolated"]
 
 

@@ -32,6 +32,11 @@ def check_free_for_scan(directory: RunDirectory, scan: Scan) -> None:
             raise InputError(
                 f"{directory.path} holds a scan of other points ({first_few(changed)}). {remedy}"
             )
+        if stored.scan.reach != asked.scan.reach:
+            raise InputError(
+                f"{directory.path} holds a scan with scan.reach={stored.scan.reach}, which has decided how "
+                "its points start. Leave that setting out, or choose another directory with -o."
+            )
         directory.check_same_run(stored, asked, ADJUSTABLE, remedy)
     elif os.path.isfile(directory.path) or directory.stored_settings():
         raise InputError(f"{directory.path} is a file, or holds a single run. {remedy}")
