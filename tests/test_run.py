@@ -93,7 +93,7 @@ def test_the_checkpoint_is_plain_named_arrays_with_checksums(helium):
 def test_evaluating_again_keeps_the_earlier_result_and_burns_in_added_walkers(helium):
     before, first = contents(helium), result(helium)
     done = qmc("evaluate", helium, "evaluate.steps=40", "sampler.walkers=700")
-    second = result(helium)
+    second = result(helium / "evaluations/001")
     assert "burn-in 100/100" in done.stdout
     assert (second["backend"], second["samples"], second["hf_energy"]) == (
         "serial",
@@ -103,24 +103,24 @@ def test_evaluating_again_keeps_the_earlier_result_and_burns_in_added_walkers(he
     assert second["energy"] == pytest.approx(first["energy"], abs=0.01)
     assert "too_short" in second["warning_kinds"]
     assert all(f"WARNING: {text}" in done.stdout for text in second["warnings"])
-    for name in ("result.json", "evaluate.csv"):
-        assert (helium / "evaluations/001" / name).read_bytes() == before.pop(helium / name)
-    del before[helium / "run.log"]
+    assert result(helium) == first | {"combined": second["combined"]}
+    del before[helium / "run.log"], before[helium / "result.json"]
     assert before.items() <= contents(helium).items()
 
 
 def test_evaluating_again_continues_the_walkers_with_new_random_numbers(helium):
-    earlier = columns(helium / "evaluate.csv")
     # An age that no walker could reach by itself marks the checkpoint's walkers.
     with h5py.File(helium / result(helium)["checkpoint"], "r+") as file:
         file["walkers/ages"][:] = 1000
     done = qmc("evaluate", helium, "evaluate.steps=5", "sampler.moves=1", ranks=2)
     assert "burn-in" not in done.stdout
-    assert columns(helium / "evaluate.csv")["max_age"][0] == 1001
+    earlier = columns(helium / "evaluations/001/evaluate.csv")
+    assert earlier["max_age"][0] == 1001
     (helium / "train.csv").unlink()
-    qmc("evaluate", helium, "evaluate.steps=5", ranks=2)
-    assert not np.isin(columns(helium / "evaluate.csv")["energy"], earlier["energy"]).any()
-    assert "training_unchecked" in result(helium)["warning_kinds"]
+    qmc("evaluate", helium, "evaluate.steps=5", "sampler.moves=1", ranks=2)
+    later = helium / "evaluations/002"
+    assert not np.isin(columns(later / "evaluate.csv")["energy"], earlier["energy"]).any()
+    assert "training_unchecked" in result(later)["warning_kinds"]
     assert sorted(path.name for path in (helium / "evaluations").iterdir()) == ["001", "002"]
 
 
