@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from qmc_mpi.chunks import Tree
 
 # The mean's memory is at most this share of the steps so far, so that it keeps up with the early descent.
-_SHARE = 0.2
+_SHARE = 0.1
 
 
 def averaged(mean: Tree, newest: Tree, steps_done: jax.Array, longest_memory: int) -> Tree:
