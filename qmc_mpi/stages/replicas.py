@@ -53,6 +53,8 @@ def with_sketches(step: Step) -> Step:
         state, walkers, report = step(replace(collectives, gather_buffer=gather), state, walkers, inputs)
         return state, walkers, report | found
 
+    # Profiles and JAX's logs show this name.
+    sketching.__name__ = getattr(step, "func", step).__name__
     return sketching
 
 
