@@ -18,8 +18,8 @@ EXAMPLE = Path(__file__).parent.parent / "examples/lih.yaml"
 EXACT = {"LiH": -8.070548, "Be": -14.6673565}  # hartree
 METHODS = {
     "FermiNet, KFAC": "",
-    "FermiNet with cusp, KFAC": "ansatz.cusp=true",
-    "FermiNet with cusp and Jastrow, KFAC": "ansatz.cusp=true ansatz.jastrow=true",
+    "FermiNet without cusp, KFAC": "ansatz.cusp=false",
+    "FermiNet with Jastrow, KFAC": "ansatz.jastrow=true",
     "Psiformer, KFAC": "ansatz.name=psiformer ansatz.layers=2",
     "LapNet, KFAC": "ansatz.name=lapnet ansatz.layers=2",
     "FermiNet, SPRING": "optimizer.name=spring",
@@ -33,7 +33,7 @@ METHODS = {
 # These sample the first method's trained wavefunction.
 SAMPLERS = {
     "Metropolis": "",
-    "Metropolis, 1 exchange": "sampler.exchanges=1",
+    "Metropolis, no leaps": "sampler.jumps=0 sampler.exchanges=0",
     "MALA": "sampler.name=mala",
 }
 
