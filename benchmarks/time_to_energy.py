@@ -1,4 +1,4 @@
-"""Trains examples/lih.yaml from a cold cache with three seeds, and gives the energy against the wall time.
+"""Trains plain.yaml from a cold cache with three seeds, and gives the energy against the wall time.
 
 Usage: python benchmarks/time_to_energy.py FOLDER
 

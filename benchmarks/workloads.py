@@ -1,4 +1,4 @@
-"""The systems that the benchmarks time, as overrides of examples/lih.yaml."""
+"""The systems that the benchmarks time, as overrides of plain.yaml."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.launching import open_job
 from qmc_mpi.storage.run_directory import RunDirectory
 
-EXAMPLE = str(Path(__file__).parent.parent / "examples/lih.yaml")
+EXAMPLE = str(Path(__file__).with_name("plain.yaml"))
 
 
 def _atoms(*atoms: tuple[str, float, float]) -> str:
@@ -22,8 +22,14 @@ def _atoms(*atoms: tuple[str, float, float]) -> str:
 NAMES = {
     "lih": [],
     "n2": ["molecule.preset=N2"],
-    "benzene": [f"molecule.file={Path(EXAMPLE).with_name('benzene.xyz')}"],
+    "benzene": [f"molecule.file={Path(__file__).parent.parent / 'examples/benzene.xyz'}"],
     **{f"h{count}": [_atoms(*(("H", 1.8 * n, 0) for n in range(count)))] for count in (4, 10, 20, 40)},
+    "defaults": [
+        "ansatz.cusp=true",
+        "sampler={jumps: 1, exchanges: 1}",
+        "optimizer.clip_floor=1",
+        "train={spin_penalty: auto, average_steps: 100}",
+    ],
     "ferminet": [],
     "psiformer": ["ansatz={name: psiformer, layers: 2, heads: 4}"],
     "lapnet": ["ansatz={name: lapnet, layers: 2, heads: 4}"],
