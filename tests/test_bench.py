@@ -1,7 +1,9 @@
 """`bench` and `compare`. What they count is checked; how long anything takes is not."""
 
 import json
+import time
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -37,12 +39,28 @@ def test_bench_gives_one_document_with_the_documented_messages_and_writes_nothin
     assert found["parameters"] == 21 * 4 + 2 * 8 + 8
     assert list(found["phases"]) == PHASES
     assert min(found["phases"].values()) > 0
-    assert found["seconds_per_step_q1"] <= found["seconds_per_step"] <= found["seconds_per_step_q3"]
     assert found["seconds_per_step"] < found["seconds_to_first_step"]
-    assert found["walker_steps_per_second"] == pytest.approx(8 / found["seconds_per_step"])
     assert 50 < found["peak_memory_mb"] < 5000
     assert found["total_memory_mb"] == pytest.approx((ranks or 1) * found["peak_memory_mb"], rel=0.3)
     assert 0 < found["flop_rate"] < found["matmul_flop_rate"]
+
+
+def test_bench_gives_the_quartiles_of_the_steps_that_follow_its_warm_up(monkeypatch):
+    clock, durations = [0.0], iter([90] * (1 + benchmark.WARM_UP_STEPS) + [4, 1, 50, 2, 8])
+
+    def advance(chain):
+        clock[0] += next(durations)
+        return {"skipped": 0}
+
+    monkeypatch.setattr(benchmark.Chain, "advance", advance)
+    monkeypatch.setattr(benchmark, "_matmul_flop_rate", lambda job: 1.0)
+    monkeypatch.setattr(
+        benchmark, "time", SimpleNamespace(perf_counter=lambda: clock[0], monotonic=time.monotonic)
+    )
+    calculation = load("He", [*TINY_RUN, "run.compilation_cache=null"])
+    found = benchmark.benchmark(Team(), calculation, steps=5, with_phases=False)
+    assert [found[f"seconds_per_step{end}"] for end in ("_q1", "", "_q3")] == [2, 4, 8]
+    assert found["walker_steps_per_second"] == 2
 
 
 def test_bench_shows_a_scripts_own_function_on_the_screen():

@@ -88,13 +88,7 @@ def test_a_frozen_rank_ends_the_job_within_the_watchdogs_limit(tmp_path, plant, 
 def test_hartree_fock_and_compilations_that_outlast_the_limit_are_no_freeze(tmp_path, unbroken):
     arguments = ["run", *STAGED_JOB, "-o", tmp_path, "run.watchdog=5s"]
     # With no cache, this also shows that compiled and cached steps give the same bits.
-    python(
-        PLANTED,
-        "dawdle@hartree_fock:1:0",
-        *arguments,
-        ranks=2,
-        environment={"JAX_COMPILATION_CACHE_DIR": None},
-    )
+    python(PLANTED, "dawdle@hartree_fock:1:0", *arguments, "run.compilation_cache=null", ranks=2)
     assert result(tmp_path)["timings"]["hartree_fock"] > 5
     assert_bit_identical(tmp_path, unbroken)
     python(PLANTED, "dawdle@train:21:1", *arguments, "train.steps=22", ranks=2)

@@ -51,6 +51,13 @@ def helium(on_a_terminal, tmp_path):
     return shutil.copytree(on_a_terminal[0], tmp_path / "moved")
 
 
+def test_lithium_with_its_node_gains_most_of_its_correlation_energy(tmp_path):
+    qmc("run", "Li", *HELIUM[1:], "ansatz.width=16", "-o", tmp_path, ranks=2)
+    found, exact = result(tmp_path), -7.478060324
+    assert found["hf_energy"] == pytest.approx(-7.43242, abs=1e-4)
+    assert exact - 4 * found["energy_error"] < found["energy"] < exact + 0.3 * (found["hf_energy"] - exact)
+
+
 def test_helium_gains_most_of_its_correlation_energy(helium):
     found, exact = result(helium), -2.903724377
     assert found["hf_energy"] == pytest.approx(-2.85516048, abs=1e-7)

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distribution, distributions
 
 import pytest
 from processes import RIG_JOB, ROOT, assert_same_energies, qmc, refusal, result, started
@@ -36,25 +37,19 @@ def sources(tmp_path_factory):
     }
 
 
+def new_environment(folder):
+    call(sys.executable, "-m", "venv", folder)
+    return folder / "bin"
+
+
 @pytest.fixture(scope="module")
 def install(sources, tmp_path_factory):
-    """Into one new environment, so that the dependencies are installed once."""
-    programs = tmp_path_factory.mktemp("environment") / "bin"
-    call(sys.executable, "-m", "venv", programs.parent)
+    """Into one environment without MPI, so that the dependencies are installed once."""
+    programs = new_environment(tmp_path_factory.mktemp("environment"))
 
-    def replace(kind, extra="", *options, **variables):
-        requirement = f"qmc_mpi{extra} @ {sources[kind]}" if extra else sources[kind]
-        # Beside a name, older pips want a host in the URL.
-        requirement = requirement.replace("@ git+file://", "@ git+file://localhost")
+    def replace(kind):
         call(programs / "pip", "uninstall", "-y", "qmc_mpi")
-        call(
-            programs / "pip",
-            "install",
-            "--no-compile",
-            *options,
-            requirement,
-            **variables,
-        )
+        call(programs / "pip", "install", "--no-compile", sources[kind])
         return programs
 
     return replace
@@ -71,13 +66,15 @@ def test_alone_without_mpi(install, serial_rig_job, tmp_path, kind):
     assert "mpi4py" not in result(tmp_path / "runs/He")["versions"]
     assert (tmp_path / "runs/He/report/energy.png").exists()
     assert list(programs.parent.glob("lib/*/site-packages/qmc_mpi/py.typed"))
+    (installed,) = distributions(name="qmc_mpi", path=map(str, programs.parent.glob("lib/*/site-packages")))
+    assert sorted(installed.requires) == sorted(distribution("qmc_mpi").requires)
     assert "MPI cannot be used" in refusal(
         "-m", "qmc_mpi", "run", "He", "run.backend=mpi", "-o", "x", **options
     )
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_under_mpirun_with_the_extra(install, rig_program, serial_rig_job, tmp_path, kind):
+def test_under_mpirun_with_the_extra(sources, rig_program, serial_rig_job, tmp_path):
+    """One kind stands for all, since they require the same."""
     compiler, launcher = rig_program("mpicc.mpich"), [rig_program("mpirun.mpich"), "-n", 2]
     # As docs/launching.md says. -O0 only saves time.
     variables = {
@@ -86,7 +83,9 @@ def test_under_mpirun_with_the_extra(install, rig_program, serial_rig_job, tmp_p
         "CFLAGS": "-O0",
         "CUDA_PATH": str(tmp_path),
     }
-    programs = install(kind, "[mpi]", "--no-binary", "mpi4py", "--no-cache-dir", **variables)
+    programs, requirement = new_environment(tmp_path / "environment"), f"qmc_mpi[mpi] @ {sources['wheel']}"
+    options = ["--no-compile", "--no-binary", "mpi4py", "--no-cache-dir"]
+    call(programs / "pip", "install", *options, requirement, **variables)
     qmc("run", *RIG_JOB, programs=programs, launcher=launcher, cwd=tmp_path, environment=OUTSIDE)
     assert [result(tmp_path / "runs/He")[key] for key in ("backend", "ranks")] == ["mpi", 2]
     assert_same_energies(tmp_path / "runs/He", serial_rig_job)
