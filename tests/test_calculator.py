@@ -67,13 +67,15 @@ def test_forces_are_sampled_to_their_bound_and_a_restart_repeats_every_answer(ca
 
 
 def test_by_default_forces_are_sound_or_refused(calculator, tmp_path):
-    made = calculator(tmp_path, max_steps=200)
+    # So few walkers that 200 steps fall far short, whatever the random numbers.
+    settings = qmc_mpi.make_settings(TINY, sampler={"walkers": 3})
+    made = calculator(tmp_path, settings, max_steps=200)
     for _ in range(2):
         with pytest.raises(qmc_mpi.QmcError, match=r"error bars of up to .* past max_steps=200\. Raise"):
             made.get_forces(hydrogen(0.7))
     assert made.get_potential_energy(hydrogen(0.7)) == made.result.energy * Hartree
 
-    made = calculator(tmp_path)
+    made = calculator(tmp_path, settings)
     forces = made.get_forces(hydrogen(0.7))
     assert made.results["forces_error"].max() <= 0.05 * np.linalg.norm(forces[0])
     assert len([*tmp_path.iterdir()]) == 1
