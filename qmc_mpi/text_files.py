@@ -23,9 +23,13 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > LARGEST_FILE:
         raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Give a settings file or one geometry.")
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    # By our order, since its own ranking takes some short UTF-8 files for Latin-1.
-    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default="\0"))
+    # A sample of one byte leaves the choice to what decodes. Judged by how its text looks, a short UTF-8 file
+    # with Å or ° can pass for Latin-1, or for no text.
+    text = str(
+        from_bytes(
+            data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+    )
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Give a YAML settings file or a geometry.")
     return _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n")))
