@@ -93,6 +93,50 @@ def test_another_hosts_lock_holds_while_it_is_touched_and_its_job_is_fenced_off_
     assert not any(tmp_path.iterdir())
 
 
+def edit_lock(directory, change):
+    (path,) = directory.glob(".lock-*")
+    path.write_text(json.dumps(change(json.loads(path.read_text()))))
+
+
+def as_first_released(holder):
+    """With the start time in clock ticks."""
+    return {key: value for key, value in holder.items() if key != "created"} | {"started": "12345"}
+
+
+def with_clock_set(seconds):
+    return lambda holder: holder | {"created": holder["created"] + seconds}
+
+
+@pytest.mark.parametrize(
+    ("change", "waits"), [(with_clock_set(1), False), (with_clock_set(-3600), True), (as_first_released, True)]
+)
+def test_a_live_job_keeps_its_lock_whatever_its_start_time_reads(tmp_path, monkeypatch, change, waits):
+    monkeypatch.setattr(lock, "LEASE", 10.0)
+    said = []
+    with DirectoryLock(tmp_path) as first, DirectoryLock(tmp_path) as second:
+        first.acquire(pytest.fail)
+        edit_lock(tmp_path, change)
+        with pytest.raises(InputError, match=f"in use by process {os.getpid()} "):
+            second.acquire(said.append)
+    assert bool(said) == waits
+
+
+@pytest.mark.parametrize("is_number_reused", [False, True])
+def test_a_dead_jobs_lock_goes_at_once_or_with_its_lease_if_its_number_lives_on(tmp_path, is_number_reused):
+    with started("-c", "") as ended:
+        ended.wait()
+    with DirectoryLock(tmp_path) as first, DirectoryLock(tmp_path) as second:
+        first.acquire(pytest.fail)
+        first._released.set()  # as if it were killed
+        if is_number_reused:
+            edit_lock(tmp_path, with_clock_set(-3600))
+            os.utime(tmp_path / ".lock-1", (0, 0))
+        else:
+            edit_lock(tmp_path, lambda holder: as_first_released(holder) | {"pid": ended.pid})
+        second.acquire(pytest.fail)
+        assert os.listdir(tmp_path) == [".lock-2"]
+
+
 @pytest.mark.parametrize("text", [json.dumps({"host": "node7", "pid": 1}), "", "[1, 2"])
 def test_an_old_or_unsigned_lock_does_not_block(tmp_path, text):
     (tmp_path / ".lock-4").write_text(text)

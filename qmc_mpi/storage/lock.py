@@ -15,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
+
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import writing_to
 
@@ -22,6 +24,8 @@ from qmc_mpi.storage.atomic import writing_to
 LEASE = 60.0
 _TOUCHES_A_LEASE = 20
 _SECONDS_TO_SIGN = 2.0
+# Seconds by which two readings of one process's start time may differ, as the host's clock is adjusted.
+_CLOCK_SLACK = 2.0
 
 
 class DirectoryLock:
@@ -120,11 +124,14 @@ def _check_dead(path: Path, say: Callable[[str], None]) -> None:
     refusal = InputError(
         f"{path.parent} is in use by {who}. Wait for that job or end it, or choose another directory."
     )
-    if holder.get("started") and holder.get("kernel") == here["kernel"]:
+    if holder.get("kernel") == here["kernel"]:
+        created = _creation_time(holder.get("pid", -1))
         # A lock that was copied along with a live directory names another inode.
-        if holder.get("inode") == here["inode"] and _start_time(holder.get("pid")) == holder["started"]:
+        if created is None or holder.get("inode") != here["inode"]:
+            return
+        if abs(created - holder.get("created", 0)) <= _CLOCK_SLACK:
             raise refusal
-        return
+        # Either another process has its number now, or the clock was set. The lease tells which.
     left = LEASE - max(0, _file_system_time(path.parent) - touched)
     if left > 0:
         say(
@@ -166,25 +173,16 @@ def _identity(directory: Path) -> dict[str, Any]:
     return {
         "host": socket.gethostname(),
         "pid": os.getpid(),
-        "started": _start_time(os.getpid()),
+        "created": psutil.Process().create_time(),
         "kernel": kernel,
         "inode": directory.stat().st_ino,
     }
 
 
-def _start_time(pid: Any) -> str | None:
+def _creation_time(pid: int) -> float | None:
     """Tells a process from a later one of the same number. None if it has ended."""
-    try:
-        state, *fields = Path("/proc", str(pid), "stat").read_text().rpartition(")")[2].split()
-        return None if state in "ZX" else fields[18]
-    except (OSError, ValueError):
-        if os.path.exists("/proc/self"):
-            return None
-    # With no /proc, as on macOS, the number has to do.
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return None
-    except PermissionError:
-        pass
-    return "unknown"
+    with suppress(psutil.Error, TypeError, ValueError):
+        process = psutil.Process(pid)
+        if process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
+            return process.create_time()
+    return None
