@@ -23,13 +23,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > LARGEST_FILE:
         raise InputError(f"{path} is over {LARGEST_FILE >> 20} MB. Give a settings file or one geometry.")
-    # A sample of one byte leaves the choice to what decodes. Judged by how its text looks, a short UTF-8 file
-    # with Å or ° can pass for Latin-1, or for no text.
-    text = str(
-        from_bytes(
-            data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        ).best()
+    # A sample of one byte leaves the choice to what decodes, which Latin-1 always does. Judged by how its
+    # text looks, a short UTF-8 file with Å or ° can pass for Latin-1, or for no text.
+    readings = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     )
+    text = str(readings[0])
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Give a YAML settings file or a geometry.")
     return _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n")))

@@ -108,7 +108,8 @@ def with_clock_set(seconds):
 
 
 @pytest.mark.parametrize(
-    ("change", "waits"), [(with_clock_set(1), False), (with_clock_set(-3600), True), (as_first_released, True)]
+    ("change", "waits"),
+    [(with_clock_set(1), False), (with_clock_set(-3600), True), (as_first_released, True)],
 )
 def test_a_live_job_keeps_its_lock_whatever_its_start_time_reads(tmp_path, monkeypatch, change, waits):
     monkeypatch.setattr(lock, "LEASE", 10.0)

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import jax
-from jax._src import compilation_cache
-from jax._src.compilation_cache_interface import CacheInterface
+
+from qmc_mpi.parallel.jax_internals import CacheInterface, cache_store, set_cache_store
 
 MOST_BYTES = 2**30
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -92,22 +92,21 @@ def caching(setting: str | None, *, writes: bool) -> Iterator[str | None]:
                 )
     names = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
     earlier = [jax.config.values[name] for name in names]
-    compilation_cache.reset_cache()
     for name, value in zip(names, (folder and str(folder), 0.0), strict=True):
         jax.config.update(name, value)
     # JAX has no public way to be given a store. Without this, it would use its own, in the same folder.
-    compilation_cache._cache = SharedStore(folder, writes=writes) if folder else None
+    set_cache_store(SharedStore(folder, writes=writes) if folder else None)
     try:
         yield warning
     finally:
-        compilation_cache.reset_cache()
+        set_cache_store(None)
         for name, value in zip(names, earlier, strict=True):
             jax.config.update(name, value)
 
 
 def hits_and_misses() -> tuple[int, int] | tuple[None, None]:
     """Of this job's programs so far, in this process. None without a cache."""
-    store = compilation_cache._cache
+    store = cache_store()
     return (store.found, store.asked - store.found) if isinstance(store, SharedStore) else (None, None)
 
 

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 import jaxlib.version
-from jax._src import xla_bridge
+
+from qmc_mpi.parallel.jax_internals import devices_have_started
 
 _FLAGS = {
     # YNNPACK's matmuls are the quickest, but its reductions over a short axis are far slower than loops.
@@ -35,7 +36,7 @@ def tune_for_cpu() -> None:
     """XLA reads its flags once, when JAX starts its devices."""
     given = os.environ.get("XLA_FLAGS", "").strip()
     # Anything else is the name of a file of flags.
-    if (not given or given.startswith("-")) and not xla_bridge.backends_are_initialized():
+    if (not given or given.startswith("-")) and not devices_have_started():
         os.environ["XLA_FLAGS"] = with_cpu_flags(given)
 
 

@@ -9,15 +9,13 @@ import threading
 from typing import Any, TypeVar
 
 import jax
-from jax._src import xla_bridge
-from jax._src.distributed import global_state
-from jax._src.lib import _jax
 from jax.extend.backend import register_backend_factory
 
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.addresses import Endpoint, free, own_host_towards, resolved
+from qmc_mpi.parallel.jax_internals import coordinator_client, cpu_client_with_gloo
 from qmc_mpi.parallel.plain_data import decode, encode
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.parallel.watchdog import Mailbox
@@ -56,7 +54,7 @@ class CoordinatedTeam(Team):
             free(resolved(coordinator)) if self.is_leader else coordinator, self.size, self.rank, settings
         )
         # JAX has no public way to exchange data before its devices start, and pinning needs one.
-        self._store: Any = global_state.client
+        self._store = coordinator_client()
         self._exchanges = 0
         self.local_rank = self.gather(self.node)[: self.rank].count(self.node)
 
@@ -148,13 +146,8 @@ def _bind_cpu_collectives(host: str) -> None:
 
     JAX has no setting for this. It starts Gloo beside GPUs too.
     """
-
-    def make_client() -> Any:
-        gloo = _jax.make_gloo_tcp_collectives(global_state.client, hostname=host)
-        return xla_bridge.make_cpu_client(collectives=gloo)
-
     if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
-        register_backend_factory("cpu", make_client, fail_quietly=False)
+        register_backend_factory("cpu", lambda: cpu_client_with_gloo(host), fail_quietly=False)
 
 
 def _give_up(address: str, processes: int, process_id: int, limit: str) -> None:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src import xla_bridge
 
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.compiler_flags import missed_cpu_options, tune_for_cpu
 from qmc_mpi.parallel.host_memory import host_bytes
+from qmc_mpi.parallel.jax_internals import devices_have_started
 from qmc_mpi.parallel.placement import Seat
 from qmc_mpi.parallel.team import Team
 
@@ -102,7 +102,7 @@ class Hardware:
 
 def claim_devices(settings: RunSettings, seat: Seat) -> tuple[Any, ...]:
     """Starts JAX's devices, and returns this process's."""
-    if settings.local_devices and not xla_bridge.backends_are_initialized():
+    if settings.local_devices and not devices_have_started():
         jax.config.update("jax_num_cpu_devices", settings.local_devices)
     if not seat.cards:
         tune_for_cpu()

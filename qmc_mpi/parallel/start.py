@@ -6,7 +6,6 @@ from functools import cache
 
 import jax
 import scipy.linalg  # noqa: F401 (loads the BLAS behind JAX's LAPACK calls, so that it can be limited)
-from jax._src import xla_bridge
 from threadpoolctl import threadpool_limits
 
 from qmc_mpi.config.settings import RunSettings
@@ -14,6 +13,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.backend import Backend
 from qmc_mpi.parallel.distributed import connect_ranks
 from qmc_mpi.parallel.hardware import Hardware, claim_devices
+from qmc_mpi.parallel.jax_internals import devices_have_started
 from qmc_mpi.parallel.launch import backend_name, missing_mpi, this_launch
 from qmc_mpi.parallel.pinning import cards_given, pin
 from qmc_mpi.parallel.placement import Seat
@@ -29,7 +29,7 @@ def start_backend(team: Team, settings: RunSettings) -> Backend:
 @cache
 def _started_by_the_script() -> bool:
     """Asked before a process's first job and then cached, since that job starts JAX for those that follow."""
-    return xla_bridge.backends_are_initialized()
+    return devices_have_started()
 
 
 def check_script_left_jax_alone(team: Team, settings: RunSettings) -> None:
@@ -47,7 +47,7 @@ def check_script_left_jax_alone(team: Team, settings: RunSettings) -> None:
 
 def check_can_be_placed(team: Team, settings: RunSettings) -> None:
     """For a script that may have used JAX already. On a CPU or one card, that only costs it speed."""
-    if not xla_bridge.backends_are_initialized():
+    if not devices_have_started():
         return
     launch, devices = this_launch(), jax.local_devices()
     has_neighbours = team.size > 1 or (launch is not None and launch.size != 1)
