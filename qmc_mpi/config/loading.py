@@ -182,4 +182,6 @@ def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -
     dropped = [f"{section}.{key}" for key in dropped if key not in changes[section]]
     if new == "function" and sections.get("pretrain", {}).pop("steps", 0):
         dropped.append("pretrain.steps")
-    return [f"Left out of the input, since {section}.name is {new}: {', '.join(dropped)}."] * bool(dropped)
+    if not dropped:
+        return []
+    return [f"Left out of the input, since {section}.name is {new}: {', '.join(dropped)}."]

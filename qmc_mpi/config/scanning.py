@@ -122,7 +122,7 @@ def _bond_scan(settings: Settings) -> Scan:
     base, asked = resolve(settings), settings.scan
     unit = asked.unit or base.molecule.input_unit
     count = len(base.molecule.symbols)
-    bond = asked.bond or (1, 2) * (count == 2)
+    bond = asked.bond or ((1, 2) if count == 2 else ())
     if len(set(bond)) != 2 or len(bond) != 2 or max(bond) > count:
         raise InputError(
             f"scan.bond needs two different atoms, by their numbers from 1 to {count}, as in [1, 2]."

@@ -56,7 +56,8 @@ def _check_size(text: str, source: str) -> None:
         elif isinstance(event, events.NodeEvent):
             # Until a collection ends, an alias of it would hold itself.
             sizes[event.anchor] = 1 if isinstance(event, events.ScalarEvent) else float("inf")
-            opened += [(event.anchor, count)] * isinstance(event, events.CollectionStartEvent)
+            if isinstance(event, events.CollectionStartEvent):
+                opened.append((event.anchor, count))
             count += 1
         if count > MOST_VALUES or len(opened) > DEEPEST_NESTING:
             limit = f"{MOST_VALUES:,} values, aliases included" if count > MOST_VALUES else None

@@ -52,10 +52,10 @@ class Molecule:
                 )
         possible = range(1 + count % 2, count + 2, 2)
         if self.multiplicity not in possible:
-            listed = ", ".join(map(str, possible[:3])) + ", ..." * (len(possible) > 3)
+            listed = ", ".join(map(str, possible[:3])) + (", ..." if len(possible) > 3 else "")
             raise InputError(
                 f"multiplicity {self.multiplicity} is impossible with charge {self.charge}, which leaves "
-                f"{count} electron{'s' * (count > 1)}. Set molecule.multiplicity (2S+1) to {listed} "
+                f"{count} electron{'s' if count > 1 else ''}. Set molecule.multiplicity (2S+1) to {listed} "
                 "or change molecule.charge."
             )
 
@@ -101,11 +101,10 @@ class Molecule:
 
     @property
     def description(self) -> str:
+        cores = f", outside cores of {sum(self.cores)}" if any(self.cores) else ""
         return (
             f"{self.formula}: charge {self.charge}, multiplicity {self.multiplicity}, "
-            f"{self.n_up} up and {self.n_down} down electrons"
-            + f", outside cores of {sum(self.cores)}"
-            * any(self.cores)
+            f"{self.n_up} up and {self.n_down} down electrons{cores}"
         )
 
     @property

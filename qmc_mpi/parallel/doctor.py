@@ -97,7 +97,7 @@ class Examination:
             self.note("devices", warnings[0] if warnings else self._hardware.description, ok=not warnings)
         with self._noting_failure("backend"):
             self._backend = build_backend(team, settings, self._hardware)
-            matches = "; mpi4jax was built for the MPI that is loaded" * (self._backend.name == "mpi")
+            matches = "; mpi4jax was built for the MPI that is loaded" if self._backend.name == "mpi" else ""
             self.note("backend", self._backend.name + matches)
 
     @contextmanager

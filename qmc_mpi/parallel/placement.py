@@ -52,8 +52,8 @@ def share_cards(seats: Sequence[Seat], *, most: int | None, may_share: bool) -> 
             ranks = sum(seat.node == node for seat in seats)
             cards = len({card.identity for seat in seats if seat.node == node for card in seat.cards})
             raise InputError(
-                f"{ranks} ranks on one node were given {cards} GPU{'s' * (cards > 1)}, and {count} of them "
-                "would use the same one. Start one rank a GPU, or set run.share_gpus=true to split a "
+                f"{ranks} ranks on one node were given {cards} GPU{'s' if cards > 1 else ''}, and {count} "
+                "of them would use the same one. Start one rank a GPU, or set run.share_gpus=true to split a "
                 "card's memory, or run.device=cpu."
             )
     return [

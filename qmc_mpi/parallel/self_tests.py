@@ -43,7 +43,7 @@ def check_allreduce(backend: Backend) -> str:
         seconds.append(time.perf_counter() - start)
         wrong = max(wrong, int((np.asarray(total) != backend.shards * pattern + offsets.sum()).sum()))
     backend.team.everywhere(lambda: _check_none_wrong(wrong, backend.team.rank))
-    rate = f", {pattern.nbytes / min(seconds) / 1e9:.2f} GB/s" * (backend.shards > 1)
+    rate = f", {pattern.nbytes / min(seconds) / 1e9:.2f} GB/s" if backend.shards > 1 else ""
     return f"all {_ELEMENTS:,} sums over {backend.shards} shard(s) are right{rate}"
 
 

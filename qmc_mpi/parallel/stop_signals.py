@@ -73,7 +73,7 @@ def _acknowledge(reader: socket.socket) -> None:
                     _tell("ended at once. The same command carries on from the last checkpoint.")
                     os._exit(1)
             if not has_spoken:
-                impatience = " Another Ctrl-C ends the job at once." * (byte[0] == signal.SIGINT)
+                impatience = " Another Ctrl-C ends the job at once." if byte[0] == signal.SIGINT else ""
                 _tell(f"got {name}; the job will save and stop at its next step.{impatience}")
                 has_spoken = True
 

@@ -81,7 +81,7 @@ class Curve:
                 "{energy:.6f} +/- {energy_error:.6f}".format(**row.best[1]),
                 "" if row.reference is None else f"{1e3 * (row.best[1]['energy'] - row.reference):+.2f}",
                 row.best[0].name,
-                " ".join(["passes_disagree"] * (row.gap > 0) + row.best[1]["warning_kinds"]),
+                " ".join((["passes_disagree"] if row.gap > 0 else []) + row.best[1]["warning_kinds"]),
             ]
             for row in self.rows
         ]

@@ -31,7 +31,8 @@ def cube_text(density: Density, molecule: Molecule) -> str:
     ]
     # A new line starts with each row along z.
     whole, rest = divmod(density.values.shape[2], _VALUES_A_LINE)
-    layout = "\n".join(" %12.5E" * count for count in [_VALUES_A_LINE] * whole + [rest] * bool(rest))
+    counts = [_VALUES_A_LINE] * whole + ([rest] if rest else [])
+    layout = "\n".join(" %12.5E" * count for count in counts)
     rows = density.values.reshape(-1, density.values.shape[2]).tolist()
     return "\n".join([*lines, *(layout % tuple(row) for row in rows), ""])
 

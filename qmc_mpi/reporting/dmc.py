@@ -18,7 +18,9 @@ def time_step_rows(dmc: Mapping[str, Any]) -> list[list[str]]:
         ]
         for found in dmc["time_steps"]
     ]
-    return rows + [["0, extrapolated", _energy(dmc), "", "", "", ""]] * bool(dmc["extrapolated"])
+    if dmc["extrapolated"]:
+        rows.append(["0, extrapolated", _energy(dmc), "", "", "", ""])
+    return rows
 
 
 def dmc_lines(result: Mapping[str, Any]) -> list[str]:

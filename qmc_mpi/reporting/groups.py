@@ -67,4 +67,5 @@ def _are_repeats(one: Run, other: Run) -> bool:
 
 
 def _name(runs: list[Run], *, is_only: bool) -> str:
-    return (runs[0].system if is_only else runs[0].name) + f" (mean of {len(runs)})" * (len(runs) > 1)
+    name = runs[0].system if is_only else runs[0].name
+    return f"{name} (mean of {len(runs)})" if len(runs) > 1 else name

@@ -150,8 +150,9 @@ def _check_result(source: Path, result: dict[str, Any]) -> None:
     needed = [
         "train_steps",
         *(("energy", "energy_error", "variance") if result["energy"] is not None else ()),
+        *(("hf_energy",) if result.get("hf_energy") is not None else ()),
     ]
-    for key in [*needed, *["hf_energy"] * (result.get("hf_energy") is not None)]:
+    for key in needed:
         if type(result.get(key)) not in (int, float) or not np.isfinite(result[key]):
             raise InputError(f"{source} has no number for {key}. Restore the original file.")
 

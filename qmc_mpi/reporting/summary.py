@@ -89,7 +89,8 @@ def _energies(runs: list[Run]) -> Table:
             run.settings.ansatz.name,
             str(run.train_steps),
             run.state,
-            _with_error(run.energy, run.error) + " *" * (run.is_provisional and run.energy is not None),
+            _with_error(run.energy, run.error)
+            + (" *" if run.is_provisional and run.energy is not None else ""),
             "" if run.variance is None else f"{run.variance:.3g}",
         ]
         for run in runs

@@ -80,7 +80,7 @@ def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
         atoms = [[atom for atom in each if not atom.first.molecule.charge] for each in alone]
         if len(molecule.symbols) > 1 and not molecule.charge and all(len(each) == 1 for each in atoms):
             parts = {atom: count for (atom,), count in zip(atoms, counts.values(), strict=True)}
-            text = "".join(f" - {f'{count} ' * (count > 1)}{atom.name}" for atom, count in parts.items())
+            text = "".join(f" - {n} {atom.name}" if n > 1 else f" - {atom.name}" for atom, n in parts.items())
             found.append(Sum(group.name + text, {group: 1} | {atom: -n for atom, n in parts.items()}))
     return found
 
@@ -156,7 +156,7 @@ def _formulas(run: Run) -> Iterator[str]:
     """In the input's order of elements and in Hill's, as in OH2 and H2O; an ion as Li(1+) or Li+."""
     counts, charge = Counter(run.molecule.symbols), run.molecule.charge
     order = sorted(counts, key=lambda x: ("C" in counts and x != "C", "C" in counts and x != "H", x))
-    hill = "".join(x + str(counts[x]) * (counts[x] > 1) for x in order)
+    hill = "".join(f"{x}{counts[x]}" if counts[x] > 1 else x for x in order)
     for formula in (run.molecule.formula, hill):
         yield formula + run.system.removeprefix(run.molecule.formula)
         if abs(charge) == 1:
@@ -197,4 +197,6 @@ def _pseudopotential_mismatches(runs: Sequence[Run]) -> list[str]:
                 f"{table.source if table else 'all electrons'} on {symbol} for {run.name}"
             )
     listed = "; ".join(texts[0] for tables in users.values() if len(tables) > 1 for texts in tables.values())
-    return [f"The runs differ in pseudopotential, so their energies do not compare: {listed}."] * bool(listed)
+    if not listed:
+        return []
+    return [f"The runs differ in pseudopotential, so their energies do not compare: {listed}."]

@@ -126,7 +126,7 @@ def _molfile(text: str, place: str) -> Geometry:
     atoms = lines[4 : 4 + count]
     codes = [line[36:39].strip() for line in atoms]
     charges = _by_atom("CHG", text, count) or [_MOLFILE_CHARGES.get(code, 0) for code in codes]
-    radicals = _by_atom("RAD", text, count) or [2 * (code == _MOLFILE_DOUBLET) for code in codes]
+    radicals = _by_atom("RAD", text, count) or [2 if code == _MOLFILE_DOUBLET else 0 for code in codes]
     bonds = _bond_orders(lines[4 + count :][: sum(_integers(lines[3][3:6]))], count)
     if any(bonds) or any(radicals) or count == 1:
         filled = map(_filled_valence, atoms, bonds, radicals)

@@ -42,7 +42,7 @@ def chosen_frame(frames: Sequence[Frame], choice: Choice, path: Path) -> Geometr
         )
     if not -count <= (choice := choice or 0) < count:
         raise InputError(
-            f"{path} has {count} frame{'s' * (count > 1)}, and so none numbered {choice}. "
+            f"{path} has {count} frame{'s' if count > 1 else ''}, and so none numbered {choice}. "
             "molecule.frame counts from 0, and -1 is the last."
         )
     geometry = frames[choice].read()

@@ -96,7 +96,7 @@ def _next_frame(path: Path, lines: list[Line], start: int, titles: list[Line]) -
         found = len(atoms) + len(rest)
         raise InputError(
             f"{path}, line {head.number} announces {count} atoms, but {found} lines follow"
-            f"{' its comment line' * bool(comments)}. Correct the count or the atoms."
+            f"{' its comment line' if comments else ''}. Correct the count or the atoms."
         )
     comments.append(head._replace(text=head.text.strip().lstrip("0123456789")))
     # Remarks after the atoms may head another frame.

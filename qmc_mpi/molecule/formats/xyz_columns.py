@@ -79,7 +79,7 @@ def by_properties(path: Path, lines: list[Line], properties: str, place: str) ->
         [number(text) or 0.0 for row in rows for text in row[columns.get(name, slice(0))]]
         for name in ("initial_charges", "initial_magmoms")
     )
-    return Geometry.of(atoms, from_atoms(charges, moments[: len(rows) * (len(moments) == len(rows))], place))
+    return Geometry.of(atoms, from_atoms(charges, moments if len(moments) == len(rows) else [], place))
 
 
 def by_tinker(path: Path, lines: list[Line]) -> Geometry:
@@ -97,9 +97,8 @@ def by_tinker(path: Path, lines: list[Line]) -> Geometry:
         if len(two) == 2 and two.isupper() and is_element(one) and is_element(two):
             doubtful[name[:10]] = atoms[-1][0]
     readings = ", ".join(f"{name} as {symbol}" for name, symbol in doubtful.items())
-    return Geometry.of(
-        atoms, notes=[f"{WARNING}{path} has atom types, read so: {readings}."] * bool(doubtful)
-    )
+    notes = [f"{WARNING}{path} has atom types, read so: {readings}."] if doubtful else []
+    return Geometry.of(atoms, notes=notes)
 
 
 def _uneven_row(rows: list[list[str]], places: list[str]) -> str | None:
