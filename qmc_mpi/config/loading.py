@@ -21,8 +21,6 @@ from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.molecule.presets import PRESETS, is_preset
 from qmc_mpi.text_files import read_text
 
-__all__ = ["Calculation", "Sections", "load", "load_run_settings"]
-
 Sections = dict[str, dict[str, Any]]
 
 # The settings that describe one geometry, each with the value that nobody would miss.

@@ -10,7 +10,7 @@ from typing import Any
 
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, LAUNCH, changed_keys, differences, first_few
 from qmc_mpi.config.loading import load
-from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.stored import DMC_HEADER, RUN_HEADER, SCAN_HEADER
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.errors import InputError
@@ -22,7 +22,6 @@ from qmc_mpi.storage.own_files import set_aside
 from qmc_mpi.storage.tables import logged_value
 from qmc_mpi.text_files import read_text
 
-KEPT_CHECKPOINTS = RunSettings().keep_last
 CUBE_TITLE = "qmc-mpi density of "
 # Of a training checkpoint's notes: train.csv's energy at its step, which ties it to its run.
 LOGGED_ENERGY = "logged_energy"
