@@ -20,12 +20,14 @@ from workloads import job_for
 from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.optimizers.dealing import group_flops, owners, solve_groups
 from qmc_mpi.sampling.walkers import resized
-from qmc_mpi.stages.benchmark import median_seconds
-from qmc_mpi.stages.job import Chain, Job
-from qmc_mpi.stages.jobs import untrained
-from qmc_mpi.stages.phases import compute_phases
-from qmc_mpi.stages.tally import Message, tally
-from qmc_mpi.stages.train import job_optimizer, train_step, training_chain
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.train import job_optimizer, training_chain
+from qmc_mpi.steps.train import train_step
+from qmc_mpi.workflows.benchmark import median_seconds
+from qmc_mpi.workflows.phases import compute_phases
+from qmc_mpi.workflows.tally import Message, tally
+from qmc_mpi.workflows.vmc import untrained
 
 RANKS = (1, 4, 16, 64, 256, 1024)
 WALKERS = {"strong": lambda _: 4096, "weak": lambda ranks: 256 * ranks}

@@ -14,20 +14,24 @@ from pathlib import Path
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.sampling.streams import Stream
-from qmc_mpi.stages.benchmark import median_seconds
-from qmc_mpi.stages.dmc.step import dmc_step, first_state
-from qmc_mpi.stages.evaluate import evaluate_step
-from qmc_mpi.stages.job import Chain, Job
-from qmc_mpi.stages.jobs import restored
-from qmc_mpi.stages.launching import open_job
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import training_chain
+from qmc_mpi.steps.dmc import dmc_step, first_state
+from qmc_mpi.steps.evaluate import evaluate_step
+from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.benchmark import median_seconds
+from qmc_mpi.workflows.launching import open_job
+from qmc_mpi.workflows.vmc import restored
 
 STAGES = {"training": "[]", "evaluation": "[]", "with forces": "[forces]", "DMC": "[]"}
 
 
 def chain_of(job: Job, stage: str) -> Chain:
-    start = restored(job, job.directory.newest_checkpoint(), with_optimizer=stage == "training")
+    start = restored(
+        job, job.directory.saved.newest(TRAINING_STAGES, None), with_optimizer=stage == "training"
+    )
     if stage == "training":
         return training_chain(job, start)
     system = job.system(len(start.walkers.ages))

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from workloads import job_for
 
-from qmc_mpi.stages.benchmark import first_step
-from qmc_mpi.stages.job import Chain, Job
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
+from qmc_mpi.workflows.benchmark import first_step
 
 
 def laplacian_bytes(job: Job, chain: Chain) -> int:

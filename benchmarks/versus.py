@@ -45,7 +45,7 @@ def serve(workload: str) -> None:
     # Here, so that the process that keeps the clock stays small.
     from workloads import job_for
 
-    from qmc_mpi.stages.benchmark import first_step
+    from qmc_mpi.workflows.benchmark import first_step
 
     with job_for(f"run.compilation_cache=null {workload}") as job:
         chain = first_step(job)

@@ -8,8 +8,8 @@ from pathlib import Path
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.launching import open_job
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.launching import open_job
 
 EXAMPLE = str(Path(__file__).with_name("plain.yaml"))
 

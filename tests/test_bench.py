@@ -15,12 +15,12 @@ from systems import trial
 from qmc_mpi.config.loading import load
 from qmc_mpi.fusion import short_dot
 from qmc_mpi.parallel.team import Team
-from qmc_mpi.stages import benchmark, phases
-from qmc_mpi.stages.cost import chunk_sizes
-from qmc_mpi.stages.launching import open_job
-from qmc_mpi.stages.system import Inputs, State, System
-from qmc_mpi.stages.tally import product_flops
+from qmc_mpi.steps.cost import chunk_sizes
+from qmc_mpi.steps.system import Inputs, State, System
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows import benchmark, phases
+from qmc_mpi.workflows.launching import open_job
+from qmc_mpi.workflows.tally import product_flops
 
 JOB = ["He", *TINY_RUN, "--steps=3"]
 PHASES = ["sampling", "local_energy", "gradient_and_curvature", "solve", "communication"]

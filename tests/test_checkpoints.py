@@ -24,6 +24,7 @@ from processes import (
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.checkpoint import DamagedCheckpoint, read_checkpoint
+from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
 
 pytestmark = pytest.mark.usefixtures("compiled_once")
@@ -99,7 +100,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_is_not_started_afresh(finished)
     assert "every checkpoint" in refusal("-m", "qmc_mpi", "run", *STAGED_JOB, "-o", finished)
     assert contents(finished) == before
     with pytest.raises(InputError, match="damaged"):
-        RunDirectory(finished).newest_checkpoint()
+        RunDirectory(finished).saved.newest(TRAINING_STAGES, None)
 
 
 def test_with_no_checkpoint_run_starts_afresh_and_the_others_say_so(finished, unbroken):

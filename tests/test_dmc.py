@@ -22,16 +22,15 @@ from processes import (
 from scipy import stats
 from scipy.linalg import eigh_tridiagonal
 
-from qmc_mpi.cli.arguments import parse_arguments
-from qmc_mpi.cli.requests import dmc_request, resumed_command
 from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, growth_doubts, series_doubts, time_step_result
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.branching import most_copies, plan_branching
 from qmc_mpi.sampling.drift_diffusion import Proposal
-from qmc_mpi.stages.dmc.guards import check_step
-from qmc_mpi.stages.dmc.step import COLUMNS
+from qmc_mpi.stages.dmc_guards import check_step
+from qmc_mpi.steps.dmc import COLUMNS
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.requests import Command, dmc_request, resumed_command
 
 # Twenty-three walkers divide evenly among no shards.
 SHORT = ["dmc={time_step: [0.1, 0.05], steps: 140, equilibration: 10, walkers: 23}"]
@@ -178,7 +177,7 @@ def test_a_stopped_walk_resumes_to_the_same_bits(serial, chemistry_run, tmp_path
     assert "has 8 of its 150 steps" in stopped.stdout
     assert "run.walltime" in qmc("dmc", directory, "run.walltime=0.1s", status=75).stderr
     assert "dmc" not in result(directory)
-    asked = [parse_arguments(["resume", str(directory), *words]) for words in ([], ["train.steps=9"])]
+    asked = [Command("resume", str(directory), words) for words in ([], ["train.steps=9"])]
     assert list(map(resumed_command, asked)) == ["dmc", "run"]
     assert dmc_request(asked[0])[0].settings.dmc.walkers == 23
     newest = max(directory.glob("dmc/*/checkpoints/*.h5"))
@@ -197,7 +196,7 @@ def test_the_result_stands_beside_vmcs_and_is_reported(serial, chemistry_run, tm
     assert set(found["warning_kinds"]) < set(dmc["warning_kinds"])
 
     directory = shutil.copytree(serial, tmp_path / "run")
-    longer = dmc_request(parse_arguments(["dmc", str(directory), "dmc.steps=999"]))[0].settings.dmc
+    longer = dmc_request(Command("dmc", str(directory), ["dmc.steps=999"]))[0].settings.dmc
     assert (longer.time_step, longer.walkers, longer.steps) == ((0.1, 0.05), 23, 999)
     script = qmc("batch", "dmc", directory, "--scheduler", "slurm", "--ranks-per-node", "20").stdout
     assert "run_until_done srun" in script
@@ -214,7 +213,7 @@ def test_a_time_step_that_is_far_too_large_stops_and_loses_nothing(finished):
     (message,) = messages(qmc("dmc", finished, "dmc.time_step=1", "dmc.walkers=64", status=1))
     assert "the time step is far too large" in message
     assert contents(finished / "checkpoints") | {"result": result(finished)} == before
-    assert resumed_command(parse_arguments(["resume", str(finished)])) == "run"
+    assert resumed_command(Command("resume", str(finished))) == "run"
     assert "far too large" in refusal("-m", "qmc_mpi", "dmc", finished, "dmc.time_step=10")
 
 
@@ -229,7 +228,7 @@ def test_a_folder_of_the_users_own_is_left_alone(finished):
     directory = RunDirectory(finished)
     directory.dmc.path.mkdir()
     directory.dmc.config.write_text("mine")
-    assert resumed_command(parse_arguments(["resume", str(finished)])) == "run"
+    assert resumed_command(Command("resume", str(finished))) == "run"
     with pytest.raises(InputError, match="holds something else"):
         directory.check_free_for_dmc(directory.stored_settings())
 

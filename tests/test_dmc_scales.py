@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from processes import ROOT, TRIAL_FUNCTIONS, columns, python, qmc, result
 
-from qmc_mpi.cli.arguments import parse_arguments
-from qmc_mpi.cli.requests import REQUESTS
 from qmc_mpi.config.loading import load
-from qmc_mpi.stages.dmc.scales import equilibration, with_lengths
-from qmc_mpi.stages.dmc.walk import settled
+from qmc_mpi.stages.dmc_scales import equilibration, with_lengths
+from qmc_mpi.stages.dmc_walk import settled
+from qmc_mpi.workflows.requests import REQUESTS, Command
 
 STORED = ROOT / "tests/stored/stopped_dmc"
 BEGAN_WITH = ["dmc.time_step=[0.02, 0.01]", "dmc.steps=10", "dmc.equilibration=5"]
@@ -27,7 +26,7 @@ def chosen(*words):
 
 
 def asked_of(directory, command, *words):
-    calculation, run = REQUESTS[command](parse_arguments([command, str(directory), *words]))
+    calculation, run = REQUESTS[command](Command(command, str(directory), words))
     parameters = result(directory)["parameters_sha256"]
     return settled(calculation.settings, calculation.molecule, run, parameters).dmc
 

@@ -9,14 +9,13 @@ from processes import ROOT
 from pyscf import gto
 from systems import molecule
 
-from qmc_mpi.cli.arguments import parse_arguments
-from qmc_mpi.cli.requests import load_input
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.presets import PRESETS
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.requests import Command, load_input
 
 LIH = "2\nlithium hydride\nLi 0.0 0.0 0.0\nH 0.0 0.0 -1.6\n"
 
@@ -238,7 +237,7 @@ def test_yaml_reads_as_a_chemist_means_it(tmp_path):
 def test_a_repeated_override_is_never_silent():
     with pytest.raises(InputError, match="duplicate key"):
         load("He", ["train={steps: 1, steps: 2}"])
-    found = load_input(parse_arguments(["inspect", "He", "train.steps=1", "train.steps=2"]))
+    found = load_input(Command("inspect", "He", ["train.steps=1", "train.steps=2"]))
     assert (found.settings.train.steps, found.warnings) == (
         2,
         ["train.steps is given more than once. The last holds: 2"],

@@ -6,14 +6,13 @@ import html
 from processes import TINY_RUN, qmc, result
 
 import qmc_mpi
-from qmc_mpi.cli.arguments import parse_arguments
-from qmc_mpi.cli.requests import run_request
 from qmc_mpi.config.loading import load
 from qmc_mpi.reporting.page import html_page
 from qmc_mpi.reporting.runs import read_runs
 from qmc_mpi.reporting.summary import summarise
 from qmc_mpi.reporting.text import runs_csv, sums_csv
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.requests import Command, run_request
 
 # The resolved geometry shows nothing of the last line.
 DOUBTFUL = "2\n\nH 0 0 0\nH 0 0 0.74\nand then some words\n"
@@ -48,4 +47,4 @@ def test_a_doubt_outlives_its_file_through_a_scan_and_an_evaluation_and_reaches_
     directory.adopt(load(str(directory.config), ["train.steps=9"]).settings)
     assert read_runs([str(point)])[0].warnings == (doubt,)
     for words, expected in (([], [doubt]), (["molecule.preset=He"], [])):
-        assert run_request(parse_arguments(["run", str(directory.config), *words]))[0].warnings == expected
+        assert run_request(Command("run", str(directory.config), words))[0].warnings == expected

@@ -11,16 +11,15 @@ from test_batch import batch  # noqa: F401
 
 import qmc_mpi
 from qmc_mpi.cli import main
-from qmc_mpi.cli.array_tasks import own_run
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.parallel.launchers import Launch
 from qmc_mpi.parallel.team import IndependentTask
 from qmc_mpi.reporting.runs import read_runs
-from qmc_mpi.stages import jobs, scan
-from qmc_mpi.stages.dmc import job as dmc_job
 from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows import dmc, scan, vmc
+from qmc_mpi.workflows.array_tasks import own_run
 
 SCHEDULERS = {
     "Slurm": {"SLURM_ARRAY_TASK_ID": "{index}", "SLURM_ARRAY_JOB_ID": "{array}"},
@@ -49,7 +48,7 @@ def task(monkeypatch, tmp_path):
         directory.create(calculation.settings)
         ran.place, ran.run = (str(directory.path), calculation.settings.run.seed), calculation.settings.run
 
-    for module, name in ((jobs, "run"), (jobs, "evaluate_again"), (scan, "run_scan"), (dmc_job, "run_dmc")):
+    for module, name in ((vmc, "run"), (vmc, "evaluate_again"), (scan, "run_scan"), (dmc, "run_dmc")):
         monkeypatch.setattr(module, name, job)
 
     def give(index, words, *, array=7, scheduler="Slurm", status=0, **variables):

@@ -10,18 +10,17 @@ import pytest
 from processes import PLANTED, ROOT, STAGED_JOB, columns, python, qmc, result
 
 import qmc_mpi
-from qmc_mpi.cli.arguments import parse_arguments
-from qmc_mpi.cli.requests import dmc_request, evaluate_request
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
 from qmc_mpi.reporting.page import html_page
 from qmc_mpi.reporting.runs import read_runs
 from qmc_mpi.reporting.summary import summarise
-from qmc_mpi.stages.planning import plan_evaluation, plan_run
 from qmc_mpi.stages.saving import parameters_sha256
-from qmc_mpi.stages.transfer import read_origin
 from qmc_mpi.storage.checkpoint import read_checkpoint, write_checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.planning import plan_evaluation, plan_run
+from qmc_mpi.workflows.requests import Command, dmc_request, evaluate_request
+from qmc_mpi.workflows.transfer import read_origin
 
 STORED = ROOT / "tests/stored/format_1/run"
 
@@ -90,7 +89,7 @@ def test_every_dmc_result_is_kept_and_shown_with_its_own_settings_and_run_record
 
     assert "now has dmc.steps=14" in qmc("run", *STAGED_JOB, "dmc.steps=14", "-o", finished).stdout
     for words in ([], ["dmc.time_step=0.01"]):
-        assert dmc_request(parse_arguments(["dmc", str(finished), *words]))[0].settings.dmc.steps == 14
+        assert dmc_request(Command("dmc", str(finished), words))[0].settings.dmc.steps == 14
 
 
 def test_dmc_gives_way_only_to_one_that_is_no_poorer():
@@ -140,9 +139,7 @@ def test_the_checkpoints_of_a_sibling_with_the_same_seed_are_not_the_runs_own(fi
     # An earlier step is in no command's way until it is chosen, or further training would delete it.
     shutil.copy(theirs.path_of("train", 16), saved.path)
     with pytest.raises(InputError, match=r"0016\.h5 is another run's"):
-        plan_evaluation(
-            *evaluate_request(parse_arguments(["evaluate", str(finished), "evaluate.checkpoint=16"]))
-        )
+        plan_evaluation(*evaluate_request(Command("evaluate", str(finished), ["evaluate.checkpoint=16"])))
     with pytest.raises(InputError, match=r"0016\.h5 is another run's"):
         plan_run(
             load(str(finished / "config.yaml"), ["train.steps=30"]), RunDirectory(finished), resuming=True

@@ -5,7 +5,7 @@ from processes import TINY_RUN, contents, messages, qmc
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.host_memory import host_bytes
-from qmc_mpi.stages.memory import MemoryNeed, check_fits
+from qmc_mpi.workflows.memory import MemoryNeed, check_fits
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from qmc_mpi.config.loading import load
 from qmc_mpi.hamiltonian import local_energy
 from qmc_mpi.hamiltonian.kinetic import LAPLACIANS
 from qmc_mpi.stages.saving import restore
-from qmc_mpi.stages.system import State
+from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 every_network = pytest.mark.parametrize("network", NETWORKS)

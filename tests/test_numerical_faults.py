@@ -20,8 +20,8 @@ from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.census import take_census
-from qmc_mpi.stages.system import Inputs, System
+from qmc_mpi.steps.census import take_census
+from qmc_mpi.steps.system import Inputs, System
 
 
 def healed(ages, log_abs, shards):

@@ -12,7 +12,7 @@ from qmc_mpi.optimizers.spring import SpringState
 from qmc_mpi.parallel.backend import Backend
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.stages import replicas
-from qmc_mpi.stages.system import State
+from qmc_mpi.steps.system import State
 
 JOB = [
     "He",

@@ -1,18 +1,17 @@
 """The command that began a run under other defaults carries it on, as the release that began it would."""
 
 import shutil
-from argparse import Namespace
 
 import numpy as np
 import pytest
 from ase.units import Bohr
 from processes import ROOT, columns, qmc, refusal
 
-from qmc_mpi.cli.requests import REQUESTS
 from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.loading import load
-from qmc_mpi.stages.transfer import read_origin, with_earlier_settings
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.requests import REQUESTS, Command
+from qmc_mpi.workflows.transfer import read_origin, with_earlier_settings
 
 STORED = ROOT / "tests/stored/former_defaults"
 JOB = [
@@ -43,9 +42,7 @@ def test_a_geometry_that_took_its_inputs_unit_keeps_it_in_that_run_alone(tmp_pat
     overrides = ["molecule.atoms=H 0 0 0; H 0 0 4", *JOB[2:], *more]
 
     def length(directory):
-        arguments = Namespace(
-            command=command, subject=str(source), overrides=overrides, output=str(directory)
-        )
+        arguments = Command(command, str(source), overrides, str(directory))
         return np.ptp(REQUESTS[command](arguments)[0].molecule.coordinates)
 
     assert length(STORED / command) == pytest.approx(4)

@@ -11,9 +11,9 @@ from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.cost import ChunkSizes
-from qmc_mpi.stages.system import Inputs, State, System
-from qmc_mpi.stages.train import guarded_update, train_step
+from qmc_mpi.steps.cost import ChunkSizes
+from qmc_mpi.steps.system import Inputs, State, System
+from qmc_mpi.steps.train import guarded_update, train_step
 
 
 @pytest.mark.parametrize("name", ["kfac", "spring"])

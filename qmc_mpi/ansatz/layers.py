@@ -152,10 +152,6 @@ def _times(weight: jax.Array, array: jax.Array) -> jax.Array:
     return array @ weight
 
 
-class BadName(InputError, ValueError):
-    """Of a parameter."""
-
-
 class Survey(Layers):
     """Notes the parameters and dense layers that a network asks for."""
 
@@ -174,11 +170,11 @@ class Survey(Layers):
     def parameter(self, name: str, shape: tuple[int, ...], initializer: Initializer) -> jax.Array:
         # In a checkpoint a name is a path, so one cannot be the folder of another.
         if not all(part.strip(".") for part in name.split("/")):
-            raise BadName(f"the network cannot call a parameter {name!r}. Use letters, digits and '_'.")
+            raise InputError(f"the network cannot call a parameter {name!r}. Use letters, digits and '_'.")
         for other in self.parameters:
             if f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/"):
                 shared = min(name, other, key=len)
-                raise BadName(f"the network uses the name '{shared}' twice. Give each layer its own name.")
+                raise InputError(f"the network uses the name '{shared}' twice. Give each layer its own name.")
         self.parameters[name] = (shape, initializer)
         return jnp.zeros(shape, np.float32)
 

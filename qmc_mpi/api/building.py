@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from qmc_mpi.cli.array_tasks import own_earlier_run
 from qmc_mpi.config.loading import Sections, apply_changes, as_sections, parse_overrides, read_source
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.pseudopotentials import with_pseudopotentials
@@ -29,6 +28,7 @@ from qmc_mpi.molecule.formats.objects import from_object
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.job_arrays import array_task
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.array_tasks import own_earlier_run
 
 PathLike = str | os.PathLike[str]
 

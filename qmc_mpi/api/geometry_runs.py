@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 from qmc_mpi.api.building import calculation_of, make_settings
 from qmc_mpi.api.results import Result
 from qmc_mpi.api.running import looked_up, run_with
-from qmc_mpi.cli.array_tasks import own_earlier_run
-from qmc_mpi.cli.requests import TASK, task_directory, with_task_seed
 from qmc_mpi.config.carrying_on import inherited_keys, is_of_earlier_release
 from qmc_mpi.config.identity import EXECUTION, differences
 from qmc_mpi.config.own_parts import OwnParts
@@ -23,8 +21,11 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import share_of_reach
 from qmc_mpi.parallel.job_arrays import ArrayTask
+from qmc_mpi.stages.programs import Programs
 from qmc_mpi.storage.results import results_of
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.array_tasks import own_earlier_run
+from qmc_mpi.workflows.requests import TASK, task_directory, with_task_seed
 
 
 class Request(NamedTuple):
@@ -46,7 +47,7 @@ class GeometryRuns:
     last: Result | None = field(default=None, init=False)
     _request: Request | None = field(default=None, init=False)
     _count: int = field(default=0, init=False)  # of geometries
-    _programs: dict[Any, Any] = field(default_factory=dict, init=False)
+    _programs: Programs = field(default_factory=Programs, init=False)
 
     @property
     def is_of_earlier_release(self) -> bool:

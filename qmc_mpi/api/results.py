@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from qmc_mpi.api.building import PathLike, run_directory
-from qmc_mpi.config.loading import Calculation, load
+from qmc_mpi.config.loading import load
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule

@@ -9,9 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from qmc_mpi.api.building import PathLike, calculation_of, make_settings
 from qmc_mpi.api.results import Result, result_from, stored_calculation
-from qmc_mpi.cli.agreement import check_settings_agree
-from qmc_mpi.cli.array_tasks import array_task_of, own_run, task_number
-from qmc_mpi.cli.requests import task_directory, with_task_seed
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.settings import RunSettings, Settings
@@ -21,6 +18,10 @@ from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.parallel.launch import script_team
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.stages.programs import Programs
+from qmc_mpi.workflows.agreement import check_settings_agree
+from qmc_mpi.workflows.array_tasks import array_task_of, own_run, task_number
+from qmc_mpi.workflows.requests import task_directory, with_task_seed
 
 T = TypeVar("T")
 
@@ -70,7 +71,7 @@ def run(
 
 
 def run_with(
-    programs: dict[Any, Any] | None,
+    programs: Programs | None,
     molecule: Molecule | PathLike | Any,
     settings: Settings | PathLike | None,
     directory: PathLike,
@@ -92,13 +93,13 @@ def run_with(
             calculation = with_task_seed(calculation, task)
         calculation, place = team.on_leader(partial(own_run, team, in_array, calculation, place))
         from qmc_mpi.parallel.start import check_can_be_placed
-        from qmc_mpi.stages import jobs
         from qmc_mpi.stages.job import Carried
+        from qmc_mpi.workflows import vmc
 
         team.everywhere(lambda: check_can_be_placed(team, launch))
         listener = (lambda *told: on_step(Step(*told))) if on_step and team.is_leader else None
         carried = None if programs is None else Carried(programs, stored=series)
-        fields = jobs.run(team, calculation, place, began=began, own=own, on_step=listener, carried=carried)
+        fields = vmc.run(team, calculation, place, began=began, own=own, on_step=listener, carried=carried)
         return team.on_leader(lambda: result_from(place, stored_calculation(place), fields))
 
 

@@ -19,11 +19,11 @@ from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import to_input, to_network
 from qmc_mpi.sampling.streams import Stream, stream_key
-from qmc_mpi.stages.cost import chunk_sizes
-from qmc_mpi.stages.planning import trained_checkpoint
-from qmc_mpi.stages.system import Inputs, State, System
 from qmc_mpi.stages.vetting import check_wrote
+from qmc_mpi.steps.cost import chunk_sizes
+from qmc_mpi.steps.system import Inputs, State, System
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
+from qmc_mpi.workflows.planning import trained_checkpoint
 
 _CHUNK_BYTES = 2**22
 

@@ -5,13 +5,16 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qmc_mpi.cli.arguments import parse_arguments
 from qmc_mpi.errors import InputError, QmcError, Stopped
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.launch import join_team, speaks_without_team
 from qmc_mpi.parallel.team import Team
+
+if TYPE_CHECKING:
+    from qmc_mpi.workflows.requests import Command
 
 _COMMANDS_THAT_SAVE = ("run", "resume", "evaluate", "dmc", "scan")
 
@@ -32,7 +35,7 @@ def main(argv: Sequence[str] | None = None, *, network: Any = None, optimizer: A
             stop_signals.reclaim()
             stack.enter_context(team.watched(watchdog_limit))
             with team.ending_together():
-                _dispatch(team, words, own_arguments, began, (network, optimizer))
+                _dispatch(team, words, own_arguments, began, {"network": network, "optimizer": optimizer})
         except QmcError as error:
             if team.is_leader if team else speaks_without_team():
                 _tell(f"qmc-mpi: {'' if isinstance(error, Stopped) else 'error: '}{error}")
@@ -60,12 +63,11 @@ def _join(words: list[str]) -> tuple[Team, Namespace | None, float | None]:
     arguments = settings = mistake = limit = None
     try:
         if isinstance(parsed := parse_arguments(words), Namespace):
-            # Not at the top, so that --help needs no NumPy.
-            from qmc_mpi.cli.requests import launch_settings
             from qmc_mpi.config.fields import duration_seconds
+            from qmc_mpi.workflows.requests import launch_settings
 
             arguments = parsed
-            settings = launch_settings(arguments)
+            settings = launch_settings(_command(arguments))
             limit = duration_seconds(settings.watchdog) if settings and settings.watchdog else None
     except InputError as error:
         mistake = error
@@ -81,25 +83,37 @@ def _join(words: list[str]) -> tuple[Team, Namespace | None, float | None]:
         raise cause from None
 
 
+def _command(arguments: Namespace, **more: Any) -> "Command":
+    # Not at the top, so that --help needs no NumPy.
+    from qmc_mpi.workflows.requests import Command
+
+    return Command(arguments.command, arguments.subject, arguments.overrides, arguments.output, **more)
+
+
 def _dispatch(
-    team: Team, words: list[str], own_arguments: Namespace | None, began: float, parts: tuple[Any, Any]
+    team: Team, words: list[str], own_arguments: Namespace | None, began: float, parts: dict[str, Any]
 ) -> None:
     arguments = team.on_leader(lambda: parse_arguments(words))
-    if isinstance(arguments, Namespace):
-        from qmc_mpi.cli.agreement import check_ranks_agree
-        from qmc_mpi.cli.array_tasks import array_task_of, task_number
-        from qmc_mpi.cli.commands import COMMANDS
-        from qmc_mpi.config.own_parts import OwnParts
+    if not isinstance(arguments, Namespace):
+        if team.is_leader:
+            print(arguments, end="")
+        return
+    from qmc_mpi.cli.commands import TOOLS
+    from qmc_mpi.config.own_parts import OwnParts
+    from qmc_mpi.workflows.agreement import check_ranks_agree
+    from qmc_mpi.workflows.array_tasks import array_task_of, task_number
+    from qmc_mpi.workflows.commands import carry_out
 
-        own = OwnParts(*parts)
-        team.everywhere(lambda: own.overrides)
-        in_array = array_task_of(team)
-        team.task = task_number(team, in_array, words)
-        for each in filter(None, (arguments, own_arguments)):
-            each.own, each.array_task = own, in_array
-        if arguments.command in (*_COMMANDS_THAT_SAVE, "bench"):
-            check_ranks_agree(team, own_arguments)
+    own = OwnParts(**parts)
+    team.everywhere(lambda: own.overrides)
+    in_array = array_task_of(team)
+    team.task = task_number(team, in_array, words)
+    command = _command(arguments, own=own, array_task=in_array)
+    if command.name in (*_COMMANDS_THAT_SAVE, "bench"):
+        as_read_here = _command(own_arguments, own=own, array_task=in_array) if own_arguments else None
+        check_ranks_agree(team, as_read_here)
+    if command.name in TOOLS:
         arguments.began = began
-        COMMANDS[arguments.command](team, arguments)
-    elif team.is_leader:
-        print(arguments, end="")
+        TOOLS[command.name](team, command, arguments)
+    else:
+        carry_out(team, command, began)

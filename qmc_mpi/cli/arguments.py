@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         "The same line runs alone or under mpirun.",
     )
     parser.add_argument("--version", action="version", version=f"qmc-mpi {__version__}")
+    parser.set_defaults(subject="", output=None)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(

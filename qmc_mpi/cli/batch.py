@@ -3,15 +3,7 @@
 import os
 from argparse import Namespace
 
-from qmc_mpi.cli.requests import (
-    REQUESTS,
-    TASK,
-    launch_settings,
-    own_parts,
-    program,
-    resumed_command,
-    run_path,
-)
+from qmc_mpi.cli.own_program import program
 from qmc_mpi.config.carrying_on import carried_on
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.scanning import Scan
@@ -26,16 +18,23 @@ from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
 from qmc_mpi.storage.scan_directory import check_free_for_scan, stored_scan
+from qmc_mpi.workflows.requests import (
+    REQUESTS,
+    TASK,
+    Command,
+    launch_settings,
+    resumed_command,
+    run_path,
+)
 
 _TAKE_INPUT = ("run", "scan")
 
 
-def batch(team: Team, arguments: Namespace) -> None:
-    team.on_leader(lambda: show(_script_or_receipt(arguments)))
+def batch(team: Team, command: Command, arguments: Namespace) -> None:
+    team.on_leader(lambda: show(_script_or_receipt(_wrapped(command), arguments)))
 
 
-def _script_or_receipt(arguments: Namespace) -> str:
-    wrapped = _wrapped(arguments)
+def _script_or_receipt(wrapped: Command, arguments: Namespace) -> str:
     task = _first_task(wrapped, arguments)
     settings = _checked_settings(wrapped, task)
     launcher = arguments.launcher or ("srun" if arguments.scheduler == "slurm" else "mpirun")
@@ -44,32 +43,30 @@ def _script_or_receipt(arguments: Namespace) -> str:
     job = _resources(arguments, settings)
     if job.bind_gpus and (launcher != "srun" or job.gpus_per_node != job.ranks_per_node):
         raise InputError("--bind-gpus needs srun and a GPU for each rank. Leave it out.")
-    is_dmc = wrapped.command == "dmc" or (
-        wrapped.command == "resume" and resumed_command(wrapped, task) == "dmc"
-    )
+    is_dmc = wrapped.name == "dmc" or (wrapped.name == "resume" and resumed_command(wrapped, task) == "dmc")
     _check_fit(job, settings, settings.dmc_walkers if is_dmc else None)
 
-    words = [word for word in (wrapped.command, wrapped.subject, *wrapped.overrides) if word is not None]
+    words = [wrapped.name, *([] if wrapped.name == "doctor" else [wrapped.subject]), *wrapped.overrides]
     if wrapped.output:
         words.append(f"--output={wrapped.output}")
     if arguments.max_restarts is not None and arguments.scheduler != "slurm":
         raise InputError("--max-restarts needs --scheduler slurm: only its jobs requeue. Leave it out.")
     restarts = None
-    if wrapped.command != "doctor" and arguments.scheduler == "slurm":
+    if wrapped.name != "doctor" and arguments.scheduler == "slurm":
         most = MOST_RESTARTS if arguments.max_restarts is None else arguments.max_restarts
-        path = run_path(wrapped) if wrapped.command in _TAKE_INPUT else wrapped.subject
+        path = run_path(wrapped) if wrapped.name in _TAKE_INPUT else wrapped.subject
         restarts = Restarts(most, (path,) if task is None else tuple(path.split(TASK)))
-    elif wrapped.command != "doctor" and job.seconds and not settings.run.walltime:
+    elif wrapped.name != "doctor" and job.seconds and not settings.run.walltime:
         # These schedulers give no warning, so the job watches the clock itself.
         words.append(f"run.walltime={job.seconds - job.warning_seconds}s")
     start = launcher_command(launcher, job, needs_mpi=settings.run.backend != "serial")
     script = job_script(
-        arguments.scheduler, job, start, words, arguments.setup, restarts, program=program(arguments)
+        arguments.scheduler, job, start, words, arguments.setup, restarts, program=program(wrapped.own)
     )
     return submit(arguments.scheduler, script) + "\n" if arguments.submit else script
 
 
-def _first_task(wrapped: Namespace, arguments: Namespace) -> int | None:
+def _first_task(wrapped: Command, arguments: Namespace) -> int | None:
     """The number of the task whose input is checked, if the job's words stand for several."""
     is_several = arguments.nodes * (arguments.ranks_per_node or arguments.gpus_per_node or 1) > 1
     if is_several and _is_serial(wrapped):
@@ -101,44 +98,42 @@ def _check_fit(job: Resources, settings: Settings, walkers: int | None = None) -
         )
 
 
-def _wrapped(arguments: Namespace) -> Namespace:
-    """The arguments of the subcommand that the job runs."""
-    words = list(arguments.overrides)
+def _wrapped(given: Command) -> Command:
+    """The command that the job runs."""
+    words = list(given.overrides)
     command = words.pop(0) if words and words[0] in (*REQUESTS, "doctor") else "run"
     if command != "doctor" and not words:
         raise InputError("batch needs an INPUT, as in 'qmc-mpi batch LiH --scheduler slurm'.")
-    if command not in _TAKE_INPUT and arguments.output:
+    if command not in _TAKE_INPUT and given.output:
         raise InputError(f"{command} takes no -o. Leave it out.")
-    subject = None if command == "doctor" else words.pop(0)
-    return Namespace(
-        command=command, subject=subject, overrides=words, output=arguments.output, own=own_parts(arguments)
-    )
+    subject = "" if command == "doctor" else words.pop(0)
+    return Command(command, subject, words, given.output, given.own)
 
 
-def _checked_settings(wrapped: Namespace, task: int | None) -> Settings:
-    if wrapped.command == "doctor":
+def _checked_settings(wrapped: Command, task: int | None) -> Settings:
+    if wrapped.name == "doctor":
         return load("H", wrapped.overrides).settings
-    calculation, directory = REQUESTS[wrapped.command](wrapped, task)
+    calculation, directory = REQUESTS[wrapped.name](wrapped, task)
     if isinstance(calculation, Scan):
         calculation = carried_on(calculation, stored_scan(directory))
         check_free_for_scan(directory, calculation)
         check_sound(calculation, stored_scan(directory))
-    elif wrapped.command == "run":
+    elif wrapped.name == "run":
         calculation = carried_on(calculation, directory.stored_settings())
         directory.check_free_for(calculation.settings)
         check_sound(calculation, directory.stored_settings())
-    elif wrapped.command == "resume":
+    elif wrapped.name == "resume":
         check_sound(calculation, directory.stored_settings())
-    elif wrapped.command == "dmc":
+    elif wrapped.name == "dmc":
         directory.check_free_for_dmc(calculation.settings)
-    if wrapped.command in _TAKE_INPUT:
+    if wrapped.name in _TAKE_INPUT:
         folder = next(filter(os.path.exists, (directory.path.absolute(), *directory.path.absolute().parents)))
         if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise InputError(f"cannot write to {directory.path}. Choose another directory with -o.")
     return calculation.settings
 
 
-def _is_serial(wrapped: Namespace) -> bool:
+def _is_serial(wrapped: Command) -> bool:
     settings = launch_settings(wrapped)
     return settings is not None and settings.backend == "serial"
 

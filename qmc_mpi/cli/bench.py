@@ -4,23 +4,23 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from qmc_mpi.cli.requests import load_input, own_parts
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
+from qmc_mpi.workflows.requests import Command, load_input
 
 
-def bench(team: Team, arguments: Namespace) -> None:
+def bench(team: Team, command: Command, arguments: Namespace) -> None:
     task = team.task
-    calculation = team.on_leader(lambda: load_input(arguments, task))
-    from qmc_mpi.stages.benchmark import benchmark
+    calculation = team.on_leader(lambda: load_input(command, task))
+    from qmc_mpi.workflows.benchmark import benchmark
 
     found = benchmark(
         team,
         calculation,
         steps=arguments.steps,
         with_phases=not arguments.no_phases,
-        began=getattr(arguments, "began", None),
-        own=own_parts(arguments),
+        began=arguments.began,
+        own=command.own,
     )
     if team.is_leader:
         # Independent tasks share one screen, so each one's document is one line.

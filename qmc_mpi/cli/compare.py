@@ -14,12 +14,13 @@ from statistics import median
 from typing import Any
 
 from qmc_mpi.cli.bench import heading, milliseconds
-from qmc_mpi.cli.requests import load_input, program
+from qmc_mpi.cli.own_program import program
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError, QmcError
 from qmc_mpi.parallel.local_launch import BACKENDS, LocalLaunch, local_launch
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
+from qmc_mpi.workflows.requests import Command, load_input
 
 # Hartree. Rounding leaves about 1e-12 after these few steps; in a long run it would change a move.
 TOLERANCE = 1e-8
@@ -27,8 +28,8 @@ _AGREEMENT_STEPS = 10
 _SPEED_FIELDS = ("seconds_per_step", "walker_steps_per_second", "peak_memory_mb", "total_memory_mb")
 
 
-def compare(team: Team, arguments: Namespace) -> None:
-    launch, settings = team.on_leader(lambda: _checked(arguments))
+def compare(team: Team, command: Command, arguments: Namespace) -> None:
+    launch, settings = team.on_leader(lambda: _checked(command, arguments))
     given = [arguments.subject, *arguments.overrides]
     found = {"shards": arguments.shards} | _agreement(launch, given, settings)
     found |= _speed(launch, [*given, f"--steps={arguments.steps}"], arguments.pairs)
@@ -40,17 +41,17 @@ def compare(team: Team, arguments: Namespace) -> None:
         )
 
 
-def _checked(arguments: Namespace) -> tuple[LocalLaunch, Settings]:
+def _checked(command: Command, arguments: Namespace) -> tuple[LocalLaunch, Settings]:
     try:
         launcher = shlex.split(arguments.launcher or "")
     except ValueError as error:
         raise InputError(f"--launcher cannot be read ({error}). Write it as a shell command.") from None
-    settings = load_input(arguments).settings
+    settings = load_input(command).settings
     if settings.sampler.walkers < arguments.shards:
         raise InputError(f"sampler.walkers is {settings.sampler.walkers}, fewer than --shards. Raise it.")
     if settings.run.debug:
         raise InputError("compare cannot use run.debug, since pmap needs jit. Leave it out.")
-    return local_launch(arguments.shards, program(arguments), launcher), settings
+    return local_launch(arguments.shards, program(command.own), launcher), settings
 
 
 def _agreement(launch: LocalLaunch, given: list[str], settings: Settings) -> dict[str, Any]:

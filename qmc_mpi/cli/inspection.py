@@ -3,11 +3,11 @@
 from typing import Any
 
 from qmc_mpi.ansatz import build_wavefunction
-from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.parallel.hardware import CORE_CHUNK_BYTES
-from qmc_mpi.stages.cost import chunk_sizes
-from qmc_mpi.stages.memory import PROGRAM_BYTES, in_words, memory_need
+from qmc_mpi.steps.cost import chunk_sizes
+from qmc_mpi.workflows.memory import PROGRAM_BYTES, in_words, memory_need
 
 
 def facts(calculation: Calculation, own_network: Any = None) -> dict[str, Any]:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
+from qmc_mpi.workflows.requests import Command
 
 
-def report(team: Team, arguments: Namespace) -> None:
-    team.on_leader(
-        lambda: _report([arguments.subject, *arguments.overrides], arguments.output, arguments.sum)
-    )
+def report(team: Team, command: Command, arguments: Namespace) -> None:
+    team.on_leader(lambda: _report([command.subject, *command.overrides], command.output, arguments.sum))
 
 
 def _report(directories: list[str], output: str | None, sums: list[str]) -> None:

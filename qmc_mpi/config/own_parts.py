@@ -20,6 +20,11 @@ class OwnParts:
         return self.network is not None or self.optimizer is not None
 
     @property
+    def identity(self) -> tuple[int, ...]:
+        """Equal for the very same parts, while those exist."""
+        return id(self.network), id(self.optimizer)
+
+    @property
     def overrides(self) -> list[str]:
         return [f"{section}.name={name}" for section, name in self._names().items() if name]
 

@@ -16,15 +16,13 @@ from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
-from qmc_mpi.optimizers.curvature import Curvature, Statistics, chunk_sums, means
+from qmc_mpi.optimizers.curvature import Curvature, chunk_sums, means
 from qmc_mpi.optimizers.damping import factorise_surely
 from qmc_mpi.optimizers.dealing import Group, owners, solve_groups
 from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, diagonals, solve
 from qmc_mpi.optimizers.stacks import Stack, stacks
 from qmc_mpi.parallel.collectives import Collectives
-
-__all__ = ["Curvature", "Kfac", "KfacState", "Statistics"]
 
 Blocks = dict[str, jax.Array]  # by layer, with the bias as the last row, or by free parameter
 Stacked = tuple[list[Factors], Parameters]  # a Curvature, with its layers in stacks

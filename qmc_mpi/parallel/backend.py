@@ -1,7 +1,7 @@
 """What every backend provides, and the serial one."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,12 @@ class Backend:
         self.team = team
         self.hardware = hardware
         self.shards = team.size
+
+    @property
+    def identity(self) -> Hashable:
+        """Backends that share it can run each other's compiled steps."""
+        hardware = self.hardware
+        return self.name, self.shards, self.team.rank, hardware.devices, hardware.chunk_bytes
 
     def collectives(self) -> Collectives:
         return Collectives()

@@ -23,7 +23,7 @@ from qmc_mpi.parallel.team import Team
 CORE_CHUNK_BYTES = 2**19
 # A chunk holds some tens of arrays as big as its largest.
 _SHARE_OF_MEMORY = 1 / 64
-# What one recent core makes of the operation count in stages/cost.py, in float32.
+# What one recent core makes of the operation count in steps/cost.py, in float32.
 _CORE_FLOP_RATE = 40e9
 
 _GPU_REMEDY = "Check nvidia-smi and install the extra cuda12 or cuda13, or set run.device=cpu."

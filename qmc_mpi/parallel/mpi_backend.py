@@ -1,5 +1,6 @@
 """One shard a rank, with mpi4jax's collectives inside jit."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,6 +36,12 @@ class MpiBackend(Backend):
             self.gpu_transport = (
                 "CUDA-aware MPI" if choose_gpu_transport(cuda_aware) else "MPI through the host"
             )
+
+    @property
+    def identity(self) -> Hashable:
+        # A compiled step keeps its own communicator, which serves any team of the same processes.
+        members = self._communicator.group.Translate_ranks(group=MPI.COMM_WORLD.group)
+        return super().identity, tuple(members), self.gpu_transport
 
     def collectives(self) -> Collectives:
         return Collectives(

@@ -2,41 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, Sweep
+from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION
 from qmc_mpi.sampling.streams import Stream
-from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages import saving
-from qmc_mpi.stages.census import take_census
-from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked, take_steps
-from qmc_mpi.stages.system import Inputs, State, System, Target
-
-
-def burn_in_step(
-    system: System,
-    target: Target,
-    adaptation: float,
-    collectives: Collectives,
-    state: State,
-    walkers: Walkers | Sweep,
-    inputs: Inputs,
-) -> tuple[State, Walkers, dict[str, Any]]:
-    moved = system.move(collectives, target(state, inputs), state, walkers, inputs)
-    _, census = take_census(system, collectives, moved, inputs)
-    width = system.adapted_width(state, census.acceptance, adaptation)
-    report = {
-        "acceptance": census.acceptance,
-        "move_width": width,
-        "replaced": census.replaced,
-        "checkpoint_due": census.checkpoint_due,
-    }
-    return state._replace(move_width=width, step=state.step + 1), census.healed, report
+from qmc_mpi.steps.burn_in import burn_in_step
+from qmc_mpi.steps.system import Target
 
 
 def burn_in(

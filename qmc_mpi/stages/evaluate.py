@@ -1,42 +1,27 @@
 """Measures the energy and the observables, with the parameters and the move width frozen."""
 
 from functools import partial
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.density import Grid
 from qmc_mpi.estimators.walker_scatter import add_energies, empty_sums
 from qmc_mpi.molecule.alignment import to_input
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Stream
-from qmc_mpi.sampling.walkers import Walkers, resized
+from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.burn_in import burn_in
-from qmc_mpi.stages.job import Chain, Job, Snapshot
-from qmc_mpi.stages.measurement import ABSENT, COLUMNS, measure
-from qmc_mpi.stages.observing import VECTORS, observe
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.series import Series
+from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import take_steps
-from qmc_mpi.stages.system import Inputs, State, System
+from qmc_mpi.steps.evaluate import evaluate_step
+from qmc_mpi.steps.measurement import COLUMNS
+from qmc_mpi.steps.observing import VECTORS
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
-
-
-def evaluate_step(
-    system: System, collectives: Collectives, state: State, walkers: Walkers | Sweep, inputs: Inputs
-) -> tuple[State, Walkers, dict[str, Any]]:
-    found = measure(system, collectives, state, walkers, inputs, with_spin=True)
-    observed = observe(system, collectives, state, inputs, found)
-    energies = jnp.where(found.everyone.valid, found.everyone.energies, ABSENT)[: system.n_walkers]
-    return (
-        state._replace(step=state.step + 1),
-        found.walkers,
-        found.columns | observed | {"walkers/energies": energies, "checkpoint_due": found.checkpoint_due},
-    )
 
 
 def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:

@@ -1,34 +1,25 @@
 """Fits the network's orbitals to Hartree-Fock's, on walkers that sample the Hartree-Fock determinant."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import optax
-
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.orbitals import fitted_envelopes
-from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.trust import UNCONVERGED_START
-from qmc_mpi.jets import log_determinant_sum
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
 from qmc_mpi.molecule.spin_projection import StartingState
-from qmc_mpi.optimizers.first_order import DIRECTIONS, descend, initial_state
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
+from qmc_mpi.optimizers.first_order import DIRECTIONS, initial_state
 from qmc_mpi.sampling.streams import Stream
-from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.burn_in import burn_in
-from qmc_mpi.stages.census import take_census
-from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
+from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked, take_steps
-from qmc_mpi.stages.system import Inputs, State, System
+from qmc_mpi.steps.pretrain import hartree_fock_target, pretrain_step
 
 COLUMNS = ("loss", "acceptance", "replaced")
 
@@ -64,50 +55,6 @@ def hartree_fock_reference(job: Job) -> HartreeFock | None:
         return None
 
 
-def _target(fitted: StartingState, _: State, inputs: Inputs) -> Callable[[jax.Array], Any]:
-    count = fitted.shares.shape[1]
-    return lambda electrons: log_determinant_sum(fitted.matrices(inputs.nuclei.positions, electrons, count))[
-        1
-    ]
-
-
-def pretrain_step(
-    system: System,
-    fitted: StartingState,
-    direction: optax.GradientTransformation,
-    collectives: Collectives,
-    state: State,
-    walkers: Walkers | Sweep,
-    inputs: Inputs,
-) -> tuple[State, Walkers, dict[str, Any]]:
-    moved = system.move(collectives, _target(fitted, state, inputs), state, walkers, inputs)
-
-    def misfit(parameters: Parameters, electrons: jax.Array) -> jax.Array:
-        wanted = fitted.matrices(inputs.nuclei.positions, electrons, system.wavefunction.determinants)
-        return ((system.wavefunction.orbitals(parameters, inputs.nuclei, electrons) - wanted) ** 2).mean()
-
-    def chunk_loss(parameters: Parameters, positions: jax.Array, included: jax.Array) -> jax.Array:
-        return (
-            jnp.where(included, jax.vmap(partial(misfit, parameters))(positions), 0).sum() / system.n_walkers
-        )
-
-    _, census = take_census(system, collectives, moved, inputs)
-    is_real = system.walker_ids(collectives) < system.n_walkers
-    # Padding is not healed, and a zero weight would not hide a NaN in it.
-    positions = jnp.where(is_real[:, None, None], census.healed.positions, census.valid_position)
-    loss_and_gradient = partial(jax.value_and_grad(chunk_loss), state.parameters)
-    loss, gradient = collectives.sum(
-        sum_in_chunks(loss_and_gradient, positions, is_real, system.chunks.gradient)
-    )
-
-    rate = system.settings.pretrain.learning_rate
-    parameters, optimizer = descend(direction, state.optimizer, state.parameters, gradient, rate)
-    width = system.adapted_width(state, census.acceptance, SLOW_ADAPTATION)
-    state = state._replace(parameters=parameters, optimizer=optimizer, move_width=width, step=state.step + 1)
-    report = {"loss": loss, "acceptance": census.acceptance, "replaced": census.replaced}
-    return state, census.healed, report | {"checkpoint_due": census.checkpoint_due}
-
-
 def pretraining_start(start: Snapshot, solution: HartreeFock) -> Snapshot:
     parameters = fitted_envelopes(start.state.parameters, -solution.highest_orbital_energy)
     start = start._replace(state=start.state._replace(parameters=parameters))
@@ -120,12 +67,10 @@ def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
 
 
 def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
-    """Goes on from `start`, if that lies in pretraining or its burn-in."""
+    """Goes on from `start`, which lies in pretraining or its burn-in."""
     settings = job.settings.pretrain
     fitted = StartingState.of(solution, job.wavefunction.determinants, projects=settings.method == "puhf")
-    target = partial(_target, fitted)
-    if start.stage not in ("pretrain_burn_in", "pretrain"):
-        start = pretraining_start(start, solution)
+    target = partial(hartree_fock_target, fitted)
     if start.stage == "pretrain_burn_in":
         start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=target)
     start = start.entering("pretrain", pretraining_optimizer(job, start.state.parameters))

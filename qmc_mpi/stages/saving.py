@@ -15,10 +15,11 @@ from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.parallel.backend import fingerprint
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.job import Chain, Job
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
-from qmc_mpi.stages.system import State
 from qmc_mpi.stages.vetting import recognition_marks
+from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
 # True of every checkpoint, so not written.

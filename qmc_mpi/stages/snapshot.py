@@ -7,7 +7,7 @@ import numpy as np
 from qmc_mpi.estimators.runaway import EnergyWatch
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.system import State
+from qmc_mpi.steps.system import State
 
 STAGE_NAMES = {
     "pretrain_burn_in": "pretraining's burn-in",

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from qmc_mpi.errors import Parted, Stopped
-from qmc_mpi.stages.job import Chain, Job, Snapshot
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.saving import parted_and_saved
+from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.storage.tables import StepTable
 
 

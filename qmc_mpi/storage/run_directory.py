@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -188,13 +187,6 @@ class RunDirectory:
                 checkpoint, {Path(found["checkpoint"]).name for found in self.results().values()}
             )
         return path
-
-    def checkpoint_path(self, step: int) -> Path:
-        return self.saved.path_of("train", step)
-
-    def newest_checkpoint(self, on_damage: Callable[[Path], None] | None = None) -> Checkpoint | None:
-        """Of training or a stage before it."""
-        return self.saved.newest(TRAINING_STAGES, on_damage)
 
     def read_result(self) -> dict[str, Any] | None:
         if not os.path.exists(self.result):

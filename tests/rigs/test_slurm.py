@@ -50,7 +50,7 @@ PartitionName=gpu Nodes=ALL Default=YES State=UP
 """
 SLOW_TRAINING = """
 import time
-from qmc_mpi.stages.job import Chain
+from qmc_mpi.stages.chain import Chain
 
 def advance(chain, original=Chain.advance, **options):
     time.sleep(3.5 * (chain.start.stage == "train"))

@@ -32,17 +32,17 @@ elif fault in ("segfault_on_0", "segfault_on_1", "corrupt_sum"):
 elif fault == "small_disk":
     import resource
 
-    from qmc_mpi.stages import jobs
+    from qmc_mpi.workflows import vmc
 
-    def train(job, start, original=jobs.train):
+    def train(job, start, original=vmc.train):
         # Room for the logs and the checkpoint of a burn-in, but not for one with KFAC's state.
         size = max(path.stat().st_size for path in job.directory.checkpoints.glob("burn_in-*.h5"))
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
         return original(job, start)
 
-    jobs.train = train
+    vmc.train = train
 elif fault == "resident_memory":
-    from qmc_mpi.stages.job import Chain
+    from qmc_mpi.stages.chain import Chain
 
     def advance(chain, original=Chain.advance, **options):
         if chain.start.stage == "train" and (step := int(chain.state.step) + 1) % 500 == 0:
@@ -53,7 +53,7 @@ elif fault == "resident_memory":
 
     Chain.advance = advance
 elif fault == "collapse":
-    from qmc_mpi.stages.job import Chain
+    from qmc_mpi.stages.chain import Chain
 
     def advance(chain, original=Chain.advance, **options):
         if int(chain.state.step) == 11:

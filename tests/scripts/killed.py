@@ -39,7 +39,7 @@ def audit(name, arguments):
 
 def main():
     from qmc_mpi import cli
-    from qmc_mpi.stages.job import Chain
+    from qmc_mpi.stages.chain import Chain
 
     def advance(chain, original=Chain.advance, **options):
         happen("step")

@@ -9,7 +9,8 @@ from pathlib import Path
 from lowered import custom_calls, operations
 
 from qmc_mpi.cli import main
-from qmc_mpi.stages import jobs, train
+from qmc_mpi.stages import train
+from qmc_mpi.workflows import vmc
 
 NETWORK = re.compile(r"qmc_mpi/(ansatz|jets|hamiltonian)/")
 
@@ -42,5 +43,5 @@ def describe(job, start):
     return start
 
 
-jobs.train = describe
+vmc.train = describe
 sys.exit(main(sys.argv[2:]))

@@ -10,8 +10,8 @@ import sys
 import time
 
 from qmc_mpi.cli import main
-from qmc_mpi.stages import jobs
-from qmc_mpi.stages.job import Chain
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.workflows import vmc
 
 
 def exception():
@@ -57,10 +57,10 @@ def advance(chain, original=Chain.advance, **options):
     return report
 
 
-def hartree_fock_start(job, original=jobs.hartree_fock_start):
+def hartree_fock_start(job, original=vmc.hartree_fock_start):
     act_if(job.backend.team, "hartree_fock", 1)
     return original(job)
 
 
-Chain.advance, jobs.hartree_fock_start = advance, hartree_fock_start
+Chain.advance, vmc.hartree_fock_start = advance, hartree_fock_start
 sys.exit(main(sys.argv[2:]))

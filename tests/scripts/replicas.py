@@ -17,7 +17,7 @@ import numpy as np
 
 from qmc_mpi.cli import main
 from qmc_mpi.parallel.launchers import detect_launch
-from qmc_mpi.stages.job import Chain
+from qmc_mpi.stages.chain import Chain
 
 rank = launch.rank if (launch := detect_launch(os.environ)) else 0
 generator = np.random.default_rng(0)

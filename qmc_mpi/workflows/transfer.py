@@ -9,19 +9,19 @@ import numpy as np
 
 from qmc_mpi.config.carrying_on import C, carried_on, with_network_of
 from qmc_mpi.config.identity import differences, first_few
-from qmc_mpi.config.loading import Calculation
-from qmc_mpi.config.resolution import read_molecule
+from qmc_mpi.config.resolution import Calculation, read_molecule
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import aligning_axes
 from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
-from qmc_mpi.stages.lineage import check_own
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot
-from qmc_mpi.stages.system import State
+from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
+from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.lineage import check_own
 
 
 def with_earlier_settings(calculation: C, stored: Settings | None) -> C:
@@ -47,7 +47,7 @@ def _training_checkpoint(source: Path, on_damage: Callable[[Path], None]) -> Che
     if os.path.isfile(source):
         origin: Checkpoint | None = read_checkpoint(source)
     else:
-        origin = RunDirectory(source).newest_checkpoint(on_damage)
+        origin = RunDirectory(source).saved.newest(TRAINING_STAGES, on_damage)
         check_own(RunDirectory(source), [origin] if origin else [])
     if origin is None or origin.stage != "train":
         raise InputError(

@@ -16,15 +16,16 @@ from qmc_mpi.estimators.trust import Doubt
 from qmc_mpi.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import resized
-from qmc_mpi.stages.dmc.guards import check_step
-from qmc_mpi.stages.dmc.scales import equilibration, scales_of, with_lengths
-from qmc_mpi.stages.dmc.step import COLUMNS, dmc_step, first_state
-from qmc_mpi.stages.job import Chain, Job
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.dmc_guards import check_step
+from qmc_mpi.stages.dmc_scales import equilibration, scales_of, with_lengths
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import filled, hash_parameters, save
 from qmc_mpi.stages.series import Series
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked, take_steps
+from qmc_mpi.steps.dmc import COLUMNS, dmc_step, first_state
 from qmc_mpi.storage.atomic import writing_to
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 from qmc_mpi.storage.checkpoint_folder import DMC_STAGES
@@ -65,7 +66,8 @@ def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, Any],
         start = start._replace(columns=series.columns)
         # Each time step has random numbers of its own, whichever others are asked for.
         repeat = int(np.float64(time_step).view(np.uint64))
-        _take(job, Chain(job, step, start, Stream.DMC, repeat, is_reusable=True), series, steps)
+        chain = Chain(job, step, start, Stream.DMC, repeat, is_reusable=True, shaped_by=scales)
+        _take(job, chain, series, steps)
     columns = {name: values[:steps] for name, values in series.columns.items()}
     found = time_step_result(columns, time_step, skipped, scales.relaxation)
     found["table"] = str(folder.table("dmc").relative_to(run.path))

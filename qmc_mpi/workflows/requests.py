@@ -1,24 +1,22 @@
-"""From a subcommand's arguments to its launch settings, its calculation and its directory."""
+"""From a command to its launch settings, its calculation and its directory."""
 
 import json
 import os
-import sys
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qmc_mpi.config.carrying_on import formerly_inherited, is_of_earlier_release
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, EXECUTION, LAUNCH, changed_keys
-from qmc_mpi.config.loading import Calculation, load, load_run_settings, parse_overrides
+from qmc_mpi.config.loading import load, load_run_settings, parse_overrides
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
-from qmc_mpi.config.resolution import SOURCES
+from qmc_mpi.config.resolution import SOURCES, Calculation
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
-from qmc_mpi.parallel.batch.script import OWN_PROGRAM
+from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -30,37 +28,33 @@ TASK = "{task}"
 Loader = Callable[[str, Sequence[str]], Calculation]
 
 
-def launch_settings(arguments: Namespace) -> RunSettings | None:
+@dataclass(frozen=True)
+class Command:
+    """What a user asks for, on the command line or from a script."""
+
+    name: str
+    subject: str = ""  # an input, or a directory
+    overrides: Sequence[str] = ()  # each KEY=VALUE
+    output: str | None = None
+    own: OwnParts = NO_PARTS
+    array_task: ArrayTask | None = None
+
+
+def launch_settings(command: Command) -> RunSettings | None:
     """None for the commands that compute nothing."""
-    if arguments.command not in (*REQUESTS, "doctor", "bench"):
+    if command.name not in (*REQUESTS, "doctor", "bench"):
         return None
-    source = _filled(arguments.subject, 0) if arguments.command in ("run", "scan", "bench") else None
-    return load_run_settings(source, [_filled(word, 0) for word in arguments.overrides])
+    source = _filled(command.subject, 0) if command.name in ("run", "scan", "bench") else None
+    return load_run_settings(source, [_filled(word, 0) for word in command.overrides])
 
 
-def own_parts(arguments: Namespace) -> OwnParts:
-    return getattr(arguments, "own", NO_PARTS)
-
-
-def program(arguments: Namespace) -> Sequence[str]:
-    """What Python is to start: a job with a script's own parts needs that script."""
-    if not own_parts(arguments):
-        return OWN_PROGRAM
-    module = sys.modules["__main__"]
-    if (spec := getattr(module, "__spec__", None)) is not None:
-        return ["-m", spec.name]
-    if not os.path.isfile(path := getattr(module, "__file__", "")):
-        raise InputError("a job needs its network or optimizer in a file. Save the script, and start that.")
-    return [os.path.abspath(path)]
-
-
-def load_input(arguments: Namespace, task: int | None = None, loader: Loader = load) -> Calculation:
-    own = own_parts(arguments)
-    given = [_filled(word, task) for word in arguments.overrides]
-    calculation = loader(_filled(arguments.subject, task), [*own.overrides, *given])
+def load_input(command: Command, task: int | None = None, loader: Loader = load) -> Calculation:
+    own = command.own
+    given = [_filled(word, task) for word in command.overrides]
+    calculation = loader(_filled(command.subject, task), [*own.overrides, *given])
     own.check_fits(calculation.settings)
-    if not {f"molecule.{key}" for key in SOURCES} & _overridden(arguments, task):
-        calculation = _with_recorded_doubts(calculation, Path(_filled(arguments.subject, task)))
+    if not {f"molecule.{key}" for key in SOURCES} & _overridden(command, task):
+        calculation = _with_recorded_doubts(calculation, Path(_filled(command.subject, task)))
     return _noting_repeats(calculation, given)
 
 
@@ -82,8 +76,8 @@ def _noting_repeats(calculation: Calculation, overrides: list[str]) -> Calculati
     return replace(calculation, notes=(*calculation.notes, *notes))
 
 
-def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    calculation, directory = _new_request(arguments, task, load)
+def run_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    calculation, directory = _new_request(command, task, load)
     # The loader may itself have filled in these two, for a replaced geometry or a stored run.
     if calculation.settings.scan.model_dump(exclude_defaults=True, exclude={"unit", "reach"}):
         note = f"{WARNING}The scan section is left out, since only 'qmc-mpi scan' reads it."
@@ -91,30 +85,30 @@ def run_request(arguments: Namespace, task: int | None = None) -> tuple[Calculat
     return calculation, directory
 
 
-def scan_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    return _new_request(arguments, task, load_scan)
+def scan_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    return _new_request(command, task, load_scan)
 
 
-def _new_request(arguments: Namespace, task: int | None, loader: Loader) -> tuple[Calculation, RunDirectory]:
-    directory = task_directory(run_path(arguments), task)
-    calculation = _as_begun(arguments, task, loader, directory) or load_input(arguments, task, loader)
-    if task is not None and not any(TASK in word for word in (arguments.subject, *arguments.overrides)):
+def _new_request(command: Command, task: int | None, loader: Loader) -> tuple[Calculation, RunDirectory]:
+    directory = task_directory(run_path(command), task)
+    calculation = _as_begun(command, task, loader, directory) or load_input(command, task, loader)
+    if task is not None and not any(TASK in word for word in (command.subject, *command.overrides)):
         calculation = with_task_seed(calculation, task)
     return calculation, directory
 
 
 def _as_begun(
-    arguments: Namespace, task: int | None, loader: Loader, directory: RunDirectory
+    command: Command, task: int | None, loader: Loader, directory: RunDirectory
 ) -> Calculation | None:
     """The input as the earlier release that began the directory's run read it, if there is such a run."""
     # Whatever is wrong with the input or the directory is reported on the ordinary path.
     with suppress(InputError):
         stored = stored_scan(directory) or directory.stored_settings()
-        given = [_filled(word, task) for word in arguments.overrides]
+        given = [_filled(word, task) for word in command.overrides]
         if not (stored and is_of_earlier_release(stored)):
             return None
-        if inherited := formerly_inherited(_filled(arguments.subject, task), given):
-            former = Namespace(**vars(arguments) | {"overrides": [*inherited, *arguments.overrides]})
+        if inherited := formerly_inherited(_filled(command.subject, task), given):
+            former = replace(command, overrides=[*inherited, *command.overrides])
             found = load_input(former, task, loader)
             if not any(key.startswith("molecule.") for key in changed_keys(stored, found.settings)):
                 return replace(found, notes=(*found.notes, f"The stored run keeps {', '.join(inherited)}."))
@@ -132,32 +126,31 @@ def with_task_seed(calculation: Calculation, task: int) -> Calculation:
     )
 
 
-def run_path(arguments: Namespace) -> str:
-    return arguments.output or str(
-        Path("runs", Path(arguments.subject).stem + "-scan" * (arguments.command == "scan"))
-    )
+def run_path(command: Command) -> str:
+    name = Path(command.subject).stem
+    return command.output or str(Path("runs", f"{name}-scan" if command.name == "scan" else name))
 
 
-def resumed_command(arguments: Namespace, task: int | None = None) -> str:
+def resumed_command(command: Command, task: int | None = None) -> str:
     """What `resume` goes on with: run, scan or dmc."""
-    directory = _stored_directory(arguments, task)
+    directory = _stored_directory(command, task)
     if directory.holds_scan():
         return "scan"
-    keys = _overridden(arguments, task)
+    keys = _overridden(command, task)
     # Any other change is for the run itself.
     return "dmc" if keys <= DMC | EXECUTION and (keys & DMC or _is_dmc_unfinished(directory)) else "run"
 
 
-def resume_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    command, directory = resumed_command(arguments, task), _stored_directory(arguments, task)
-    if command == "dmc":
-        return _dmc_request(arguments, task, goes_on=True)
-    if command == "scan":
-        scan = _with_overrides(directory.scan_config, arguments, task, [], load_scan)
-        own_parts(arguments).check_fits(scan.settings)
+def resume_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    work, directory = resumed_command(command, task), _stored_directory(command, task)
+    if work == "dmc":
+        return _dmc_request(command, task, goes_on=True)
+    if work == "scan":
+        scan = _with_overrides(directory.scan_config, command, task, [], load_scan)
+        command.own.check_fits(scan.settings)
         return scan, directory
-    calculation, directory = _stored_request(arguments, task, [])
-    own_parts(arguments).check_fits(calculation.settings)
+    calculation, directory = _stored_request(command, task, [])
+    command.own.check_fits(calculation.settings)
     stored = directory.stored_settings() or calculation.settings
     remedy = (
         "A resumed run cannot change that. Start a new one; run.start_from=DIR gives it these parameters."
@@ -166,17 +159,17 @@ def resume_request(arguments: Namespace, task: int | None = None) -> tuple[Calcu
     return calculation, directory
 
 
-def evaluate_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+def evaluate_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     # A stored evaluate.walkers must not hide a walker count that is asked for now.
-    asks_count = any(override.startswith("sampler.walkers=") for override in arguments.overrides)
-    calculation, directory = _stored_request(arguments, task, ["evaluate.walkers=null"] * asks_count)
-    own_parts(arguments).check_fits(calculation.settings, needs_optimizer=False)
+    asks_count = any(override.startswith("sampler.walkers=") for override in command.overrides)
+    calculation, directory = _stored_request(command, task, ["evaluate.walkers=null"] if asks_count else [])
+    command.own.check_fits(calculation.settings, needs_optimizer=False)
     return calculation, directory
 
 
-def dmc_request(arguments: Namespace, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+def dmc_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     """It goes on from the newest DMC's settings, unless it has time steps of its own."""
-    return _dmc_request(arguments, task, goes_on="dmc.time_step" not in _overridden(arguments, task))
+    return _dmc_request(command, task, goes_on="dmc.time_step" not in _overridden(command, task))
 
 
 # The commands that work in a run directory.
@@ -189,18 +182,16 @@ REQUESTS = {
 }
 
 
-def _dmc_request(
-    arguments: Namespace, task: int | None, *, goes_on: bool
-) -> tuple[Calculation, RunDirectory]:
-    newest, implied = _stored_directory(arguments, task).dmc_settings(), []
+def _dmc_request(command: Command, task: int | None, *, goes_on: bool) -> tuple[Calculation, RunDirectory]:
+    newest, implied = _stored_directory(command, task).dmc_settings(), []
     if goes_on and newest:
         earlier = newest.flat()
         implied = [f"{key}={json.dumps(earlier[key])}" for key in sorted((DMC | DMC_CHOICES) - LAUNCH)]
         # Another seed or population is another walk, which takes the fixed scales only if it was begun.
-        if _overridden(arguments, task) & (DMC_CHOICES - EXECUTION | {"dmc.walkers"}):
+        if _overridden(command, task) & (DMC_CHOICES - EXECUTION | {"dmc.walkers"}):
             implied.append("dmc.scales=null")
-    calculation, directory = _stored_request(arguments, task, implied)
-    own_parts(arguments).check_fits(calculation.settings, needs_optimizer=False)
+    calculation, directory = _stored_request(command, task, implied)
+    command.own.check_fits(calculation.settings, needs_optimizer=False)
     return calculation, directory
 
 
@@ -209,15 +200,15 @@ def _is_dmc_unfinished(directory: RunDirectory) -> bool:
     return has_vmc and not has_dmc and directory.dmc_settings() is not None
 
 
-def _overridden(arguments: Namespace, task: int | None) -> set[str]:
-    changes = parse_overrides([_filled(word, task or 0) for word in arguments.overrides])
+def _overridden(command: Command, task: int | None) -> set[str]:
+    changes = parse_overrides([_filled(word, task or 0) for word in command.overrides])
     return {f"{name}.{key}" for name, keys in changes.items() for key in keys}
 
 
 def _stored_request(
-    arguments: Namespace, task: int | None, implied: list[str]
+    command: Command, task: int | None, implied: list[str]
 ) -> tuple[Calculation, RunDirectory]:
-    directory = _stored_directory(arguments, task)
+    directory = _stored_directory(command, task)
     if directory.holds_scan():
         raise InputError(f"{directory.path} holds a scan. Give the directory of one of its points.")
     if not os.path.isfile(directory.config):
@@ -225,16 +216,16 @@ def _stored_request(
             f"{directory.path} holds no run: it has no config.yaml, and so no checkpoint to go on from. "
             "Give run's output directory, or start the run with 'qmc-mpi run'."
         )
-    return _with_overrides(directory.config, arguments, task, implied, load), directory
+    return _with_overrides(directory.config, command, task, implied, load), directory
 
 
 def _with_overrides(
-    config: Path, arguments: Namespace, task: int | None, implied: list[str], loader: Loader
+    config: Path, command: Command, task: int | None, implied: list[str], loader: Loader
 ) -> Calculation:
     # How a run was launched says nothing of how this command is.
     defaults = Settings().flat()
     earlier = [f"{key}={json.dumps(defaults[key])}" for key in sorted(LAUNCH)]
-    given = [_filled(word, task) for word in arguments.overrides]
+    given = [_filled(word, task) for word in command.overrides]
     calculation = _with_recorded_doubts(loader(str(config), [*earlier, *implied, *given]), config)
     return _noting_repeats(calculation, given)
 
@@ -243,8 +234,8 @@ def _filled(word: str, task: int | None) -> str:
     return word if task is None else word.replace(TASK, str(task))
 
 
-def _stored_directory(arguments: Namespace, task: int | None) -> RunDirectory:
-    directory, in_array = task_directory(arguments.subject, task), getattr(arguments, "array_task", None)
+def _stored_directory(command: Command, task: int | None) -> RunDirectory:
+    directory, in_array = task_directory(command.subject, task), command.array_task
     return RunDirectory(ArrayClaims(directory.path, in_array).find()) if in_array else directory
 
 

@@ -13,8 +13,7 @@ from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns
 from qmc_mpi.estimators.walker_scatter import scatter_error, trapped_walkers
 from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.saving import hash_parameters
-from qmc_mpi.stages.snapshot import Evaluation, Snapshot
+from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.results import best_result, dmc_fields, results_of
@@ -36,7 +35,8 @@ _FAULTS = ("masked", "replaced", "damping_raises", "skipped")
 
 def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dict[str, Any]:
     """On the leader. `evaluation` is None if it was skipped."""
-    start, measured = trained.hartree_fock, trained.evaluation or _unnumbered(job, trained)
+    start, measured = trained.hartree_fock, trained.evaluation
+    assert measured is not None
     step, hf_energy = measured.train_steps, start.energy if start else None
     training = _training_columns(job, step)
     observables = {}
@@ -94,7 +94,7 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     return result | {"combined": None if evaluation is None else _combined([*earlier, result])}
 
 
-def announce(journal: Journal, result: dict[str, Any], symbols: Sequence[str] = ()) -> None:
+def announce(journal: Journal, result: dict[str, Any], symbols: Sequence[str]) -> None:
     if result["energy"] is not None:
         journal.say(f"Energy: {result['energy']:.6f} +/- {result['energy_error']:.6f} Ha")
         reference = "" if result["hf_energy"] is None else f", Hartree-Fock {result['hf_energy']:.6f} Ha"
@@ -164,13 +164,6 @@ def _combined(results: list[dict[str, Any]]) -> dict[str, Any]:
         "evaluations": len(samples),
         "warning_kinds": sorted(kinds & SAMPLING_DOUBTS),
     }
-
-
-def _unnumbered(job: Job, trained: Snapshot) -> Evaluation:
-    """For a snapshot that comes straight from training."""
-    step = int(trained.state.step)
-    name = job.directory.checkpoint_path(step).relative_to(job.directory.path)
-    return Evaluation(str(name), step, hash_parameters(trained.state.parameters), 1, is_extra=False)
 
 
 def _training_columns(job: Job, steps: int) -> Columns | None:

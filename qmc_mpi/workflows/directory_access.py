@@ -8,7 +8,6 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import WriteFailed
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.planning import Plan
 from qmc_mpi.storage.atomic import writing_to
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
 from qmc_mpi.storage.input_doubts import record_doubts
@@ -17,6 +16,7 @@ from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.results import file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import StepTable
+from qmc_mpi.workflows.planning import Plan
 
 
 @contextmanager

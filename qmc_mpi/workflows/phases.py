@@ -13,10 +13,12 @@ from qmc_mpi.chunks import Tree
 from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.optimizers.spring import Spring
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.stages.job import Chain, Job
-from qmc_mpi.stages.system import Inputs, State
-from qmc_mpi.stages.tally import Message
-from qmc_mpi.stages.train import guarded_update, job_optimizer
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.train import job_optimizer
+from qmc_mpi.steps.system import Inputs, State
+from qmc_mpi.steps.train import guarded_update
+from qmc_mpi.workflows.tally import Message
 
 T = TypeVar("T")
 Phase = Callable[[], Any]  # starts the work, and returns arrays to wait for

@@ -9,7 +9,7 @@ from qmc_mpi.chunks import Tree
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.system import Inputs, System
+from qmc_mpi.steps.system import Inputs, System
 
 # If more than one walker in so many is stuck, the move width is at fault, and it is adapting.
 _STUCK_ONE_IN = 10

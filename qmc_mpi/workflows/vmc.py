@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
@@ -16,12 +16,8 @@ from qmc_mpi.reporting.dmc import dmc_lines
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import initial_walkers, resized
 from qmc_mpi.stages.burn_in import burn_in, settle_added_walkers
-from qmc_mpi.stages.cost import DAY, forecast_seconds, long_run_warning
-from qmc_mpi.stages.directory_access import amend_finished, open_directory, planned_under_lock
 from qmc_mpi.stages.evaluate import density_grid, evaluate
 from qmc_mpi.stages.job import Carried, Job, Listener
-from qmc_mpi.stages.launching import check_memory, introduce, open_job
-from qmc_mpi.stages.planning import Plan, check_can_run, plan_evaluation, plan_run
 from qmc_mpi.stages.pretrain import (
     hartree_fock_reference,
     hartree_fock_start,
@@ -29,17 +25,21 @@ from qmc_mpi.stages.pretrain import (
     pretraining_optimizer,
     pretraining_start,
 )
-from qmc_mpi.stages.result import announce, build_result, write_density
 from qmc_mpi.stages.saving import hash_parameters, restore, save_snapshot
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked
-from qmc_mpi.stages.system import State
 from qmc_mpi.stages.train import job_optimizer, train
-from qmc_mpi.stages.transfer import transferred, with_earlier_settings
 from qmc_mpi.stages.vetting import check_same_network, vet_network
+from qmc_mpi.steps.cost import DAY, forecast_seconds, long_run_warning
+from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.directory_access import amend_finished, open_directory, planned_under_lock
+from qmc_mpi.workflows.launching import check_memory, introduce, open_job
+from qmc_mpi.workflows.planning import Plan, check_can_run, plan_evaluation, plan_run
+from qmc_mpi.workflows.result import announce, build_result, write_density
+from qmc_mpi.workflows.transfer import transferred, with_earlier_settings
 
 
 def run(
@@ -99,7 +99,8 @@ def run(
             assert plan.start is not None
             return _measure(job, snapshot, plan.start.path, is_extra=False)
         snapshot = _trained(job, snapshot)
-        return _measure(job, snapshot, directory.checkpoint_path(int(snapshot.state.step)), is_extra=False)
+        last = directory.saved.path_of("train", int(snapshot.state.step))
+        return _measure(job, snapshot, last, is_extra=False)
 
 
 def _check_multiplicity(calculation: Calculation, directory: RunDirectory) -> None:

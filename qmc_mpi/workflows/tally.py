@@ -12,7 +12,7 @@ from jax.extend.core import jaxprs_in_params
 from qmc_mpi.parallel.backend import Step
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.system import Inputs, State
+from qmc_mpi.steps.system import Inputs, State
 
 
 class Message(NamedTuple):

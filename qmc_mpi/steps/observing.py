@@ -12,8 +12,8 @@ from qmc_mpi.hamiltonian.forces import local_slopes, warped_slope
 from qmc_mpi.hamiltonian.potential import coulomb_terms
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.stages.measurement import ABSENT, Measurement
-from qmc_mpi.stages.system import Inputs, State, System
+from qmc_mpi.steps.measurement import ABSENT, Measurement
+from qmc_mpi.steps.system import Inputs, State, System
 
 # The parts whose last axis is x, y and z, along the network's axes.
 VECTORS = ("dipole/electrons", "forces/slope", "forces/weight", "density/positions")

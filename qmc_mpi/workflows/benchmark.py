@@ -10,21 +10,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.parallel.compilation_cache import hits_and_misses
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.burn_in import burn_in
-from qmc_mpi.stages.job import Chain, Job
-from qmc_mpi.stages.jobs import untrained
-from qmc_mpi.stages.launching import check_memory, open_job
-from qmc_mpi.stages.phases import communication_phase, compute_phases
-from qmc_mpi.stages.tally import Tally, tally
+from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import job_optimizer, training_chain
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.version import installed_versions
+from qmc_mpi.workflows.launching import check_memory, open_job
+from qmc_mpi.workflows.phases import communication_phase, compute_phases
+from qmc_mpi.workflows.tally import Tally, tally
+from qmc_mpi.workflows.vmc import untrained
 
 # The first few steps after the compiling one still fill caches and memory pools.
 WARM_UP_STEPS = 3

@@ -1,25 +1,24 @@
 """Catches ranks that would run different jobs or different code."""
 
 import hashlib
-from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from qmc_mpi import version
-from qmc_mpi.cli.requests import REQUESTS
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.workflows.requests import REQUESTS, Command
 
 # Each process may have its own.
 _PERSONAL = ("run.process_id", "run.coordinator", "run.connect_timeout")
 
 
-def check_ranks_agree(team: Team, arguments: Namespace | None) -> None:
-    """Every process must call this, with the arguments that it read itself, or None if it could not."""
+def check_ranks_agree(team: Team, command: Command | None) -> None:
+    """Every process must call this, with the command that it read itself, or None if it could not."""
     if team.size > 1:
-        _check(team, _facts(arguments))
+        _check(team, _facts(command))
 
 
 def check_settings_agree(team: Team, settings: Settings, directory: Path) -> None:
@@ -37,7 +36,7 @@ def _shared(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in settings.flat().items() if key not in _PERSONAL}
 
 
-def _facts(arguments: Namespace | None) -> dict[str, dict[str, Any]]:
+def _facts(command: Command | None) -> dict[str, dict[str, Any]]:
     versions = version.installed_versions()
     versions.pop("pyscf", None)  # only the leader uses it
     versions["python"] = versions["python"].rpartition(".")[0]
@@ -46,14 +45,14 @@ def _facts(arguments: Namespace | None) -> dict[str, dict[str, Any]]:
     versions["qmc_mpi's source"] = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
     facts: dict[str, dict[str, Any]] = {
         "versions": versions,
-        "command": {"the command": arguments.command if arguments else "not understood"},
+        "command": {"the command": command.name if command else "not understood"},
     }
-    if arguments and arguments.command in REQUESTS:
-        shared = [word for word in arguments.overrides if not word.startswith(_PERSONAL)]
+    if command and command.name in REQUESTS:
+        shared = [word for word in command.overrides if not word.startswith(_PERSONAL)]
         facts["overrides"] = {"the list of overrides": " ".join(shared)}
         # Only the leader has to see the input: others may be on hosts that lack it.
         with suppress(InputError):
-            facts["settings"] = _shared(REQUESTS[arguments.command](arguments)[0].settings)
+            facts["settings"] = _shared(REQUESTS[command.name](command)[0].settings)
     return facts
 
 

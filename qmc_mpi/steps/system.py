@@ -23,7 +23,7 @@ from qmc_mpi.sampling.leaps import Leaps
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Side, side_keys, walker_keys
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.cost import ChunkSizes
+from qmc_mpi.steps.cost import ChunkSizes
 
 
 class State(NamedTuple):

@@ -9,8 +9,8 @@ from qmc_mpi.estimators.local_energies import valid_mean
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.stages.census import take_census
-from qmc_mpi.stages.system import Inputs, State, System
+from qmc_mpi.steps.census import take_census
+from qmc_mpi.steps.system import Inputs, State, System
 
 # The order in the CSV logs; a compiled step returns its report sorted by name.
 COLUMNS = ("energy", "variance", "acceptance", "move_width", "samples", "masked", "max_age")

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 
 from qmc_mpi.ansatz import build_wavefunction
-from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError, QmcError, WriteFailed
 from qmc_mpi.parallel import stop_signals
@@ -20,11 +20,17 @@ from qmc_mpi.parallel.start import check_script_left_jax_alone, numerics, start_
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.parallel.terminal import terminal_columns
 from qmc_mpi.stages.job import Carried, Job, Listener
-from qmc_mpi.stages.memory import check_fits, memory_need
+from qmc_mpi.stages.programs import Programs
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.version import __version__
+from qmc_mpi.workflows.memory import check_fits, memory_need
+
+
+def new_series(stored: Settings | None = None) -> Carried:
+    """For the jobs of one command. `stored` are the series' settings, if an earlier command began it."""
+    return Carried(Programs(), stored=stored)
 
 
 @contextmanager
@@ -51,7 +57,7 @@ def open_job(
         team.everywhere(lambda: check_script_left_jax_alone(team, settings.run))
     backend = start_backend(team, settings.run)
     stop_signals.reclaim()
-    carried = carried or Carried()
+    carried = carried or new_series()
     carried.pacer.set_deadline(settings.run, began or started, asks_scheduler=team.is_leader)
     shard_name = "ranks" if backend.shards == team.size else "devices"
     team.everywhere(lambda: _check_walkers(counts or _counts(settings, trains), backend.shards, shard_name))
@@ -71,8 +77,8 @@ def open_job(
             journal,
             placement,
             started,
+            carried.programs,
             pacer=carried.pacer,
-            programs=carried.programs,
             lock=lock,
             own=own,
             on_step=on_step,

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, TUNING, changed_keys
-from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.scanning import Point, Scan
 from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError, WriteFailed
@@ -16,9 +16,6 @@ from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.text import aligned
-from qmc_mpi.stages import jobs
-from qmc_mpi.stages.job import Carried
-from qmc_mpi.stages.transfer import with_earlier_settings
 from qmc_mpi.storage.atomic import write_text
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.input_doubts import record_doubts, recorded_doubts
@@ -28,6 +25,9 @@ from qmc_mpi.storage.own_files import OwnFiles
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import check_free_for_scan, curve_files, stored_scan
 from qmc_mpi.text_files import read_text
+from qmc_mpi.workflows import vmc
+from qmc_mpi.workflows.launching import new_series
+from qmc_mpi.workflows.transfer import with_earlier_settings
 
 
 def run_scan(
@@ -36,7 +36,7 @@ def run_scan(
     """Each point carries on with what its own directory lacks, and so does the scan."""
     journal = Journal(speaks=team.is_leader, label="" if team.task is None else f"[task {team.task}] ")
     stored = team.on_leader(lambda: stored_scan(directory))
-    carried, results = Carried(stored=stored), dict[Point, dict[str, Any]]()
+    carried, results = new_series(stored), dict[Point, dict[str, Any]]()
     scan = team.on_leader(lambda: with_earlier_settings(scan, stored))
     team.on_leader(lambda: check_sound(scan, stored))
     points = list(scan.points())
@@ -76,7 +76,7 @@ def run_scan(
             calculation = team.on_leader(partial(_calculation, scan, point, place, journal))
             calculation = replace(calculation, notes=(*calculation.notes, *doubts))
             try:
-                results[point] = jobs.run(team, calculation, place, began=began, own=own, carried=carried)
+                results[point] = vmc.run(team, calculation, place, began=began, own=own, carried=carried)
             except InputError as error:
                 if team.is_leader and not results and not isinstance(error, WriteFailed):
                     take_back()

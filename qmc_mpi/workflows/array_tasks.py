@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from qmc_mpi.cli.requests import TASK
-from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.errors import InputError, WriteFailed
 from qmc_mpi.parallel.job_arrays import ArrayTask, array_task
 from qmc_mpi.parallel.team import IndependentTask, Team
 from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.requests import TASK
 
 # Stands in for the number of independent tasks, where their launcher does not give it.
 _MOST_TASKS = 1000

@@ -18,16 +18,16 @@ from qmc_mpi.config.identity import (
     TUNING,
     changed_keys,
 )
-from qmc_mpi.config.loading import Calculation
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.stages.lineage import check_own
 from qmc_mpi.stages.saving import evaluation_in, parameters_sha256
-from qmc_mpi.stages.transfer import read_origin
 from qmc_mpi.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
 from qmc_mpi.storage.results import best_result, results_of
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.lineage import check_own
+from qmc_mpi.workflows.transfer import read_origin
 
 _LENGTHS = {"train.steps", "evaluate.steps"}
 # What still has an effect on a finished run.
@@ -133,7 +133,7 @@ def _plan_first_start(plan: Plan, directory: RunDirectory, *, resuming: bool) ->
 
 
 def _newest(directory: RunDirectory, damaged: list[Path]) -> Checkpoint | None:
-    checkpoint = directory.newest_checkpoint(damaged.append)
+    checkpoint = directory.saved.newest(TRAINING_STAGES, damaged.append)
     if checkpoint is None and damaged:
         raise InputError(
             f"every checkpoint in {directory.checkpoints} is damaged. Restore one, or start afresh in "

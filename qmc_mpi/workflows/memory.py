@@ -8,7 +8,7 @@ import numpy as np
 from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.stages.cost import ChunkSizes, jet_numbers
+from qmc_mpi.steps.cost import ChunkSizes, jet_numbers
 
 # Python, JAX and the compiler, on the host.
 PROGRAM_BYTES = 400e6

@@ -15,7 +15,7 @@ from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.branching import copy_walkers, most_copies, plan_branching
 from qmc_mpi.sampling.drift_diffusion import Proposal
 from qmc_mpi.sampling.streams import Side, side_keys, walker_keys
-from qmc_mpi.stages.system import Inputs, System
+from qmc_mpi.steps.system import Inputs, System
 
 COLUMNS = (
     *("energy", "variance", "growth_energy", "acceptance", "effective_time_step", "weight_spread"),

@@ -4,25 +4,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.loading import Calculation
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.errors import Diverged, InputError, Parted
 from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, growth_doubts
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, Doubt
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
-from qmc_mpi.stages.directory_access import planned_under_lock
-from qmc_mpi.stages.dmc.walk import settled, walk
+from qmc_mpi.stages.dmc_walk import settled, walk
 from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.jobs import restored
-from qmc_mpi.stages.launching import check_memory, introduce, open_job
-from qmc_mpi.stages.planning import Plan, trained_checkpoint
 from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.results import best_result, dmc_fields, results_of, with_dmc
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.directory_access import planned_under_lock
+from qmc_mpi.workflows.launching import check_memory, introduce, open_job
+from qmc_mpi.workflows.planning import Plan, trained_checkpoint
+from qmc_mpi.workflows.vmc import restored
 
 # Of the smallest time step, repeated beside the energy.
 _HEADLINE = ("acceptance", "effective_time_step", "weight_spread", "max_age")

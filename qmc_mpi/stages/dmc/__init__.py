@@ -1,1 +1,0 @@
-"""Fixed-node diffusion Monte Carlo on a trained wavefunction."""

@@ -1,0 +1,1 @@
+"""The pure functions of one shard that a backend compiles."""

@@ -1,0 +1,30 @@
+"""One step of a burn-in, which adapts the move width and measures nothing."""
+
+from typing import Any
+
+from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.metropolis import Sweep
+from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.steps.census import take_census
+from qmc_mpi.steps.system import Inputs, State, System, Target
+
+
+def burn_in_step(
+    system: System,
+    target: Target,
+    adaptation: float,
+    collectives: Collectives,
+    state: State,
+    walkers: Walkers | Sweep,
+    inputs: Inputs,
+) -> tuple[State, Walkers, dict[str, Any]]:
+    moved = system.move(collectives, target(state, inputs), state, walkers, inputs)
+    _, census = take_census(system, collectives, moved, inputs)
+    width = system.adapted_width(state, census.acceptance, adaptation)
+    report = {
+        "acceptance": census.acceptance,
+        "move_width": width,
+        "replaced": census.replaced,
+        "checkpoint_due": census.checkpoint_due,
+    }
+    return state._replace(move_width=width, step=state.step + 1), census.healed, report

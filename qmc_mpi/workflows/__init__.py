@@ -1,0 +1,1 @@
+"""Each carries out one command on a directory. Importing this package loads no JAX."""
