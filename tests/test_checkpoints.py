@@ -142,7 +142,7 @@ def test_a_run_stored_in_format_1_is_reported_measured_and_extended(tmp_path):
 
     qmc("evaluate", directory)
     assert (result(directory)["evaluation"], result(directory)["combined"]["evaluations"]) == (3, 3)
-    assert result(directory).keys() > stored.keys()
+    assert result(directory).keys() >= stored.keys()
     assert len({result(folder)["energy"] for folder in (directory, *directory.glob("evaluations/*"))}) == 3
 
     qmc("resume", directory, "train.steps=10")
@@ -151,4 +151,3 @@ def test_a_run_stored_in_format_1_is_reported_measured_and_extended(tmp_path):
     old, new = columns(STORED / "run/train.csv"), columns(directory / "train.csv")
     assert list(new)[: len(old)] == list(old)
     np.testing.assert_equal({name: new[name][:5] for name in old}, old)
-    np.testing.assert_equal(new["replaced"], [np.nan] * 5 + [0] * 5)

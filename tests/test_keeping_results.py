@@ -1,7 +1,6 @@
 """No poorer measurement, and no other run's checkpoint, takes the place of a run's own."""
 
 import html
-import json
 import shutil
 from dataclasses import replace
 
@@ -15,7 +14,6 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.reporting.page import html_page
 from qmc_mpi.reporting.runs import read_runs
 from qmc_mpi.reporting.summary import summarise
-from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.storage.checkpoint import read_checkpoint, write_checkpoint
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.planning import plan_evaluation, plan_run
@@ -161,8 +159,6 @@ def test_nor_is_a_siblings_checkpoint_of_the_first_release(tmp_path, difference)
         run = own.settings.run.model_copy(update={"seed": 77})
         other = replace(own, settings=own.settings.model_copy(update={"run": run}))
     else:
-        for each in directory.rglob("result.json"):
-            each.write_text(json.dumps(result(each.parent) | {"parameters_sha256": parameters_sha256(own)}))
         name = "parameters/single_0/weight"
         other = replace(own, arrays=own.arrays | {name: own.arrays[name] + 0.01})
     write_checkpoint(path, other)

@@ -30,7 +30,8 @@ def made_up(path, system, energy, error=0.001, *overrides, steps=40):
     if energy is not None:
         directory.table("evaluate").write_text(directory.table("train").read_text())
         numbers = {"energy": energy, "energy_error": error, "variance": 0.5, "hf_energy": energy + 0.1}
-        directory.write_result(numbers | {"checkpoint": "", "train_steps": steps, "warnings": []})
+        measured = {"checkpoint": "", "train_steps": steps, "parameters_sha256": "0", "evaluation": 1}
+        directory.write_result(numbers | measured | {"warnings": []})
     return str(path)
 
 

@@ -165,6 +165,13 @@ def test_a_table_drops_the_rows_and_the_half_line_after_its_checkpoint(tmp_path)
     assert (tmp_path / "train.csv").read_text() == "step,energy\n10,-1.0\n11,-3.0\n"
 
 
+def test_a_new_column_is_nan_in_a_tables_earlier_rows(tmp_path):
+    (tmp_path / "train.csv").write_text("step,energy\n1,-1.0\n")
+    with StepTable(tmp_path / "train.csv", steps_done=1) as table:
+        table.append({"step": 2, "replaced": 0, "energy": -2.0})
+    assert (tmp_path / "train.csv").read_text() == "step,energy,replaced\n1,-1.0,nan\n2,-2.0,0\n"
+
+
 @pytest.mark.parametrize("name", ["result.json", "train.csv", "config.yaml"])
 def test_someone_elses_files_are_not_overwritten(tmp_path, name):
     (tmp_path / name).write_text("molecule: {preset: He}")

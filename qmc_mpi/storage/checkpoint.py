@@ -85,8 +85,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 )
             file.visititems(read)
             stage, step = file.attrs["stage"].decode(), int(file.attrs["step"])
-            # Listing them all tells an absent attribute from one that fails its checksum.
-            settings, notes = (json.loads(dict(file.attrs).get(name, "{}")) for name in ("settings", "notes"))
+            settings, notes = (json.loads(file.attrs[name]) for name in ("settings", "notes"))
     except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError):
         raise DamagedCheckpoint(f"{path} is damaged: it is cut short, or fails a checksum.") from None
     try:

@@ -14,11 +14,11 @@ _ENOUGH_STEPS = 100
 
 
 def results_of(directory: RunDirectory, step: int, sha256: str | None) -> dict[Path, Fields]:
-    """Those that measured these parameters. The first release's results have no hash."""
+    """Those that measured these parameters, or with no hash, any parameters of this step."""
     return {
         path: result
         for path, result in directory.results().items()
-        if result["train_steps"] == step and (not sha256 or result.get("parameters_sha256", sha256) == sha256)
+        if result["train_steps"] == step and (not sha256 or result["parameters_sha256"] == sha256)
     }
 
 
@@ -52,7 +52,7 @@ def standing_result(directory: RunDirectory, *, furthest: bool = False) -> tuple
         anchor = max(reversed(later), key=lambda found: found["train_steps"], default=anchor)
     if anchor is None:
         return None
-    return best_result(directory, anchor["train_steps"], anchor.get("parameters_sha256"))
+    return best_result(directory, anchor["train_steps"], anchor["parameters_sha256"])
 
 
 def file_evaluation(directory: RunDirectory) -> Path | None:
@@ -128,7 +128,7 @@ def _are_of_one_wavefunction(directory: RunDirectory, new: Fields) -> bool:
 def _takes_over(directory: RunDirectory, new: Fields, old: Fields) -> bool:
     """Whoever measures another checkpoint expects that one in result.json, unless it was a mere trial."""
     if _are_of_one_wavefunction(directory, new) or "too_short" in new["warning_kinds"]:
-        standing = results_of(directory, old["train_steps"], old.get("parameters_sha256")).values()
+        standing = results_of(directory, old["train_steps"], old["parameters_sha256"]).values()
         return _thoroughness(new) >= max(map(_thoroughness, standing))
     return True
 

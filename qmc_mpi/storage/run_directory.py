@@ -25,6 +25,7 @@ CUBE_TITLE = "qmc-mpi density of "
 # Of a training checkpoint's notes: train.csv's energy at its step, which ties it to its run.
 LOGGED_ENERGY = "logged_energy"
 _FEWEST_DMC_WALKERS = 3
+_RESULT_FIELDS = {"energy", "checkpoint", "train_steps", "evaluation", "parameters_sha256"}
 
 
 @dataclass(frozen=True)
@@ -201,15 +202,10 @@ class RunDirectory:
     def results(self) -> dict[Path, dict[str, Any]]:
         """Every readable one. `evaluation` numbers those of one training step, from 1."""
         found = {}
-        folders = self._evaluation_folders()
-        for number, path in (
-            *((number, folder / self.result.name) for number, folder in folders.items()),
-            (max(folders, default=0) + 1, self.result),
-            (max(folders, default=0) + 2, self.under_way.result),
-        ):
+        earlier = [folder / self.result.name for folder in self._evaluation_folders().values()]
+        for path in (*earlier, self.result, self.under_way.result):
             with suppress(OSError, ValueError):
-                # The first release, whose runs had one trained checkpoint, numbered them by folder alone.
-                found[path] = {"evaluation": number} | _read_result(path)
+                found[path] = _read_result(path)
         return found
 
     def write_result(self, result: dict[str, Any]) -> None:
@@ -276,7 +272,7 @@ def _begins_with(path: Path, text: str) -> bool:
 
 def _read_result(path: Path) -> dict[str, Any]:
     result = json.loads(path.read_text(encoding="utf-8-sig"))
-    if not isinstance(result, dict) or not {"energy", "checkpoint", "train_steps"} <= result.keys():
+    if not isinstance(result, dict) or not result.keys() >= _RESULT_FIELDS:
         raise ValueError("it is no result of qmc-mpi")
     if type(result["train_steps"]) is not int:
         raise ValueError("it has no number for train_steps")
