@@ -64,13 +64,6 @@ class StepTable:
         self._start_with(path, [line + "\n" for line in lines])
 
 
-def read_columns(path: Path) -> dict[str, np.ndarray]:
-    """Raises OSError or ValueError if the file is missing or is no table of numbers."""
-    header, *rows = csv.reader(path.read_text(encoding="utf-8-sig").splitlines())
-    values = np.array([row for row in rows if row], np.float64).reshape(-1, len(header))
-    return dict(zip(header, values.T, strict=True))
-
-
 def read_rows_so_far(path: Path) -> dict[str, np.ndarray]:
     """Of a table that a job may be writing, or may not have begun. Empty if there is no whole row."""
     try:

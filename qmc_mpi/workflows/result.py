@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.density import Density, Grid
 from qmc_mpi.estimators.observables import estimate_observables, observable_doubts
 from qmc_mpi.estimators.reblocking import reblock
@@ -17,7 +18,7 @@ from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.results import best_result, dmc_fields, results_of
-from qmc_mpi.storage.tables import read_columns
+from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.version import installed_versions
 
 _STATISTICS = (
@@ -170,9 +171,9 @@ def _training_columns(job: Job, steps: int) -> Columns | None:
     if steps == 0:
         return dict.fromkeys(("energy", "clipped_energy"), np.zeros(0))
     try:
-        columns = read_columns(job.directory.table("train"))
+        columns = read_rows_so_far(job.directory.table("train"))
         if steps not in columns["step"] or not {"energy", "clipped_energy"} <= columns.keys():
             return None
         return {name: values[columns["step"] <= steps] for name, values in columns.items()}
-    except (OSError, ValueError, KeyError):
+    except (InputError, KeyError):
         return None
