@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from qmc_mpi.api.running import Place, Step, run, start
     from qmc_mpi.api.trained import TrainedWavefunction, load_wavefunction
     from qmc_mpi.config.settings import Settings
-    from qmc_mpi.molecule import Molecule
+    from qmc_mpi.molecule.molecule import Molecule
 
 __all__ = [
     "Diverged",

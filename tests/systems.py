@@ -10,7 +10,7 @@ import numpy as np
 
 from qmc_mpi.ansatz import PlainFunction, Wavefunction, build_wavefunction
 from qmc_mpi.config.loading import load
-from qmc_mpi.molecule import Molecule, Nuclei
+from qmc_mpi.molecule.molecule import Molecule, Nuclei
 
 SMALL = "ansatz={layers: 3, width: 8, pair_width: 4, determinants: 2}"
 NETWORKS = {

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from systems import molecule
 
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling import mala
 from qmc_mpi.sampling.leaps import Leaps
 from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, TARGET_ACCEPTANCE, adapted_width, sweep

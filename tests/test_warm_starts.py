@@ -14,8 +14,8 @@ from systems import molecule
 
 import qmc_mpi
 from qmc_mpi.config.scanning import load_scan
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import aligning_axes, share_of_reach, to_network
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import check_free_for_scan
 

@@ -12,7 +12,7 @@ from qmc_mpi.ansatz.plain import PlainFunction, PlainWavefunction
 from qmc_mpi.ansatz.psiformer import Psiformer
 from qmc_mpi.ansatz.wavefunction import Network, Wavefunction
 from qmc_mpi.config.settings import AnsatzSettings
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 
 __all__ = [
     "NETWORKS",

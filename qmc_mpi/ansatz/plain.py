@@ -14,7 +14,7 @@ from qmc_mpi.ansatz.wavefunction import Amplitude, Wavefunction, spin_channels
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
-from qmc_mpi.molecule import Molecule, Nuclei
+from qmc_mpi.molecule.molecule import Molecule, Nuclei
 
 
 class PlainFunction(NamedTuple):

@@ -14,7 +14,7 @@ from qmc_mpi.ansatz.jastrow import log_jastrow
 from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey, block_name, in_precision
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
-from qmc_mpi.molecule import Molecule, Nuclei
+from qmc_mpi.molecule.molecule import Molecule, Nuclei
 
 
 class Network(Protocol):

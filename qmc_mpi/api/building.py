@@ -23,9 +23,9 @@ from qmc_mpi.config.resolution import (
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.validation import validate
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.formats.objects import from_object
 from qmc_mpi.molecule.geometry import WARNING
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.job_arrays import array_task
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.array_tasks import own_earlier_run

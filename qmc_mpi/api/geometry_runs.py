@@ -18,8 +18,8 @@ from qmc_mpi.config.scanning import following_seed, following_steps
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.stored import ADDED, FORMER_DEFAULTS
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import share_of_reach
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.stages.programs import Programs
 from qmc_mpi.storage.results import results_of

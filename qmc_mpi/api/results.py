@@ -12,7 +12,7 @@ from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.storage.results import results_of, standing_result
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import read_rows_so_far

@@ -13,7 +13,7 @@ from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.settings import RunSettings, Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.parallel.launch import script_team

@@ -16,8 +16,8 @@ from qmc_mpi.config.own_parts import OWN_NETWORKS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import to_input, to_network
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.vetting import check_wrote
 from qmc_mpi.steps.cost import chunk_sizes

@@ -9,8 +9,8 @@ from typing import Any
 from qmc_mpi.config.fields import is_path
 from qmc_mpi.config.settings import MoleculeSettings, SavedTable
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.geometry import WARNING
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.nwchem import format_pseudopotential, parse_pseudopotential
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
 from qmc_mpi.text_files import read_text

@@ -16,12 +16,12 @@ from qmc_mpi.config.settings import MOST_POINTS, Pass, ScanSettings, Settings
 from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import share_of_reach
 from qmc_mpi.molecule.atom_lines import FARTHEST
 from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
 from qmc_mpi.molecule.formats import read_geometries
 from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, WARNING, Geometry, format_atoms, parse_atoms
+from qmc_mpi.molecule.molecule import Molecule
 
 _RANGE = ("start", "stop", "points")
 # Their order decides the points' seeds.

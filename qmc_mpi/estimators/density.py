@@ -6,7 +6,7 @@ import numpy as np
 
 from qmc_mpi.config.settings import EvaluateSettings
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 
 MOST_VOXELS = 20_000_000
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.trust import Columns, Doubt
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 
 # Of S². A state with 2.5% of the next multiplicity, or less, departs by this much.
 SPIN_TOLERANCE = 0.05

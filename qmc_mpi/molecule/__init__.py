@@ -1,5 +1,5 @@
 """Molecules: geometry, charge and multiplicity, and the Hartree-Fock start."""
 
-from qmc_mpi.molecule.molecule import Molecule, Nuclei
+from qmc_mpi.molecule.molecule import Nuclei
 
-__all__ = ["Molecule", "Nuclei"]
+__all__ = ["Nuclei"]

@@ -5,7 +5,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from qmc_mpi.estimators.density import Density
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.reporting.figures import png_of
 from qmc_mpi.storage.run_directory import CUBE_TITLE
 

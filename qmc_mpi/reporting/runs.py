@@ -15,7 +15,7 @@ from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.reblocking import reblock
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.pseudopotential import Term
 from qmc_mpi.molecule.references import Reference, known_reference
 from qmc_mpi.reporting.dmc import dmc_lines, own_warnings

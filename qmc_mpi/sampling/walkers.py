@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream, host_generator
 
 # The shell of an atom's first, second, ... electron of one spin.

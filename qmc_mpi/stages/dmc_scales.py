@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from qmc_mpi.config.settings import MOST_DMC_STEPS, DmcSettings
 from qmc_mpi.estimators.dmc import EQUILIBRATION_TIME
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 
 # The largest time step is this over Z², so that a move is shorter than the innermost orbital.
 _TIME_STEP_AT_UNIT_CHARGE = 0.2

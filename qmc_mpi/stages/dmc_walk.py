@@ -13,7 +13,7 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.dmc import series_doubts, time_step_result
 from qmc_mpi.estimators.trust import Doubt
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.chain import Chain

@@ -10,7 +10,7 @@ from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.walkers import Walkers

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 
 # The ASE calculator makes its store before JAX may load.
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from qmc_mpi.config.identity import differences, first_few
 from qmc_mpi.config.resolution import Calculation, read_molecule
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import aligning_axes
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot

@@ -1,4 +1,7 @@
-"""PDB and SDF, read by ASE. What ASE passes over, such as charges, is read here."""
+"""PDB and SDF, read by ASE. What ASE passes over, such as charges, is read here.
+
+ase.io is slow to import, so only a file that needs it does so.
+"""
 
 import io
 import math
