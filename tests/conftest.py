@@ -6,35 +6,14 @@ from pathlib import Path
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
-import jaxlib.version
 import pytest
 from hypothesis import settings
 from processes import CHEMISTRY_JOB, RIG_JOB, STAGED_JOB, qmc
 
-GIVEN_FLAGS = os.environ.get("XLA_FLAGS", "")
+pytest_plugins = ["economies", "scheduling"]
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
-
-
-def pytest_runtest_setup(item):
-    """Most tests spend their time compiling, which these flags make three times quicker.
-
-    The others keep the code that users get. XLA reads the flags when a process first computes.
-    """
-    flags = ["--xla_backend_optimization_level=0"]
-    if jaxlib.version.__version_info__ < (0, 11):
-        flags.append("--xla_cpu_use_fusion_emitters=false")
-    is_as_users_run_it = any(map(item.get_closest_marker, ("accuracy", "rig", "gpu", "optimised")))
-    os.environ["XLA_FLAGS"] = " ".join([GIVEN_FLAGS] if is_as_users_run_it else [GIVEN_FLAGS, *flags]).strip()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def own_cache_home(tmp_path_factory):
-    """The tests' jobs share what they compile with one another, and not with the user's."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
 
 
 def unavailable(reason):
@@ -77,31 +56,15 @@ def serial_rig_job(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def compilation_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("compiled")
-
-
-@pytest.fixture
-def compiled_once(compilation_cache, monkeypatch):
-    """For tests that start the same job many times: its processes share JAX's compilation cache."""
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(compilation_cache))
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
-@pytest.fixture(scope="session")
-def unbroken(tmp_path_factory, compilation_cache):
+def unbroken(tmp_path_factory):
     """STAGED_JOB on two ranks. Tests must not change it."""
     directory = tmp_path_factory.mktemp("unbroken")
-    cache = {
-        "JAX_COMPILATION_CACHE_DIR": str(compilation_cache),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-    qmc("run", *STAGED_JOB, "-o", directory, ranks=2, environment=cache)
+    qmc("run", *STAGED_JOB, "-o", directory, ranks=2)
     return directory
 
 
 @pytest.fixture
-def finished(unbroken, tmp_path, compiled_once):
+def finished(unbroken, tmp_path):
     """A copy of it, to change."""
     return shutil.copytree(unbroken, tmp_path / "moved run")
 

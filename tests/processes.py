@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from workers import Workers
 
 ROOT = Path(__file__).parent.parent
 PROGRAMS = Path(sys.executable).parent
@@ -23,6 +25,10 @@ ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "CUDA_VISIBLE_DEVICES": "",
 }
+# As they were before economies.py added to them.
+GIVEN = {name: os.environ.get(name, "") for name in ("XLA_FLAGS", "LD_PRELOAD", "PYTHONPATH")}
+# For a test of how a process waits, or of its memory.
+UNTUNED = {name: GIVEN[name] or None for name in ("LD_PRELOAD", "PYTHONPATH")}
 
 SMALL_NETWORK = ["ansatz.layers=2", "ansatz.width=8", "ansatz.pair_width=4", "ansatz.determinants=2"]
 TINY_RUN = [
@@ -67,6 +73,7 @@ CHEMISTRY_JOB = [
 ]
 TRIAL_FUNCTIONS = ROOT / "tests/scripts/trial_functions.py"
 FAULTY, PLANTED = ROOT / "tests/scripts/faulty.py", ROOT / "tests/scripts/planted.py"
+STORED_STEPS = ROOT / "tests/scripts/stored_steps.py"
 
 
 def command_line(*arguments, ranks=None, programs=PROGRAMS, launcher=()):
@@ -107,8 +114,31 @@ def python(*arguments, status=0, timeout=400, **options):
     return subprocess.CompletedProcess(process.args, status, stdout, stderr)
 
 
-def qmc(*arguments, **options):
-    return python("-m", "qmc_mpi", *arguments, **options)
+WORKERS = Workers(started)
+
+
+def qmc(*arguments, status=0, timeout=400, fresh=False, **options):
+    """An ordinary job goes to a long-lived worker, or at least shares steps. A `fresh` one does neither."""
+    if fresh or not is_ordinary(arguments, options):
+        return python("-m", "qmc_mpi", *arguments, status=status, timeout=timeout, **options)
+    if status or options.get("ranks") not in (None, 2):
+        return python(STORED_STEPS, *arguments, status=status, timeout=timeout, **options)
+    done = WORKERS.run(arguments, timeout=timeout, **options)
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def is_ordinary(arguments, options):
+    """It computes, and needs nothing that is settled as a process starts."""
+    return (
+        os.environ.get("QMC_TEST_SHARES_STEPS")
+        and arguments[0] in ("run", "resume", "evaluate", "dmc", "scan")
+        and options.keys() <= {"ranks", "cwd"}
+        and not any(
+            re.match(r"run[.=].*(backend|device|coordinator|debug|compilation_cache)", str(word))
+            for word in arguments
+        )
+    )
 
 
 def columns(path):

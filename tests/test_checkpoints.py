@@ -27,7 +27,6 @@ from qmc_mpi.storage.checkpoint import DamagedCheckpoint, read_checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
 STORED = ROOT / "tests/stored/format_1"
 
 

@@ -24,24 +24,12 @@ every_case = pytest.mark.parametrize("case", CASES)
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, compilation_cache):
-    environment = {
-        "JAX_COMPILATION_CACHE_DIR": str(compilation_cache),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-
+def runs(tmp_path_factory):
     @cache
     def launched(launch, stop_at=None):
         folder, (ranks, overrides) = tmp_path_factory.mktemp("methods"), LAUNCHES[launch]
         for stop in ([f"train.steps={stop_at}"], []) if stop_at else ([],):
-            python(
-                ROOT / "tests/scripts/methods.py",
-                folder,
-                *overrides,
-                *stop,
-                ranks=ranks,
-                environment=environment,
-            )
+            python(ROOT / "tests/scripts/methods.py", folder, *overrides, *stop, ranks=ranks)
         return folder
 
     return launched

@@ -138,9 +138,7 @@ def test_only_an_energy_that_stays_far_from_its_range_is_wild():
     [("1e30", "20 updates in a row"), ("30", "the energy has run away")],
     ids=["NaN", "runaway"],
 )
-def test_a_diverged_run_stops_with_advice_that_works_from_its_last_good_checkpoint(
-    tmp_path, rate, cause, compiled_once
-):
+def test_a_diverged_run_stops_with_advice_that_works_from_its_last_good_checkpoint(tmp_path, rate, cause):
     settings = [
         "optimizer={name: adam, learning_rate: 0.01}",
         "sampler={walkers: 64, moves: 10, burn_in: 10}",

@@ -14,7 +14,6 @@ JOB = [
     "train.steps=2",
     "evaluate.steps=0",
 ]
-pytestmark = pytest.mark.usefixtures("compiled_once")
 
 
 def complaint(mistake, *arguments, **options):

@@ -20,15 +20,12 @@ from processes import (
 
 from qmc_mpi.sampling.walkers import Walkers, moved_with_nuclei
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
-
 
 @pytest.fixture(scope="module")
-def halfway(tmp_path_factory, unbroken, compilation_cache):
+def halfway(tmp_path_factory, unbroken):
     """STAGED_JOB, finished at training step 10 of the unbroken run's 20."""
     directory = tmp_path_factory.mktemp("halfway")
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(compilation_cache)}
-    qmc("run", *STAGED_JOB, "train.steps=10", "-o", directory, ranks=2, environment=cache)
+    qmc("run", *STAGED_JOB, "train.steps=10", "-o", directory, ranks=2)
     return directory
 
 

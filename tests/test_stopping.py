@@ -22,7 +22,6 @@ from processes import (
 
 from qmc_mpi.parallel.allocation import seconds_left
 
-pytestmark = pytest.mark.usefixtures("compiled_once")
 KILLED = ROOT / "tests/scripts/killed.py"
 ENDLESS = [*STAGED_JOB, "train.steps=1e6", "run.checkpoint_every=1h"]
 
@@ -116,11 +115,10 @@ def test_slurms_time_left_is_read(tmp_path, monkeypatch, answer, expected):
 
 
 @pytest.fixture(scope="module")
-def moments(tmp_path_factory, unbroken, compilation_cache):
+def moments(tmp_path_factory, unbroken):
     """The events of a whole job, and its length in seconds."""
     folder, began = tmp_path_factory.mktemp("moments"), time.monotonic()
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(compilation_cache)}
-    python(KILLED, folder, 0, -1, 0, "run", *STAGED_JOB, "-o", folder / "run", ranks=2, environment=cache)
+    python(KILLED, folder, 0, -1, 0, "run", *STAGED_JOB, "-o", folder / "run", ranks=2)
     return (folder / "events").read_text().splitlines(), time.monotonic() - began
 
 

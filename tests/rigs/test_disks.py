@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from processes import STAGED_JOB, assert_bit_identical, contents, messages, qmc, refusal
 
-pytestmark = [pytest.mark.rig, pytest.mark.usefixtures("compiled_once")]
+pytestmark = pytest.mark.rig
 
 
 @pytest.fixture

@@ -173,9 +173,7 @@ def test_scripts_written_by_hand(slurm, rig_environment, tmp_path, launcher, exp
 @pytest.mark.parametrize(
     "options", [[], ["--directive=--no-requeue", "--launcher=mpirun"]], ids=["requeue", "chain"]
 )
-def test_a_run_that_needs_more_than_one_time_limit_finishes(
-    slurm, unbroken, compiled_once, tmp_path, options
-):
+def test_a_run_that_needs_more_than_one_time_limit_finishes(slurm, unbroken, tmp_path, options):
     # Training alone then takes 70 s, and the limit is a minute.
     (tmp_path / "sitecustomize.py").write_text(SLOW_TRAINING)
     resources = ["--ranks-per-node=2", "--time=1m", '--setup=export PYTHONPATH="$PWD"', *options]

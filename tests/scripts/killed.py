@@ -38,6 +38,8 @@ def audit(name, arguments):
 
 
 def main():
+    import stored_steps
+
     from qmc_mpi import cli
     from qmc_mpi.stages.chain import Chain
 
@@ -48,6 +50,7 @@ def main():
     if rank == 0:
         Chain.advance = advance
         sys.addaudithook(audit)
+    stored_steps.install()
     status = cli.main(sys.argv[5:])
     if rank == 0:
         (folder / "events").write_text("\n".join(events))

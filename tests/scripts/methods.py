@@ -9,6 +9,7 @@ from lowered import mpi_calls
 
 sys.path.append(str(Path(__file__).parent.parent))
 
+import stored_steps
 from method_cases import CASES, COMMON
 from systems import own_network
 
@@ -24,6 +25,7 @@ def counted_chain(job, start, original=train.training_chain):
     return chain
 
 
+stored_steps.install()
 train.training_chain = counted_chain
 # It has a schedule, and counters beside its moments.
 chained = optax.chain(optax.clip_by_global_norm(1.0), optax.nadamw(optax.linear_schedule(1e-2, 1e-3, 5)))

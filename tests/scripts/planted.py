@@ -9,6 +9,8 @@ import signal
 import sys
 import time
 
+import stored_steps
+
 from qmc_mpi.cli import main
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.workflows import vmc
@@ -63,4 +65,5 @@ def hartree_fock_start(job, original=vmc.hartree_fock_start):
 
 
 Chain.advance, vmc.hartree_fock_start = advance, hartree_fock_start
+stored_steps.install()
 sys.exit(main(sys.argv[2:]))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import stored_steps
 
 from qmc_mpi.cli import main
 from qmc_mpi.parallel.launchers import detect_launch
@@ -68,6 +69,7 @@ def snapshot(chain, original=Chain.snapshot):
 
 
 Chain.advance, Chain.snapshot = advance, snapshot
+stored_steps.install()
 outcomes = []
 for job in json.loads(sys.argv[2]):
     outcomes.append(seen := {})

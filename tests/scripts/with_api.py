@@ -5,10 +5,13 @@ import sys
 import time
 from pathlib import Path
 
+import stored_steps
+
 import qmc_mpi
 from qmc_mpi.config.loading import parse_overrides
 from qmc_mpi.parallel.launch import this_launch
 
+stored_steps.install()
 case, folder = sys.argv[1], Path(sys.argv[2])
 settings = qmc_mpi.make_settings(**parse_overrides(sys.argv[3:]))
 rank, steps, communicator, name = getattr(this_launch(), "rank", 0), [], None, "run"

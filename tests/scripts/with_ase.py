@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import stored_steps
 from ase import Atoms
 from ase.optimize import BFGS
 
 import qmc_mpi
 from qmc_mpi.ase import QmcMpi
 
+stored_steps.install()
 settings = qmc_mpi.make_settings(
     ansatz={"layers": 1, "width": 4, "determinants": 1},
     sampler={"walkers": 8, "moves": 1, "burn_in": 0},
