@@ -9,15 +9,15 @@ import sys
 import jax
 import jaxlib.version
 import pytest
-from processes import GIVEN, ROOT, WORKERS
+from processes import FORK_SERVERS, GIVEN, ROOT, WORKERS
 
 STARTUP = ROOT / "tests/startup"
 # Most tests spend their time compiling, which these flags make three times quicker.
 QUICK_FLAGS = ["--xla_backend_optimization_level=0"]
 if jaxlib.version.__version_info__ < (0, 11):
     QUICK_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
-# These run the code that users get, and every process compiles it for itself.
-AS_USERS_RUN_IT = ("accuracy", "rig", "gpu")
+# Tests with these markers keep the code that users get.
+OPTIMISED_SUITES = ("accuracy", "rig", "gpu")
 
 
 def is_marked(item, *markers):
@@ -32,14 +32,15 @@ def pytest_collection_finish(session):
     gc.freeze()
     gc.set_threshold(100_000, 50, 100)
     # XLA reads its flags when a process first computes, which must not depend on the order of the tests.
-    if not any(is_marked(item, *AS_USERS_RUN_IT) for item in session.items):
+    if not any(is_marked(item, *OPTIMISED_SUITES) for item in session.items):
         choose_flags(optimised=False)
         jax.numpy.zeros(1)
 
 
 def pytest_runtest_setup(item):
-    choose_flags(optimised=is_marked(item, "optimised", *AS_USERS_RUN_IT))
-    os.environ["QMC_TEST_SHARES_STEPS"] = "" if is_marked(item, *AS_USERS_RUN_IT) else "1"
+    choose_flags(optimised=is_marked(item, "optimised", *OPTIMISED_SUITES))
+    # Workers, fork servers and stored steps.
+    os.environ["QMC_TEST_SHORTCUTS"] = "" if is_marked(item, "accuracy", "gpu") else "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,4 +58,5 @@ def economical_processes(tmp_path_factory):
             subprocess.run(build, check=True, timeout=60)
             patch.setenv("LD_PRELOAD", f"{library} {GIVEN['LD_PRELOAD']}".strip())
         yield
+        FORK_SERVERS.finish()
         WORKERS.finish()

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from fork_servers import ForkServers
 from workers import Workers
 
 ROOT = Path(__file__).parent.parent
@@ -27,8 +28,7 @@ ENVIRONMENT = {
 }
 # As they were before economies.py added to them.
 GIVEN = {name: os.environ.get(name, "") for name in ("XLA_FLAGS", "LD_PRELOAD", "PYTHONPATH")}
-# For a test of how a process waits, or of its memory.
-UNTUNED = {name: GIVEN[name] or None for name in ("LD_PRELOAD", "PYTHONPATH")}
+USUAL_WAITING, USUAL_GARBAGE = ({name: GIVEN[name] or None} for name in ("LD_PRELOAD", "PYTHONPATH"))
 
 SMALL_NETWORK = ["ansatz.layers=2", "ansatz.width=8", "ansatz.pair_width=4", "ansatz.determinants=2"]
 TINY_RUN = [
@@ -107,19 +107,31 @@ def started(*arguments, ranks=None, programs=PROGRAMS, launcher=(), environment=
                     os.killpg(process.pid, signal.SIGKILL)
 
 
-def python(*arguments, status=0, timeout=400, **options):
+WORKERS, FORK_SERVERS = Workers(started), ForkServers(started)
+
+
+def python(*arguments, status=0, timeout=400, fresh=False, **options):
+    """A script or module has the libraries imported for it, unless it is to be `fresh`."""
+    if not fresh and can_be_forked(arguments, options):
+        arguments = (*FORK_SERVERS.stand_in(options.get("environment", {})), *arguments)
     with started(*arguments, **options) as process:
         stdout, stderr = process.communicate(timeout=timeout)
     assert process.returncode == status, f"exit status {process.returncode}\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, status, stdout, stderr)
 
 
-WORKERS = Workers(started)
+def can_be_forked(arguments, options):
+    return (
+        os.environ.get("QMC_TEST_SHORTCUTS")
+        and sys.platform == "linux"
+        and arguments[0] != "-c"
+        and options.keys() <= {"ranks", "cwd", "environment"}
+    )
 
 
-def qmc(*arguments, status=0, timeout=400, fresh=False, **options):
-    """An ordinary job goes to a long-lived worker, or at least shares steps. A `fresh` one does neither."""
-    if fresh or not is_ordinary(arguments, options):
+def qmc(*arguments, status=0, timeout=400, **options):
+    """An ordinary job goes to a long-lived worker, or at least shares its compiled steps."""
+    if not is_ordinary(arguments, options):
         return python("-m", "qmc_mpi", *arguments, status=status, timeout=timeout, **options)
     if status or options.get("ranks") not in (None, 2):
         return python(STORED_STEPS, *arguments, status=status, timeout=timeout, **options)
@@ -131,7 +143,7 @@ def qmc(*arguments, status=0, timeout=400, fresh=False, **options):
 def is_ordinary(arguments, options):
     """It computes, and needs nothing that is settled as a process starts."""
     return (
-        os.environ.get("QMC_TEST_SHARES_STEPS")
+        os.environ.get("QMC_TEST_SHORTCUTS")
         and arguments[0] in ("run", "resume", "evaluate", "dmc", "scan")
         and options.keys() <= {"ranks", "cwd"}
         and not any(

@@ -5,7 +5,20 @@ import os
 import pytest
 
 # They start first, so that none is left running alone at the end.
-LONGEST_FILES = ["hangs", "methods", "run", "dmc", "observables", "bench", "manual", "stopping", "api"]
+LONGEST_FILES = [
+    "slurm",
+    "packages",
+    "builds",
+    "hangs",
+    "methods",
+    "run",
+    "dmc",
+    "observables",
+    "bench",
+    "manual",
+    "stopping",
+    "api",
+]
 MOST_PROCESSES = 8
 
 

@@ -31,7 +31,7 @@ def runs(request, tmp_path_factory):
     for name, (ranks, overrides) in LAUNCHES.items():
         folder = folders[name] = tmp_path_factory.mktemp("launch")
         arguments = ["run", ROOT / "examples/lih.yaml", "-o", folder / "run", *settings, *overrides]
-        done = python(ROOT / "tests/scripts/observed.py", folder, *arguments, ranks=ranks)
+        done = python(ROOT / "tests/scripts/observed.py", folder, *arguments, ranks=ranks, fresh=True)
         (folder / "screen.txt").write_text(done.stdout + done.stderr)
     return folders
 

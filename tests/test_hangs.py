@@ -13,7 +13,8 @@ from processes import (
     PLANTED,
     PROGRAMS,
     STAGED_JOB,
-    UNTUNED,
+    USUAL_GARBAGE,
+    USUAL_WAITING,
     assert_bit_identical,
     free_port,
     messages,
@@ -80,7 +81,7 @@ def test_a_rank_that_vanishes_without_a_word_ends_the_job(tmp_path):
     ],
 )
 def test_a_frozen_rank_ends_the_job_within_the_watchdogs_limit(tmp_path, plant, cause):
-    errors, seconds = ended_job(plant, tmp_path, "run.watchdog=10s", environment=UNTUNED)
+    errors, seconds = ended_job(plant, tmp_path, "run.watchdog=10s", environment=USUAL_WAITING)
     print(f"\n{plant}: gone in {seconds:.1f} s")
     assert 5 < seconds < 10
     assert errors.count("qmc-mpi:") == errors.count(cause) == 1, errors
@@ -160,7 +161,16 @@ def test_running_out_of_memory_names_the_setting_to_lower(tmp_path):
 
 def test_resident_memory_is_flat_over_5000_steps(finished):
     overrides = ["train.steps=5020", "run.checkpoint_every=100"]
-    done = python(FAULTY, "resident_memory", "resume", finished, *overrides, ranks=2, environment=UNTUNED)
+    done = python(
+        FAULTY,
+        "resident_memory",
+        "resume",
+        finished,
+        *overrides,
+        ranks=2,
+        environment=USUAL_GARBAGE,
+        fresh=True,
+    )
     for rank in range(2):
         sizes = [int(size) / 2**20 for size in re.findall(rf"resident {rank} \d+ (\d+)", done.stderr)]
         print(f"\nrank {rank}, MB at steps 500 to 5000: {' '.join(f'{size:.1f}' for size in sizes)}")

@@ -76,16 +76,17 @@ def test_alone_without_mpi(install, serial_rig_job, tmp_path, kind):
 def test_under_mpirun_with_the_extra(sources, rig_program, serial_rig_job, tmp_path):
     """One kind stands for all, since they require the same."""
     compiler, launcher = rig_program("mpicc.mpich"), [rig_program("mpirun.mpich"), "-n", 2]
-    # As docs/launching.md says. -O0 only saves time.
+    # As docs/launching.md says. -O0 only saves time, and so does an empty cache in place of none.
     variables = {
         "MPICC": compiler,
         "MPI4JAX_BUILD_MPICC": compiler,
         "CFLAGS": "-O0",
+        "CXXFLAGS": "-O0",
+        "PIP_CACHE_DIR": str(tmp_path / "cache"),
         "CUDA_PATH": str(tmp_path),
     }
     programs, requirement = new_environment(tmp_path / "environment"), f"qmc_mpi[mpi] @ {sources['wheel']}"
-    options = ["--no-compile", "--no-binary", "mpi4py", "--no-cache-dir"]
-    call(programs / "pip", "install", *options, requirement, **variables)
+    call(programs / "pip", "install", "--no-compile", "--no-binary", "mpi4py", requirement, **variables)
     qmc("run", *RIG_JOB, programs=programs, launcher=launcher, cwd=tmp_path, environment=OUTSIDE)
     assert [result(tmp_path / "runs/He")[key] for key in ("backend", "ranks")] == ["mpi", 2]
     assert_same_energies(tmp_path / "runs/He", serial_rig_job)

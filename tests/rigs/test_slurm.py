@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import socket
 import stat
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from processes import (
     RIG_JOB,
     STAGED_JOB,
+    STORED_STEPS,
     TINY_RUN,
     assert_bit_identical,
     assert_same_energies,
@@ -50,6 +52,7 @@ PartitionName=gpu Nodes=ALL Default=YES State=UP
 """
 SLOW_TRAINING = """
 import time
+import stored_steps
 from qmc_mpi.stages.chain import Chain
 
 def advance(chain, original=Chain.advance, **options):
@@ -57,6 +60,7 @@ def advance(chain, original=Chain.advance, **options):
     return original(chain, **options)
 
 Chain.advance = advance
+stored_steps.install()
 """
 
 
@@ -176,6 +180,7 @@ def test_scripts_written_by_hand(slurm, rig_environment, tmp_path, launcher, exp
 def test_a_run_that_needs_more_than_one_time_limit_finishes(slurm, unbroken, tmp_path, options):
     # Training alone then takes 70 s, and the limit is a minute.
     (tmp_path / "sitecustomize.py").write_text(SLOW_TRAINING)
+    shutil.copy(STORED_STEPS, tmp_path)
     resources = ["--ranks-per-node=2", "--time=1m", '--setup=export PYTHONPATH="$PWD"', *options]
     qmc(
         "batch",

@@ -30,7 +30,7 @@ from qmc_mpi.parallel.compilation_cache import SharedStore
 
 
 def install():
-    if os.environ.get("QMC_TEST_SHARES_STEPS"):
+    if os.environ.get("QMC_TEST_SHORTCUTS"):
         start.build_backend = storing_backend
 
 
@@ -110,7 +110,7 @@ class Fingerprint(pickle.Pickler):
         if isinstance(thing, BaseModel):
             self._sections.append(thing)
             return type(thing), [value for _, value in thing if isinstance(value, BaseModel)]
-        if isinstance(thing, FunctionType) and "<" in thing.__qualname__:
+        if isinstance(thing, FunctionType) and "<" in f"{thing.__module__}.{thing.__qualname__}":
             cells, code = [cell.cell_contents for cell in thing.__closure__ or ()], thing.__code__
             return code.co_filename, [*code.co_positions()], cells, thing.__defaults__, thing.__kwdefaults__
         return None
