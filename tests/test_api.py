@@ -162,7 +162,7 @@ def test_the_trained_wavefunction_takes_positions_in_the_inputs_own_frame(tmp_pa
         psi(r[:3])
 
 
-def test_a_stored_runs_wavefunction_loads():
+def test_a_stored_runs_wavefunction_loads_at_a_step_that_a_table_gave():
+    """test_stored_methods.py checks the values of stored wavefunctions."""
     psi = qmc_mpi.load_wavefunction(ROOT / "tests/stored/format_1/run", step=np.float64(5))
     assert psi.step == 5
-    assert np.isfinite(psi.local_energy(psi.walkers)).all()

@@ -90,7 +90,9 @@ def test_a_frozen_rank_ends_the_job_within_the_watchdogs_limit(tmp_path, plant, 
 def test_hartree_fock_and_compilations_that_outlast_the_limit_are_no_freeze(tmp_path, unbroken):
     arguments = ["run", *STAGED_JOB, "-o", tmp_path, "run.watchdog=5s"]
     # With no cache, this also shows that compiled and cached steps give the same bits.
-    python(PLANTED, "dawdle@hartree_fock:1:0", *arguments, "run.compilation_cache=null", ranks=2)
+    plants = "dawdle@hartree_fock:1:0,slow_compilation@train:1:1"
+    done = python(PLANTED, plants, *arguments, "run.compilation_cache=null", ranks=2)
+    assert max(map(float, re.findall(r"compiled in (\S+) s", done.stderr))) > 5
     assert result(tmp_path)["timings"]["hartree_fock"] > 5
     assert_bit_identical(tmp_path, unbroken)
     python(PLANTED, "dawdle@train:21:1", *arguments, "train.steps=22", ranks=2)
@@ -150,7 +152,7 @@ def test_a_rank_that_never_starts_mpi_ends_in_a_timeout(tmp_path):
 
 def test_running_out_of_memory_names_the_setting_to_lower(tmp_path):
     # The Laplacian of all these walkers at once would take terabytes.
-    huge = ["ansatz={layers: 1, width: 2e5, determinants: 1}", "sampler={walkers: 1e5, burn_in: 0}"]
+    huge = ["ansatz={layers: 1, width: 1e6, determinants: 1}", "sampler={walkers: 2e4, burn_in: 0}"]
     settings = [*huge, "pretrain.steps=0", "train.steps=0", "optimizer.name=adam", "run.chunk_size=1e5"]
     done = python(FAULTY, "unknown_memory", "run", "He", "-o", tmp_path, *settings, ranks=2, status=1)
     (message,) = messages(done)
