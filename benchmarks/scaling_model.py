@@ -17,12 +17,13 @@ import jax
 import numpy as np
 from workloads import job_for
 
-from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.optimizers.dealing import group_flops, owners, solve_groups
 from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import job_optimizer, training_chain
+from qmc_mpi.steps.moving import after_moves
+from qmc_mpi.steps.objective import clipping
 from qmc_mpi.steps.train import train_step
 from qmc_mpi.workflows.benchmark import median_seconds
 from qmc_mpi.workflows.phases import compute_phases
@@ -46,7 +47,7 @@ def network_seconds(message: Message, ranks: int) -> float:
 
 
 def messages(job: Job, chain: Chain, walkers: int, ranks: int) -> list[Message]:
-    step = partial(train_step, job.system(walkers), job_optimizer(job))
+    step = after_moves(job.moves(walkers).step, partial(train_step, job.system(walkers), job_optimizer(job)))
     return tally(step, chain.start.state, resized(chain.start.walkers, walkers), chain.inputs, ranks).messages
 
 

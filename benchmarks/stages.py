@@ -7,18 +7,17 @@ It takes trained runs, since a pseudopotential's cost depends on where the elect
 
 import sys
 from contextlib import ExitStack
-from functools import partial
 from itertools import product
 from pathlib import Path
 
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import Team
-from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.dmc_walk import dmc_chain
+from qmc_mpi.stages.evaluate import evaluation_chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import training_chain
-from qmc_mpi.steps.dmc import dmc_step, first_state
-from qmc_mpi.steps.evaluate import evaluate_step
+from qmc_mpi.steps.dmc import first_state
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.benchmark import median_seconds
@@ -34,14 +33,10 @@ def chain_of(job: Job, stage: str) -> Chain:
     )
     if stage == "training":
         return training_chain(job, start)
-    system = job.system(len(start.walkers.ages))
     if stage != "DMC":
-        return Chain(
-            job, partial(evaluate_step, system), start, Stream.EVALUATE, mover=job.mover(system.n_walkers)
-        )
+        return evaluation_chain(job, start, 0)
     state, walkers = first_state(start.state.parameters, 0.01, start.walkers.positions)
-    step = partial(dmc_step, system, job.molecule.cusp_charges)
-    return Chain(job, step, start._replace(state=state, walkers=walkers), Stream.DMC)
+    return dmc_chain(job, start._replace(state=state, walkers=walkers), 0.01)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Evaluation of per-walker functions a chunk of walkers at a time, to bound memory and stay in cache."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -8,6 +9,16 @@ import jax.numpy as jnp
 
 # Any nest of arrays that JAX understands.
 Tree = Any
+
+
+@dataclass(frozen=True)
+class ChunkSizes:
+    """The most walkers that a shard takes at a time."""
+
+    sampling: int
+    energy: int
+    gradient: int
+    kernel: int  # a side of a tile of SPRING's kernel
 
 
 def _length(batch: Tree) -> int:

@@ -8,9 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.ansatz import PlainFunction, Wavefunction, build_wavefunction
+from qmc_mpi.ansatz import PlainFunction, build_wavefunction
+from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
+from qmc_mpi.ansatz.wavefunction import Wavefunction
+from qmc_mpi.chunks import ChunkSizes
 from qmc_mpi.config.loading import load
-from qmc_mpi.molecule.molecule import Molecule, Nuclei
+from qmc_mpi.hamiltonian.local_energy import Hamiltonian
+from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
+from qmc_mpi.molecule import Molecule
 
 SMALL = "ansatz={layers: 3, width: 8, pair_width: 4, determinants: 2}"
 NETWORKS = {
@@ -20,17 +25,43 @@ NETWORKS = {
     "custom": "ansatz.name=custom",
     "function": "ansatz.name=function",
 }
+CHUNKS = ChunkSizes(16, 16, 16, 128)
 
 
 class Trial(NamedTuple):
     molecule: Molecule
     wavefunction: Wavefunction
     parameters: dict
-    nuclei: Nuclei
+    context: Context
     positions: np.ndarray  # (walker, electron, 3)
 
     def log_abs(self, electrons):
-        return self.wavefunction.amplitude(self.parameters, self.nuclei, electrons).log_abs
+        return self.wavefunction.amplitude(self.parameters, self.context, electrons).log_abs
+
+    @property
+    def nuclei(self):
+        return self.context.nuclei
+
+    @property
+    def psi(self):
+        return self.wavefunction.bind(self.parameters, self.context)
+
+    def local_energy(self, electrons, laplacian="forward"):
+        hamiltonian = Hamiltonian(CHUNKS, laplacian, pseudopotentials_of(self.molecule))
+        return hamiltonian.local(self.psi, electrons[None], one_key())[0].energy[0]
+
+
+def one_key():
+    return jax.random.split(jax.random.key(0), 1)
+
+
+def psi_from(amplitude, nuclei=None, n_up=1):
+    """`amplitude` takes positions to a sign and log|ψ|."""
+    return Psi(lambda _, electrons: Amplitude(*amplitude(electrons)), Context(nuclei, {}), n_up)
+
+
+def positive_psi(log_abs, nuclei=None, n_up=1):
+    return psi_from(lambda electrons: (1.0, log_abs(electrons)), nuclei, n_up)
 
 
 def dense_derivatives(function, electrons):
@@ -70,5 +101,9 @@ def trial(source, *overrides, walkers=3, network="ferminet"):
     }
     positions = rng.standard_normal((walkers, calculation.molecule.n_electrons, 3))
     return Trial(
-        calculation.molecule, wavefunction, parameters, calculation.molecule.nuclei(np.float64), positions
+        calculation.molecule,
+        wavefunction,
+        parameters,
+        Context.of(calculation.molecule, np.float64),
+        positions,
     )

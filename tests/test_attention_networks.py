@@ -67,7 +67,7 @@ def psi(body, parameters, nuclei, electrons):
 @pytest.mark.parametrize("body", [psiformer, lapnet])
 def test_value_equals_a_numpy_transcription(body):
     found = trial("LiH", "molecule.charge=-1", "ansatz.cusp=false", network=body.__name__)
-    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.nuclei))
+    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.context))
     for electrons in found.positions:
         sign, log_abs = amplitude(electrons)
         expected = psi(body, found.parameters, found.nuclei.positions, electrons)

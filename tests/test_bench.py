@@ -14,9 +14,9 @@ from systems import trial
 
 from qmc_mpi.config.loading import load
 from qmc_mpi.fusion import short_dot
+from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.steps.cost import chunk_sizes
-from qmc_mpi.steps.system import Inputs, State, System
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows import benchmark, phases
 from qmc_mpi.workflows.launching import open_job
@@ -127,11 +127,13 @@ def test_products_are_counted_through_loops_and_calls():
 
 def test_the_laplacians_memory_does_not_grow_with_the_walkers():
     found, settings = trial("N2", "ansatz={layers: 2, width: 32}"), load("N2").settings
-    state, inputs = State(found.parameters, None, 0.1, 0, 0), Inputs(found.nuclei, None, None)
+    hamiltonian = Hamiltonian(chunk_sizes(found.wavefunction, settings, 2**19))
+
+    def energies(parameters, context, positions):
+        return hamiltonian.local(found.wavefunction.bind(parameters, context), positions, None)[0].energy
 
     def scratch(count):
-        system = System(settings, found.wavefunction, chunk_sizes(found.wavefunction, settings, 2**19), count)
-        lowered = jax.jit(system.local_energies).lower(state, inputs, np.zeros((count, 14, 3)))
+        lowered = jax.jit(energies).lower(found.parameters, found.context, np.zeros((count, 14, 3)))
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
     assert scratch(2560) < 1.02 * scratch(256)

@@ -64,7 +64,7 @@ def numpy_ferminet(parameters, nuclei, electrons, n_up, cusp):
 def test_value_equals_a_numpy_transcription(system, cusp):
     found = trial(*system, f"ansatz.cusp={cusp}")
     found.parameters["envelope_up/exponent"][0, 0] *= -1
-    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.nuclei))
+    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.context))
     for electrons in found.positions:
         sign, log_abs = amplitude(electrons)
         expected = numpy_ferminet(found.parameters, found.nuclei, electrons, found.molecule.n_up, cusp)

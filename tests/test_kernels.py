@@ -11,7 +11,7 @@ from systems import dense_derivatives, trial
 
 from qmc_mpi import jets
 from qmc_mpi.fusion import across_walkers, materialised, short_dot, short_sum
-from qmc_mpi.hamiltonian.kinetic import forward_laplacian
+from qmc_mpi.hamiltonian.terms import forward_laplacian
 from qmc_mpi.jets import attention_weights
 from qmc_mpi.jets.elimination import slogdet, slogdet_and_inverse
 

@@ -56,7 +56,7 @@ def derivatives(found, parameters, electrons):
         name: jnp.einsum("...i,...io->...o", a, outer[name]) / (a**2).sum(-1, keepdims=True)
         for name, a in inputs.items()
     }
-    return jax.grad(wavefunction.log_abs)(parameters, found.nuclei, electrons), inputs, deltas
+    return jax.grad(wavefunction.log_abs)(parameters, found.context, electrons), inputs, deltas
 
 
 class NumpyKfac:
@@ -106,7 +106,7 @@ def batch(found, rng):
     """Eleven walkers, of which two are left out."""
     included = np.arange(11) % 5 != 3
     positions, weights = rng.standard_normal(found.positions.shape), rng.standard_normal(11)
-    return WeightedWalkers(found.nuclei, positions, weights, included, included.sum())
+    return WeightedWalkers(found.context, positions, weights, included, included.sum())
 
 
 @pytest.mark.parametrize("period", [1, 2])

@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 from processes import TRIAL_FUNCTIONS, python, result
 from scipy import stats
+from systems import positive_psi
 
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.walker_scatter import add_energies, empty_sums, scatter_error, trapped_walkers
 from qmc_mpi.molecule import Nuclei
-from qmc_mpi.sampling.leaps import Leaps
-from qmc_mpi.sampling.metropolis import sweep
+from qmc_mpi.sampling.metropolis import Metropolis
 from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
 from qmc_mpi.sampling.walkers import Walkers
 
 
-def after_steps(log_abs, start, leaps, *, steps, moves, count=4000):
+def after_steps(psi, start, sampler, *, steps, count=4000):
     def step(walkers, number):
         keys = walker_keys(stream_key(0, Stream.TRAIN), number, jnp.arange(count))
-        move = partial(sweep, log_abs, width=jnp.float64(0.3), moves=moves, leaps=leaps)
+        move = partial(sampler.sweep, psi, width=jnp.float64(0.3))
         return jax.vmap(move)(keys, walkers).walkers, None
 
     walkers = Walkers(np.tile(start, (count, 1, 1)), np.zeros(count, np.int32))
@@ -36,7 +36,9 @@ def test_jumps_alone_sample_two_far_atoms_exactly():
         r = jnp.linalg.norm(electrons - nuclei.positions, axis=-1)
         return jax.nn.logsumexp(jnp.log(jnp.array([1, 3 * 27.0])) / 2 - nuclei.charges * r)
 
-    found = after_steps(log_abs, [[0, 0, -49.0]], Leaps(nuclei, 1, 2, 0), steps=50, moves=0)[:, 0]
+    found = after_steps(positive_psi(log_abs, nuclei), [[0, 0, -49.0]], Metropolis(0, jumps=2), steps=50)[
+        :, 0
+    ]
     on_second = found[:, 2] > 0
     assert stats.binomtest(on_second.sum(), len(found), 0.75).pvalue > 1e-3
     for atom, there in enumerate((~on_second, on_second)):
@@ -52,8 +54,8 @@ def test_jumps_free_walkers_from_a_far_pocket():
         return jnp.logaddexp(-3 * r, -15 - (r - 28) ** 2).sum()
 
     def trapped(jumps):
-        start, leaps = [[0, 0, 28.0], [0.3, 0, 0]], Leaps(nuclei, 1, jumps, 0)
-        return (np.abs(after_steps(log_abs, start, leaps, steps=30, moves=2, count=200)) > 10).any((1, 2))
+        psi, start = positive_psi(log_abs, nuclei), [[0, 0, 28.0], [0.3, 0, 0]]
+        return (np.abs(after_steps(psi, start, Metropolis(2, jumps), steps=30, count=200)) > 10).any((1, 2))
 
     assert trapped(0).all()
     assert not trapped(1).any()

@@ -7,9 +7,8 @@ import pytest
 from systems import dense_derivatives, molecule, trial
 
 from qmc_mpi import jets
-from qmc_mpi.hamiltonian import local_energy
-from qmc_mpi.hamiltonian.kinetic import forward_laplacian, loop_laplacian
-from qmc_mpi.hamiltonian.potential import potential_energy
+from qmc_mpi.hamiltonian import coulomb
+from qmc_mpi.hamiltonian.terms import forward_laplacian, loop_laplacian
 
 
 def assert_same_derivatives(found, method, oracle):
@@ -80,7 +79,7 @@ def test_exact_hydrogen_wavefunction_has_a_constant_local_energy(name, charge, l
     # With no weights the features are constant, which leaves the envelope exp(-Zr).
     found.parameters["single_0/weight"][:] = 0
     found.parameters["envelope_up/exponent"][:] = charge
-    energies = jax.jit(jax.vmap(partial(local_energy, found.log_abs, found.nuclei, laplacian=laplacian)))
+    energies = jax.jit(jax.vmap(partial(found.local_energy, laplacian=laplacian)))
     np.testing.assert_allclose(energies(found.positions), -(charge**2) / 2, atol=1e-11)
 
 
@@ -88,4 +87,4 @@ def test_potential_of_a_worked_configuration():
     nuclei = molecule("LiH", "molecule={atoms: Li 0 0 -2; H 0 0 2, unit: bohr}").nuclei(np.float64)
     electrons = np.array([[0.0, 3, -2], [0, 0, 1]])
     expected = -(3 / 3 + 1 / 5) - (3 / 3 + 1 / 1) + 1 / np.sqrt(18) + 3 / 4
-    np.testing.assert_allclose(jax.jit(potential_energy)(nuclei, electrons), expected, rtol=1e-14)
+    np.testing.assert_allclose(sum(jax.jit(coulomb)(electrons, nuclei).values()), expected, rtol=1e-14)

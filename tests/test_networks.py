@@ -9,10 +9,11 @@ import pytest
 from systems import NETWORKS, dense_derivatives, trial
 
 from qmc_mpi import ansatz, jets
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.config.choices import NETWORK_KEYS
 from qmc_mpi.config.loading import load
-from qmc_mpi.hamiltonian import local_energy
-from qmc_mpi.hamiltonian.kinetic import LAPLACIANS
+from qmc_mpi.hamiltonian.terms import LAPLACIANS
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -42,7 +43,7 @@ def test_no_network_is_left_out():
 @every_network
 def test_exchange_of_like_spins_flips_the_sign_and_of_unlike_spins_changes_the_value(network):
     found = trial(*FIVE_ELECTRONS, *with_factors(network), network=network)
-    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.nuclei))
+    amplitude = jax.jit(partial(found.wavefunction.amplitude, found.parameters, found.context))
     electrons = found.positions[0]
     sign, log_abs = amplitude(electrons)
     for order, parity in (([2, 1, 0, 3, 4], -1), ([0, 1, 2, 4, 3], -1), ([1, 2, 0, 3, 4], 1)):
@@ -105,12 +106,12 @@ def test_a_checkpoint_gives_back_every_parameter(network, tmp_path):
 @every_network
 def test_a_float32_network_computes_in_float32_alone(network):
     found = trial("LiH", *with_factors(network), network=network)
-    parameters, nuclei, electrons = jax.tree.map(
-        np.float32, (found.parameters, found.nuclei, found.positions[0])
+    parameters, context, electrons = jax.tree.map(
+        np.float32, (found.parameters, found.context, found.positions[0])
     )
-    found = found._replace(parameters=parameters, nuclei=nuclei)
+    found = found._replace(parameters=parameters, context=context)
     for laplacian in {fastest_laplacian(network), "loop"}:
-        energy = jax.jit(partial(local_energy, found.log_abs, nuclei, laplacian=laplacian))
+        energy = jax.jit(partial(found.local_energy, laplacian=laplacian))
         program = energy.lower(electrons).as_text()
         assert "xf32>" in program
         assert not re.search(r"\dxf64>", program)
@@ -119,7 +120,7 @@ def test_a_float32_network_computes_in_float32_alone(network):
 @every_layered_network
 def test_every_matrix_has_a_kfac_block_whose_factors_give_its_gradient(network):
     found = trial("Li", *with_factors(network), network=network)
-    wavefunction, arguments = found.wavefunction, (found.parameters, found.nuclei, found.positions[0])
+    wavefunction, arguments = found.wavefunction, (found.parameters, found.context, found.positions[0])
     assert all(re.match(r"envelope_|jastrow/|\w+_norm_", name) for name in wavefunction.free_parameters)
     seen, gradient = (
         jax.jit(wavefunction.sensitivities)(*arguments),
@@ -136,7 +137,7 @@ def test_every_matrix_has_a_kfac_block_whose_factors_give_its_gradient(network):
 
 def energies_on_approach(found, pairs):
     """(pair, gap): the local energy as an electron comes within 1e-4 and 1e-6 bohr of a place."""
-    energy = jax.jit(partial(local_energy, found.log_abs, found.nuclei))
+    energy = jax.jit(found.local_energy)
 
     def at(electron, place, gap):
         positions = found.positions[0].copy()
@@ -177,9 +178,9 @@ def test_a_numpy_constant_leaves_a_float32_network_in_float32():
         ) * np.pi ** np.ones(1)
 
     helium = load("He").molecule
-    wavefunction = ansatz.Wavefunction(network, helium)
+    wavefunction = Wavefunction(network, helium)
     parameters = wavefunction.initial_parameters(np.random.default_rng(0), np.float32)
-    arguments = parameters, helium.nuclei(np.float32), np.ones((2, 3), np.float32)
+    arguments = parameters, Context.of(helium, np.float32), np.ones((2, 3), np.float32)
     found = [
         jax.eval_shape(method, *arguments) for method in (wavefunction.log_abs, wavefunction.sensitivities)
     ]

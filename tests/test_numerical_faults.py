@@ -26,8 +26,8 @@ from qmc_mpi.steps.system import Inputs, System
 
 def healed(ages, log_abs, shards):
     """Which walker's position each has afterwards, and the count; walker i starts at position i."""
-    count = len(ages)
-    system = System(load("H", ["sampler.max_age=50"]).settings, None, None, count)
+    count, found = len(ages), load("H", ["sampler.max_age=50"])
+    system = System.of(found.settings, found.molecule, None, None, count)
 
     def on_shard(positions, ages, log_abs):
         gather = partial(jax.lax.all_gather, axis_name="shard")

@@ -1,7 +1,6 @@
 """Observables against PySCF's for the same determinant, and on any number of shards."""
 
 import json
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,13 @@ from ase.io.cube import read_cube
 from ase.units import Bohr
 from processes import CHEMISTRY_JOB, PLANTED, TRIAL_FUNCTIONS, columns, python, qmc, result
 from pyscf import gto, scf
-from systems import molecule, trial
+from systems import CHUNKS, molecule, psi_from, trial
 
 from qmc_mpi.config.settings import EvaluateSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.density import Grid
 from qmc_mpi.estimators.observables import estimate_observables, observable_doubts
-from qmc_mpi.hamiltonian import local_values
-from qmc_mpi.hamiltonian.forces import local_slopes
+from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.spin import local_spin_squared
 from qmc_mpi.storage.run_directory import CUBE_TITLE, RunDirectory
 
@@ -81,13 +79,17 @@ def test_a_determinant_gives_pyscfs_values(tmp_path, atoms, charge, spin, ecp, f
 
 def test_the_warped_slope_of_a_network_is_a_finite_difference_and_is_faded_at_a_node():
     found = trial("He", "molecule={preset: H2, multiplicity: 3}", "ansatz.layers=1")
-    amplitude = partial(found.wavefunction.amplitude, found.parameters)
+    electrons = found.positions[0]
 
-    def values(nuclei, electrons):
-        return local_values(partial(amplitude, nuclei), nuclei, electrons)
+    @jax.jit
+    def slopes(electrons):
+        by_walker = Hamiltonian(CHUNKS).slopes(found.psi, electrons[None], None)
+        return jax.tree.map(lambda rows: rows[0], by_walker)
 
-    slopes = jax.jit(partial(local_slopes, values, lambda *moved: amplitude(*moved).log_abs, found.nuclei))
-    electrons, energy = found.positions[0], jax.jit(lambda *moved: values(*moved).energy)
+    @jax.jit
+    def energy(nuclei, electrons):
+        return Hamiltonian(CHUNKS).local(found.psi.at(nuclei), electrons[None], None)[0].energy[0]
+
     pulls = np.linalg.norm(electrons[:, None] - found.nuclei.positions, axis=-1) ** -4
     shift = 1e-5 * np.random.default_rng(0).standard_normal((2, 3))
     ahead, behind = (
@@ -117,9 +119,8 @@ def test_the_local_spin_is_exact_for_pure_states():
         return jnp.exp(-jnp.linalg.norm(electrons, axis=1)[:, None] * jnp.array([1.0, 0.4]))
 
     def spin(psi, electrons, n_up):
-        return local_spin_squared(
-            lambda x: (jnp.sign(psi(orbitals(x))), jnp.log(abs(psi(orbitals(x))))), electrons, n_up, 1
-        )
+        signed = psi_from(lambda x: (jnp.sign(psi(orbitals(x))), jnp.log(abs(psi(orbitals(x))))), n_up=n_up)
+        return local_spin_squared(signed, electrons, 1)
 
     electrons = jnp.asarray(np.random.default_rng(0).standard_normal((4, 3)))
     assert spin(lambda a: a[0, 0] * a[1, 1] + a[0, 1] * a[1, 0], electrons[:2], 1) == pytest.approx(

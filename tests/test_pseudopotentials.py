@@ -9,15 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pyscf import gto, scf
-from systems import molecule, trial
+from systems import molecule, psi_from, trial
 
 import qmc_mpi
 from qmc_mpi.chunks import map_where
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
-from qmc_mpi.hamiltonian import local_energy
-from qmc_mpi.hamiltonian.pseudopotential import TOLERANCE, Pseudopotentials
-from qmc_mpi.hamiltonian.quadrature import random_grid
+from qmc_mpi.hamiltonian.pseudopotential import TOLERANCE, Pseudopotentials, random_grid
 from qmc_mpi.molecule.hartree_fock import solve_hartree_fock
 from qmc_mpi.molecule.nwchem import parse_basis, parse_pseudopotential
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -47,7 +45,7 @@ def pseudo_energies(harmonic, positions):
     """Of one valence electron round bromine, whose ccECP has s, p and d channels."""
     atom = molecule("H", "molecule={atoms: Br 0 0 0, charge: 6, ecp: ccecp}")
 
-    def amplitude(_, electrons):
+    def amplitude(electrons):
         value = harmonic(*electrons[0])
         return jnp.sign(value), jnp.log(jnp.abs(value)) - (electrons**2).sum()
 
@@ -55,7 +53,9 @@ def pseudo_energies(harmonic, positions):
         jax.random.split(jax.random.key(0), len(positions))
     )
     energies = jax.jit(
-        lambda: Pseudopotentials(atom).energies(amplitude, atom.nuclei(np.float64), positions, grids, 64)
+        lambda: Pseudopotentials(atom).energies(
+            psi_from(amplitude, atom.nuclei(np.float64)), positions, grids, 64
+        )
     )
     return np.asarray(energies())
 
@@ -99,14 +99,7 @@ def test_only_the_wanted_entries_are_filled(share):
 
 def test_the_cusp_factor_leaves_out_a_nucleus_whose_potential_is_smooth():
     found = trial("LiH", "molecule.ecp={Li: ccecp}", "ansatz.cusp=true")
-    tables = Pseudopotentials(found.molecule)
-
-    @jax.jit
-    def energy(electrons):
-        return local_energy(found.log_abs, found.nuclei, electrons) + tables.local_energy(
-            found.nuclei, electrons
-        )
-
+    energy = jax.jit(found.local_energy)
     for nucleus in found.nuclei.positions:
         near, nearer = (energy(np.stack([nucleus + r, [0.5, 1, 0]])).item() for r in (1e-4, 1e-6))
         assert near == pytest.approx(nearer, abs=0.05)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from processes import columns, qmc, result
-from systems import molecule
+from systems import molecule, psi_from
 
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.hamiltonian.spin import local_spin_squared
@@ -32,12 +32,13 @@ def test_the_projected_start_has_one_spin_at_every_position(atoms, multiplicity)
 
     def amplitude(start, electrons):
         # Three, so that the copies of a determinant are of unequal number.
-        psi = jnp.linalg.det(start.matrices(nuclei, electrons, 3).swapaxes(0, 1)).sum()
+        matrices = start.orbitals.values(nuclei, electrons)[:, None] * start.for_network(3)
+        psi = jnp.linalg.det(matrices.swapaxes(0, 1)).sum()
         return jnp.sign(psi), jnp.log(abs(psi))
 
     def excess(projects):
-        psi = partial(amplitude, StartingState.of(solution, 3, projects=projects))
-        return jax.jit(lambda x: local_spin_squared(psi, x, found.n_up, 0))(electrons) - pure
+        psi = psi_from(partial(amplitude, StartingState.of(solution, 3, projects=projects)), n_up=found.n_up)
+        return jax.jit(lambda x: local_spin_squared(psi, x, 0))(electrons) - pure
 
     pure = (multiplicity**2 - 1) / 4
     assert abs(excess(projects=False)) > 0.1

@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from systems import molecule
+from systems import molecule, positive_psi
 
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling import mala
-from qmc_mpi.sampling.leaps import Leaps
-from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, TARGET_ACCEPTANCE, adapted_width, sweep
+from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, Metropolis, adapted_width
 from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
 from qmc_mpi.sampling.walkers import Walkers, initial_walkers
+
+SAMPLERS = {"metropolis": Metropolis(10), "mala": mala.Mala(10)}
 
 
 def two_exponentials(electrons):
@@ -22,13 +23,12 @@ def two_exponentials(electrons):
 
 
 def compiled_sweep(log_abs, sampler="metropolis"):
-    nuclei = molecule("He").nuclei(np.float64)
-    move = partial(mala.sweep, log_abs, nuclei) if sampler == "mala" else partial(sweep, log_abs)
+    move = partial(SAMPLERS[sampler].sweep, positive_psi(log_abs, molecule("He").nuclei(np.float64)))
 
     @jax.jit
     def advance(walkers, width, step):
         keys = walker_keys(stream_key(0, Stream.BURN_IN), step, jnp.arange(len(walkers.ages)))
-        return jax.vmap(partial(move, width=width, moves=10))(keys, walkers)
+        return jax.vmap(partial(move, width=width))(keys, walkers)
 
     return advance
 
@@ -36,7 +36,7 @@ def compiled_sweep(log_abs, sampler="metropolis"):
 def equilibrated(sampler):
     """Positions that should follow two_exponentials, and how far the last acceptance is from its target."""
     advance = compiled_sweep(two_exponentials, sampler)
-    target = mala.TARGET_ACCEPTANCE if sampler == "mala" else TARGET_ACCEPTANCE
+    target = SAMPLERS[sampler].target_acceptance
     walkers, width = Walkers(np.ones((5000, 2, 3)), np.zeros(5000, np.int32)), np.float64(5.0)
     for step in range(100):
         walkers, _, accepted = advance(walkers, width, step)
@@ -85,7 +85,9 @@ def test_exchanges_find_the_weights_of_wells_that_small_moves_cannot_leave():
     @partial(jax.jit, static_argnums=2)
     def advance(walkers, step, attempts):
         def move(key, walker):
-            return sweep(log_abs, key, walker, jnp.float64(0.3), 2, Leaps(None, 2, 0, attempts))
+            return Metropolis(2, exchanges=attempts).sweep(
+                positive_psi(log_abs, n_up=2), key, walker, jnp.float64(0.3)
+            )
 
         return jax.vmap(move)(walker_keys(stream_key(0, Stream.TRAIN), step, jnp.arange(4000)), walkers)
 

@@ -30,7 +30,7 @@ def test_the_direction_solves_the_parameter_space_equation(name, momentum):
     included, direction, is_capped = np.arange(11) % 5 != 3, 0, []
     for rate in (0.5, 1e-3, 0.5):
         positions, weights = rng.standard_normal(found.positions.shape), rng.standard_normal(11)
-        o = np.array(jacobian(parameters, found.nuclei, positions))[included]
+        o = np.array(jacobian(parameters, found.context, positions))[included]
         o = (o - o.mean(0)) / 3
         right = o.T @ weights[included] / 3 + 0.02 * (momentum or 0) * direction
         direction = np.linalg.solve(o.T @ o + 0.02 * np.eye(o.shape[1]), right)
@@ -38,7 +38,7 @@ def test_the_direction_solves_the_parameter_space_equation(name, momentum):
         expected = flat(parameters) - min(rate, cap) * direction
         is_capped.append(cap < rate)
 
-        walkers = WeightedWalkers(found.nuclei, positions, weights, included, included.sum())
+        walkers = WeightedWalkers(found.context, positions, weights, included, included.sum())
         parameters, state = update(state, parameters, walkers, rate)
         np.testing.assert_allclose(flat(state.direction), direction, rtol=0, atol=1e-9, equal_nan=False)
         np.testing.assert_allclose(flat(parameters), expected, rtol=0, atol=1e-10)
@@ -49,7 +49,7 @@ def test_the_direction_solves_the_parameter_space_equation(name, momentum):
 def test_an_update_takes_less_memory_than_the_whole_jacobian(tile):
     found = trial("He", "ansatz={layers: 4, width: 128}", walkers=512)
     optimizer = build_optimizer(OptimizerSettings(name="spring"), found.wavefunction, tile)
-    walkers = WeightedWalkers(found.nuclei, found.positions, np.ones(512), np.ones(512, bool), 512)
+    walkers = WeightedWalkers(found.context, found.positions, np.ones(512), np.ones(512, bool), 512)
     arguments = optimizer.init(found.parameters), found.parameters, walkers, 0.1
     compiled = jax.jit(partial(optimizer.update, Collectives())).lower(*arguments).compile()
     assert 0 < compiled.memory_analysis().temp_size_in_bytes < 512 * found.wavefunction.n_parameters * 8 / 4

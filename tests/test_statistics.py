@@ -7,9 +7,9 @@ import pytest
 from scipy.signal import lfilter
 
 from qmc_mpi.chunks import map_in_chunks, sum_in_chunks
-from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.estimators.reblocking import blocking_errors, reblock
 from qmc_mpi.estimators.trust import doubts
+from qmc_mpi.steps.objective import clipping
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # that pyblock cannot plot

@@ -4,14 +4,15 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from systems import trial
+from systems import CHUNKS, trial
 
 from qmc_mpi.config.loading import load
+from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.steps.cost import ChunkSizes
+from qmc_mpi.steps.moving import after_moves, move_step
 from qmc_mpi.steps.system import Inputs, State, System
 from qmc_mpi.steps.train import guarded_update, train_step
 
@@ -24,13 +25,19 @@ def test_a_non_finite_walker_counts_for_nothing_and_all_of_them_skip_the_update(
     )
     optimizer = build_optimizer(settings.optimizer, found.wavefunction, 16)
     state = State(
-        found.parameters, optimizer.init(found.parameters), np.float64(0.3), np.int32(0), np.int32(0)
+        found.parameters,
+        optimizer.init(found.parameters),
+        np.float64(0.3),
+        np.int32(0),
+        np.int32(0),
+        SpinHold(),
     )
-    inputs = Inputs(found.nuclei, stream_key(0, Stream.TRAIN), np.False_)
+    inputs = Inputs(found.context, stream_key(0, Stream.TRAIN), np.False_)
 
     def compiled(count):
-        system = System(settings, found.wavefunction, ChunkSizes(16, 16, 16), count)
-        step = jax.jit(partial(train_step, system, optimizer, Collectives()))
+        system = System.of(settings, found.molecule, found.wavefunction, CHUNKS, count)
+        whole = after_moves(partial(move_step, system, system.psi), partial(train_step, system, optimizer))
+        step = jax.jit(partial(whole, Collectives()))
         return lambda positions: jax.device_get(
             step(state, Walkers(positions, np.zeros(count, np.int32)), inputs)
         )

@@ -3,30 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from qmc_mpi.ansatz.features import electron_features
 from qmc_mpi.ansatz.ferminet import FermiNet
 from qmc_mpi.ansatz.lapnet import LapNet
 from qmc_mpi.ansatz.layers import Layers
-from qmc_mpi.ansatz.orbitals import enveloped_orbitals
+from qmc_mpi.ansatz.orbitals import electron_features, enveloped_orbitals
 from qmc_mpi.ansatz.plain import PlainFunction, PlainWavefunction
 from qmc_mpi.ansatz.psiformer import Psiformer
 from qmc_mpi.ansatz.wavefunction import Network, Wavefunction
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.molecule.molecule import Molecule
 
-__all__ = [
-    "NETWORKS",
-    "FermiNet",
-    "LapNet",
-    "Layers",
-    "Network",
-    "PlainFunction",
-    "Psiformer",
-    "Wavefunction",
-    "build_wavefunction",
-    "electron_features",
-    "enveloped_orbitals",
-]
+__all__ = ["Layers", "PlainFunction", "electron_features", "enveloped_orbitals"]
 
 NETWORKS: dict[str, Callable[[AnsatzSettings], Network]] = {
     "ferminet": FermiNet,

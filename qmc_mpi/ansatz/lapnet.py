@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.features import electron_features
 from qmc_mpi.ansatz.layers import Layers, xavier_uniform, zeros
-from qmc_mpi.ansatz.orbitals import enveloped_orbitals
+from qmc_mpi.ansatz.orbitals import electron_features, enveloped_orbitals
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei

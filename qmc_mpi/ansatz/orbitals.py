@@ -1,9 +1,10 @@
-"""The output stage that networks share: from one vector an electron to full orbital matrices."""
+"""The first and last stages that networks share: features of each electron, and full orbital matrices."""
 
 import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.layers import Layers, Parameters, ones
@@ -52,3 +53,12 @@ def fitted_envelopes(parameters: Parameters, ionisation_energy: float) -> Parame
         )
 
     return {name: fitted(name, value) for name, value in parameters.items()}
+
+
+def electron_features(vectors: Value, distances: Value, spins: dict[str, range]) -> Value:
+    """(N, 4M + 1): distances and vectors to the nuclei, shrunk to the length log(1 + r), then the spin ±1."""
+    lengths = jets.elementwise(jnp.log1p, distances)
+    by_nucleus = jets.concatenate([lengths, vectors * (lengths / distances)])
+    signs = np.concatenate([np.full(len(rows), 1 if spin == "up" else -1) for spin, rows in spins.items()])
+    flat = jets.per_feature(lambda array: array.reshape(len(array), -1), by_nucleus)
+    return jets.append_constant(flat, signs[:, None])

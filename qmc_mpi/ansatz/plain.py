@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.layers import Layers, Parameters, zeros
-from qmc_mpi.ansatz.wavefunction import Amplitude, Wavefunction, spin_channels
+from qmc_mpi.ansatz.psi import Amplitude
+from qmc_mpi.ansatz.wavefunction import Wavefunction, spin_channels
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value

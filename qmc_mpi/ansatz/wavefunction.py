@@ -1,6 +1,7 @@
 """A network bound to a molecule's electron and nucleus counts. Its methods take one walker."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -12,6 +13,7 @@ from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import log_cusp_factors
 from qmc_mpi.ansatz.jastrow import log_jastrow
 from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey, block_name, in_precision
+from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule.molecule import Molecule, Nuclei
@@ -20,11 +22,6 @@ from qmc_mpi.molecule.molecule import Molecule, Nuclei
 class Network(Protocol):
     def __call__(self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]) -> Value:
         """Positions (N, 3) -> orbitals (N, determinant, N). `spins` has the non-empty channels' rows."""
-
-
-class Amplitude(NamedTuple):
-    sign: jax.Array
-    log_abs: Value
 
 
 class Sensitivities(NamedTuple):
@@ -100,40 +97,46 @@ class Wavefunction:
                     blocks[block_name(layer.name, index)] = block
         return parameters | blocks
 
-    def orbitals(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
+    def bind(self, parameters: Parameters, context: Context) -> Psi:
+        return Psi(partial(self.amplitude, self.with_blocks(parameters)), context, self.n_up)
+
+    def orbitals(self, parameters: Parameters, context: Context, electrons: jax.Array) -> jax.Array:
         """(N, 3) -> (N, determinant, N). They hold the cusp factor, as Hartree-Fock's roughly do."""
-        orbitals = self._orbitals(Layers(parameters, cusp=self._cusp), nuclei, electrons)
+        orbitals = self._orbitals(Layers(parameters, cusp=self._cusp), context.nuclei, electrons)
         if self._cusp:
-            orbitals *= jnp.exp(jets.value_of(log_cusp_factors(electrons, nuclei, self._cusp_shares)))[
-                ..., None
-            ]
+            orbitals *= jnp.exp(
+                jets.value_of(log_cusp_factors(electrons, context.nuclei, self._cusp_shares))
+            )[..., None]
         return jets.value_of(orbitals)
 
-    def amplitude(self, parameters: Parameters, nuclei: Nuclei, electrons: Value) -> Amplitude:
+    def amplitude(self, parameters: Parameters, context: Context, electrons: Value) -> Amplitude:
         """Sign and log|ψ| at positions (N, 3) in bohr, up spins first. A jet in gives a jet out."""
-        return self._amplitude(Layers(parameters, cusp=self._cusp), nuclei, electrons)
+        return self._amplitude(Layers(parameters, cusp=self._cusp), context.nuclei, electrons)
 
-    def log_abs(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
-        return jets.value_of(self.amplitude(parameters, nuclei, electrons).log_abs)
+    def log_abs(self, parameters: Parameters, context: Context, electrons: jax.Array) -> jax.Array:
+        return jets.value_of(self.amplitude(parameters, context, electrons).log_abs)
 
-    def sensitivities(self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array) -> Sensitivities:
-        (inputs, _), cotangents, free = self._probed(parameters, nuclei, electrons, 1.0)
+    def sensitivities(self, parameters: Parameters, context: Context, electrons: jax.Array) -> Sensitivities:
+        (inputs, _), cotangents, free = self._probed(parameters, context, electrons, 1.0)
         inputs, cotangents = jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]), (inputs, cotangents))
         return Sensitivities(inputs, cotangents, free)
 
     def backward_pass(
-        self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array, scale: jax.Array
+        self, parameters: Parameters, context: Context, electrons: jax.Array, scale: jax.Array
     ) -> tuple[dict[str, list[jax.Array]], Parameters, Parameters]:
         """As `sensitivities`, of scale × log|ψ|, with each input in its parts and nothing flattened."""
-        (_, parts), cotangents, free = self._probed(parameters, nuclei, electrons, scale)
+        (_, parts), cotangents, free = self._probed(parameters, context, electrons, scale)
         return parts, cotangents, free
 
     def _probed(
-        self, parameters: Parameters, nuclei: Nuclei, electrons: jax.Array, scale: jax.Array | float
+        self, parameters: Parameters, context: Context, electrons: jax.Array, scale: jax.Array | float
     ) -> tuple[Any, Parameters, Parameters]:
         def probed(offsets: Parameters, free: Parameters) -> tuple[Value, Any]:
             probe = Probe(parameters | free, offsets, cusp=self._cusp)
-            return self._amplitude(probe, nuclei, electrons).log_abs * scale, (probe.inputs, probe.parts)
+            return self._amplitude(probe, context.nuclei, electrons).log_abs * scale, (
+                probe.inputs,
+                probe.parts,
+            )
 
         (cotangents, free), inputs = jax.grad(probed, argnums=(0, 1), has_aux=True)(
             {

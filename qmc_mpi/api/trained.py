@@ -5,23 +5,26 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qmc_mpi.ansatz import Wavefunction, build_wavefunction
+from qmc_mpi.ansatz import build_wavefunction
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.api.building import PathLike, run_directory
 from qmc_mpi.api.results import stored_calculation
 from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.own_parts import OWN_NETWORKS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
+from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import to_input, to_network
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.vetting import check_wrote
 from qmc_mpi.steps.cost import chunk_sizes
-from qmc_mpi.steps.system import Inputs, State, System
+from qmc_mpi.steps.system import Inputs, System, quadrature_keys
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 from qmc_mpi.workflows.planning import trained_checkpoint
 
@@ -40,22 +43,24 @@ class TrainedWavefunction:
         self.molecule, self.step = molecule, saved.step
         self._centre, self._axes = np.mean(molecule.coordinates, 0), saved.arrays.get("axes")
         self.walkers: np.ndarray = to_input(saved.arrays["walkers/positions"], self._axes) + self._centre
-        stored, nuclei = array_group(saved.arrays, "parameters"), molecule.nuclei(np.float64, self._axes)
+        stored, context = (
+            array_group(saved.arrays, "parameters"),
+            Context.of(molecule, np.float64, self._axes),
+        )
         self._parameters = {
             name: stored[name].reshape(shape).astype(np.float64)
             for name, shape in network.parameter_shapes.items()
         }
         sizes = chunk_sizes(network, settings, _CHUNK_BYTES)
-        system = System(settings, network, sizes, 0, pseudopotentials_of(molecule))
-        inputs = Inputs(nuclei, stream_key(settings.run.seed, Stream.EVALUATE), False)
+        hamiltonian = System.of(settings, molecule, network, sizes, 0).hamiltonian
+        inputs = Inputs(context, stream_key(settings.run.seed, Stream.EVALUATE), False)
 
         def amplitudes(parameters: Any, positions: jax.Array) -> Any:
-            return map_in_chunks(partial(network.amplitude, parameters, nuclei), positions, sizes.sampling)
+            return map_in_chunks(partial(network.amplitude, parameters, context), positions, sizes.sampling)
 
         def energies(parameters: Any, positions: jax.Array) -> Any:
-            return [
-                system.local_energies(State(parameters, None, None, np.int32(0), None), inputs, positions)
-            ]
+            keys = quadrature_keys(inputs, np.int32(0), jnp.arange(len(positions)))
+            return [hamiltonian.local(network.bind(parameters, context), positions, keys)[0].energy]
 
         self._amplitudes, self._energies = jax.jit(amplitudes), jax.jit(energies)
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi import jets
-from qmc_mpi.hamiltonian import LocalValues
+from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.molecule import Nuclei
 
 # The fading begins where |∇ log|ψ|| is this many times its usual size.
@@ -26,26 +26,31 @@ class Slopes(NamedTuple):
 
 
 def warped_slope(
-    function: Callable[[Nuclei, jax.Array], jax.Array], nuclei: Nuclei, electrons: jax.Array
+    function: Callable[[Psi, jax.Array], jax.Array], psi: Psi, electrons: jax.Array
 ) -> jax.Array:
     """D of a scalar function, (M, 3)."""
-    by_nuclei, by_electrons = jax.grad(function, (0, 1))(nuclei, electrons)
-    return by_nuclei.positions + _warp(nuclei, electrons)[0].T @ by_electrons
+    by_nuclei, by_electrons = _gradients(function, psi, electrons)
+    return by_nuclei + _warp(psi.context.nuclei, electrons)[0].T @ by_electrons
 
 
-def local_slopes(
-    values: Callable[[Nuclei, jax.Array], LocalValues],
-    log_abs: Callable[[Nuclei, jax.Array], jax.Array],
-    nuclei: Nuclei,
-    electrons: jax.Array,
-) -> Slopes:
-    by_nuclei, gradient = jax.grad(log_abs, (0, 1))(nuclei, electrons)
+def local_slopes(energy: Callable[[Psi, jax.Array], jax.Array], psi: Psi, electrons: jax.Array) -> Slopes:
+    nuclei = psi.context.nuclei
+    by_nuclei, gradient = _gradients(Psi.log_abs, psi, electrons)
     shares, divergence = _warp(nuclei, electrons)
     return Slopes(
-        warped_slope(lambda *moved: values(*moved).energy, nuclei, electrons),
-        by_nuclei.positions + shares.T @ gradient + divergence / 2,
+        warped_slope(energy, psi, electrons),
+        by_nuclei + shares.T @ gradient + divergence / 2,
         _fading(nuclei, gradient),
     )
+
+
+def _gradients(
+    function: Callable[[Psi, jax.Array], jax.Array], psi: Psi, electrons: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """By the nuclei's positions, and by the electrons'."""
+    gradients = jax.grad(lambda nuclei, moved: function(psi.at(nuclei), moved), (0, 1))
+    by_nuclei, by_electrons = gradients(psi.context.nuclei, electrons)
+    return by_nuclei.positions, by_electrons
 
 
 def _warp(nuclei: Nuclei, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:

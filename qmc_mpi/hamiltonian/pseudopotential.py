@@ -8,16 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_where
-from qmc_mpi.hamiltonian.quadrature import POINTS, projectors
-from qmc_mpi.molecule.molecule import Molecule, Nuclei
+from qmc_mpi.molecule import Molecule, Nuclei
 from qmc_mpi.molecule.pseudopotential import LOCAL
 
 # Hartree. An electron-atom pair is skipped where Σ_l (2l + 1) |V_l(r)| is below this.
 TOLERANCE = 1e-6
-
-# (nuclei, electrons (N, 3)) -> sign and log|ψ|
-Amplitude = Callable[[Nuclei, jax.Array], Any]
+_GOLDEN = (1 + 5**0.5) / 2
+# The icosahedron's vertices, with equal weights: exact through degree 5.
+POINTS = np.array(
+    [np.roll([0, a, b * _GOLDEN], turn) for turn in range(3) for a in (1, -1) for b in (1, -1)]
+) / np.hypot(1, _GOLDEN)
 
 
 class Sphere(NamedTuple):
@@ -82,29 +84,17 @@ class Pseudopotentials:
         sizes = jnp.abs(self._semilocal(self._semilocal.distances(nuclei, electrons)))
         return (sizes * (2 * jnp.arange(self._semilocal.channels) + 1)).sum(-1) >= TOLERANCE
 
-    def sphere(
-        self,
-        amplitude: Amplitude,
-        nuclei: Nuclei,
-        electrons: jax.Array,
-        grid: jax.Array,
-        electron: Any,
-        row: Any,
-    ) -> Sphere:
+    def sphere(self, psi: Psi, electrons: jax.Array, grid: jax.Array, electron: Any, row: Any) -> Sphere:
         """Of one walker, and one pair of those that `near` lists."""
-        centre = jnp.asarray(nuclei.positions)[jnp.asarray(self._semilocal.atoms)[row]]
+        centre = jnp.asarray(psi.context.nuclei.positions)[jnp.asarray(self._semilocal.atoms)[row]]
         vector = electrons[electron] - centre
         distance = jnp.linalg.norm(vector)
         points = centre + distance * grid
-        # The walker itself goes first, so that the network is compiled once.
-        places = jnp.concatenate([electrons[electron][None], points])
-        is_moved = (jnp.arange(len(electrons)) == electron)[:, None]
-        signs, logs = jax.vmap(lambda place: amplitude(nuclei, jnp.where(is_moved, place, electrons)))(places)
         return Sphere(
             points,
             self._semilocal(distance, row),
             projectors(grid @ vector / distance, self._semilocal.channels),
-            signs[1:] * signs[0] * jnp.exp(logs[1:] - logs[0]),
+            psi.ratios(electrons, electron, points),
         )
 
     def over_pairs(
@@ -126,15 +116,14 @@ class Pseudopotentials:
 
         return map_where(of_pair, near, pairs_at_a_time(chunk)).sum((1, 2))
 
-    def energies(
-        self, amplitude: Amplitude, nuclei: Nuclei, positions: jax.Array, grids: jax.Array, chunk: int
-    ) -> jax.Array:
+    def energies(self, psi: Psi, positions: jax.Array, grids: jax.Array, chunk: int) -> jax.Array:
         """Positions (walker, N, 3) and each walker's `random_grid` -> (walker,)."""
+        nuclei = psi.context.nuclei
         local = jax.vmap(self.local_energy, (None, 0))(nuclei, positions)
         if self.is_local:
             return local
         return local + self.over_pairs(
-            lambda *pair: self.sphere(amplitude, nuclei, *pair).energy, nuclei, positions, grids, chunk
+            lambda *pair: self.sphere(psi, *pair).energy, nuclei, positions, grids, chunk
         )
 
 
@@ -145,3 +134,24 @@ def pseudopotentials_of(molecule: Molecule) -> Pseudopotentials | None:
 def pairs_at_a_time(chunk: int) -> int:
     # A power of two fills whole vectors.
     return 1 << (chunk // len(POINTS)).bit_length()
+
+
+def random_grid(key: jax.Array, dtype: np.dtype) -> jax.Array:
+    """The points (12, 3), turned uniformly at random, which makes the rule unbiased at any degree."""
+    quaternion = jax.random.normal(key, (4,), dtype)
+    scalar, axis = jnp.split(quaternion / jnp.linalg.norm(quaternion), [1])
+    points = POINTS.astype(dtype)
+    return points + 2 * jnp.cross(axis, jnp.cross(axis, points) + scalar * points)
+
+
+def random_grids(keys: jax.Array, dtype: np.dtype) -> jax.Array:
+    """(walker, point, 3)."""
+    return jax.vmap(lambda key: random_grid(key, dtype))(keys)
+
+
+def projectors(cosines: jax.Array, channels: int) -> jax.Array:
+    """(point,) -> (channel, point): the weight times (2l + 1) P_l."""
+    legendre = [jnp.ones_like(cosines), cosines]
+    for ell in range(2, channels):
+        legendre.append(((2 * ell - 1) * cosines * legendre[-1] - (ell - 1) * legendre[-2]) / ell)
+    return jnp.stack([(2 * ell + 1) / len(POINTS) * legendre[ell] for ell in range(channels)])

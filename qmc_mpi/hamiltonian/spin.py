@@ -1,20 +1,19 @@
 """The local value of the total spin's square."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from qmc_mpi.ansatz.psi import Psi
 
-def local_spin_squared(
-    amplitude: Callable[[jax.Array], Any], electrons: jax.Array, n_up: int, turn: jax.Array
-) -> jax.Array:
+
+def local_spin_squared(psi: Psi, electrons: jax.Array, turn: jax.Array) -> jax.Array:
     """Of one walker, from exchanges of one down electron with each up one. `turn` counts through them.
 
     Averaged over the down electrons it is S²ψ/ψ. For a pure spin S = (N↑ - N↓)/2, each alone is exact.
     """
-    rows = jnp.arange(len(electrons))
+    rows, n_up = jnp.arange(len(electrons)), psi.n_up
     n_down = len(electrons) - n_up
     least = (n_up - n_down) / 2
     if not n_down:
@@ -22,7 +21,7 @@ def local_spin_squared(
     down = n_up + turn % n_down
 
     def exchanged(up: jax.Array) -> Any:
-        return amplitude(electrons[jnp.where(rows == up, down, jnp.where(rows == down, up, rows))])
+        return psi.amplitude(electrons[jnp.where(rows == up, down, jnp.where(rows == down, up, rows))])
 
     # Its exchange with itself is the walker as it is, so that the network is compiled once.
     signs, logs = jax.vmap(exchanged)(jnp.append(rows[:n_up], down))

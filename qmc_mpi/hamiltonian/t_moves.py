@@ -8,16 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_where
-from qmc_mpi.hamiltonian.pseudopotential import Amplitude, Pseudopotentials, pairs_at_a_time
-from qmc_mpi.hamiltonian.quadrature import random_grid
-from qmc_mpi.molecule import Nuclei
+from qmc_mpi.hamiltonian.pseudopotential import Pseudopotentials, pairs_at_a_time, random_grid
 
 
 def t_moves(
     tables: Pseudopotentials,
-    amplitude: Amplitude,
-    nuclei: Nuclei,
+    psi: Psi,
     positions: jax.Array,
     keys: jax.Array,
     time_step: jax.Array,
@@ -25,7 +23,7 @@ def t_moves(
 ) -> jax.Array:
     """Positions (walker, N, 3) after each electron in turn has had its chance."""
     # An electron stays where it is until its own turn.
-    near = jax.vmap(tables.near, (None, 0))(nuclei, positions)
+    near = jax.vmap(tables.near, (None, 0))(psi.context.nuclei, positions)
 
     def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
         for_grid, for_choices = jax.random.split(key)
@@ -36,7 +34,7 @@ def t_moves(
 
     def move(electron: Any, positions: jax.Array) -> jax.Array:
         def of_pair(walker: jax.Array, row: jax.Array) -> tuple[jax.Array, ...]:
-            sphere = tables.sphere(amplitude, nuclei, positions[walker], grids[walker], electron, row)
+            sphere = tables.sphere(psi, positions[walker], grids[walker], electron, row)
             return sphere.points, jnp.expm1(-time_step * sphere.potentials) @ sphere.projectors, sphere.ratios
 
         found = map_where(of_pair, near[:, electron], pairs_at_a_time(chunk))

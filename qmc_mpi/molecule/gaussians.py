@@ -33,7 +33,7 @@ class GaussianOrbitals(NamedTuple):
     def values(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
         """(n, 3) -> (n, orbital): the up orbitals and then the down ones, whatever the electron's spin."""
         basis = self.basis_values(nuclei, electrons)
-        return basis @ np.hstack([self.up, self.down]).astype(basis.dtype)
+        return basis @ jnp.hstack([self.up, self.down]).astype(basis.dtype)
 
     def matrix(self, nuclei: jax.Array, electrons: jax.Array) -> jax.Array:
         """(N, 3), up spins first -> the block-diagonal Slater matrix (electron, orbital)."""

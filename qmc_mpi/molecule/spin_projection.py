@@ -8,8 +8,6 @@ remove the next 2K - 1 multiplicities exactly.
 import math
 from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import roots_jacobi
 
@@ -48,8 +46,3 @@ class StartingState(NamedTuple):
         chosen = np.arange(determinants) % count
         copies = np.bincount(chosen)
         return self.shares[:, chosen] * (copies.min() / copies[chosen])[:, None] ** (1 / n_electrons)
-
-    def matrices(self, nuclei: jax.Array, electrons: jax.Array, determinants: int) -> jax.Array:
-        """(N, 3), up spins first -> (N, determinant, N)."""
-        values = self.orbitals.values(nuclei, electrons)
-        return values[:, None] * jnp.asarray(self.for_network(determinants), values.dtype)

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import DenseShape, Parameters
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.fusion import materialised, short_sum
-from qmc_mpi.molecule import Nuclei
 from qmc_mpi.optimizers.kronecker import Factors
 
 
@@ -44,14 +44,14 @@ class Sums(NamedTuple):
 def chunk_sums(
     wavefunction: Wavefunction,
     parameters: Parameters,
-    nuclei: Nuclei,
+    context: Context,
     chunk: tuple[jax.Array, jax.Array],
     included: jax.Array,
 ) -> Sums:
     """`chunk` holds positions and weights. Every walker's derivatives must be finite."""
     positions, weights = chunk
     mask = included.astype(positions.dtype)
-    parts, cotangents, free = jax.vmap(partial(wavefunction.backward_pass, parameters, nuclei))(
+    parts, cotangents, free = jax.vmap(partial(wavefunction.backward_pass, parameters, context))(
         positions, mask
     )
     dense = {

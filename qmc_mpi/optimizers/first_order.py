@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.plain import PlainWavefunction
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import InputError
 from qmc_mpi.optimizers.interface import WeightedWalkers
@@ -95,7 +95,7 @@ def weighted_gradient(
     def chunk_gradient(chunk: tuple[jax.Array, jax.Array], included: jax.Array) -> Parameters:
         positions, weights = chunk
         weights = jnp.where(included, weights, 0)
-        return jax.grad(lambda trial: weights @ log_abs(trial, walkers.nuclei, positions))(parameters)
+        return jax.grad(lambda trial: weights @ log_abs(trial, walkers.context, positions))(parameters)
 
     return sum_in_chunks(chunk_gradient, (walkers.positions, walkers.weights), walkers.included, chunk_size)
 
@@ -105,6 +105,10 @@ class FirstOrder:
     wavefunction: Wavefunction
     direction: optax.GradientTransformation
     chunk_size: int
+    calls_before_solve: ClassVar[int] = 1
+
+    def for_checkpoint(self, state: Any) -> Any:
+        return state
 
     def init(self, parameters: Parameters) -> Any:
         return initial_state(self.direction, parameters)

@@ -1,18 +1,18 @@
 """What an optimizer is given, and what it must provide."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 
 from qmc_mpi.ansatz.layers import Parameters
-from qmc_mpi.molecule import Nuclei
+from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.parallel.collectives import Collectives
 
 
 class WeightedWalkers(NamedTuple):
     """One shard's part of the gradient Σ_b weights[b] ∂log|ψ(b)|/∂θ / total."""
 
-    nuclei: Nuclei
+    context: Context
     positions: jax.Array  # (walker, N, 3); ψ is finite at every one, even those left out
     weights: jax.Array  # (walker,)
     included: jax.Array  # (walker,): False for padding and for invalid walkers
@@ -20,6 +20,11 @@ class WeightedWalkers(NamedTuple):
 
 
 class Optimizer(Protocol):
+    calls_before_solve: ClassVar[int]  # collective ones; `bench` cuts an update in two there
+
+    def for_checkpoint(self, state: Any) -> Any:
+        """The state as a checkpoint holds it. Both are host arrays."""
+
     def init(self, parameters: Parameters) -> Any:
         """The state before the first step, as host arrays."""
 

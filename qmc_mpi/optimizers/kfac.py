@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import Parameters
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
@@ -42,6 +42,7 @@ class Kfac:
     wavefunction: Wavefunction
     settings: OptimizerSettings
     chunk_size: int
+    calls_before_solve: ClassVar[int] = 1
 
     def init(self, parameters: Parameters) -> KfacState:
         dtype = next(iter(parameters.values())).dtype
@@ -69,7 +70,9 @@ class Kfac:
         learning_rate: jax.Array,
     ) -> tuple[Parameters, KfacState]:
         own = sum_in_chunks(
-            partial(chunk_sums, self.wavefunction, self.wavefunction.with_blocks(parameters), walkers.nuclei),
+            partial(
+                chunk_sums, self.wavefunction, self.wavefunction.with_blocks(parameters), walkers.context
+            ),
             (walkers.positions, walkers.weights),
             walkers.included,
             self.chunk_size,
@@ -101,8 +104,8 @@ class Kfac:
         keeps = jnp.bool_(self.settings.inverse_period > 1)
         return parameters, KfacState(average, weight, inverted, state.updates + 1, raises, keeps)
 
-    def with_inverses(self, state: KfacState) -> KfacState:
-        """The state as a checkpoint holds it, as host arrays."""
+    def for_checkpoint(self, state: KfacState) -> KfacState:
+        """With the inverses that a step may have left unformed."""
         if state.has_inverted:
             return state
         inverted, _ = jax.device_get(self._invert_outside_a_step(state.average))

@@ -5,15 +5,15 @@ MinSR is the same with no momentum. An update makes three collective calls.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
 
-from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import Parameters
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.optimizers.damping import factorise_surely
@@ -34,6 +34,11 @@ class Spring:
     settings: OptimizerSettings
     chunk_size: int
     tile: int  # the most walkers along a side of a tile of the kernel
+    # It gathers the residuals, and then the kernel.
+    calls_before_solve: ClassVar[int] = 2
+
+    def for_checkpoint(self, state: SpringState) -> SpringState:
+        return state
 
     def init(self, parameters: Parameters) -> SpringState:
         return SpringState({name: np.zeros(value.shape, value.dtype) for name, value in parameters.items()})
@@ -51,7 +56,7 @@ class Spring:
         if momentum:
             residuals -= momentum * self._slopes(parameters, state.direction, walkers)
         everyone, residuals, included = collectives.gather((own, residuals, walkers.included))
-        strip = kernel_strip(self.wavefunction, parameters, walkers.nuclei, own, everyone, self.tile)
+        strip = kernel_strip(self.wavefunction, parameters, walkers.context, own, everyone, self.tile)
         coefficients, raises = _solve(collectives.gather(strip), residuals, included, self.settings.damping)
 
         weights = coefficients.reshape(collectives.count, -1)[collectives.index].astype(own.dtype)
@@ -73,7 +78,7 @@ class Spring:
         """Oφ: each walker's derivative of log|ψ| along the direction."""
 
         def slope(electrons: jax.Array) -> jax.Array:
-            log_abs = partial(self.wavefunction.log_abs, nuclei=walkers.nuclei, electrons=electrons)
+            log_abs = partial(self.wavefunction.log_abs, context=walkers.context, electrons=electrons)
             return jax.jvp(log_abs, (parameters,), (direction,))[1]
 
         return map_in_chunks(slope, walkers.positions, self.chunk_size)

@@ -6,17 +6,16 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import DenseShape, Parameters
-from qmc_mpi.ansatz.wavefunction import Sensitivities
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.ansatz.wavefunction import Sensitivities, Wavefunction
 from qmc_mpi.chunks import apply_in_chunks
-from qmc_mpi.molecule import Nuclei
 
 
 def kernel_strip(
     wavefunction: Wavefunction,
     parameters: Parameters,
-    nuclei: Nuclei,
+    context: Context,
     own: jax.Array,
     everyone: jax.Array,
     chunk_size: int,
@@ -26,7 +25,7 @@ def kernel_strip(
     Another shard's rows of O are computed again, not sent: a position is 3N numbers, and a row is all θ.
     """
     differentiate: Callable[[jax.Array], Sensitivities] = jax.jit(
-        jax.vmap(partial(wavefunction.sensitivities, parameters, nuclei))
+        jax.vmap(partial(wavefunction.sensitivities, parameters, context))
     )
 
     def rows(positions: jax.Array) -> jax.Array:

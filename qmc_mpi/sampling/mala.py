@@ -1,48 +1,45 @@
 """Metropolis-adjusted Langevin moves: all electrons drift up the gradient of log|ψ|, and diffuse."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.metropolis import Sweep, decide, draws
 from qmc_mpi.sampling.walkers import Walkers
 
-TARGET_ACCEPTANCE = 0.57
 
+@dataclass(frozen=True)
+class Mala:
+    proposals: int
+    target_acceptance: float = 0.57
 
-def sweep(
-    log_abs: Callable[[jax.Array], jax.Array],
-    nuclei: Nuclei,
-    key: jax.Array,
-    walker: Walkers,
-    width: jax.Array,
-    moves: int,
-) -> Sweep:
-    """Makes `moves` moves of one walker, with the time step width²."""
-    width = width.astype(walker.positions.dtype)
-    time_step = width**2
+    def sweep(self, psi: Psi, key: jax.Array, walker: Walkers, width: jax.Array) -> Sweep:
+        """The time step is width²."""
+        width = width.astype(walker.positions.dtype)
+        time_step = width**2
 
-    def value_and_drift(positions: jax.Array) -> tuple[jax.Array, jax.Array]:
-        value, gradient = jax.value_and_grad(log_abs)(positions)
-        return value, limited_drift(gradient, positions, nuclei, time_step)
+        def value_and_drift(positions: jax.Array) -> tuple[jax.Array, jax.Array]:
+            value, gradient = jax.value_and_grad(psi.log_abs)(positions)
+            return value, limited_drift(gradient, positions, psi.context.nuclei, time_step)
 
-    def move(
-        last: tuple[Sweep, jax.Array], drawn: tuple[jax.Array, ...]
-    ) -> tuple[tuple[Sweep, jax.Array], None]:
-        (now, drift), (normal, threshold) = last, drawn
-        displacement = time_step * drift + width * normal
-        proposal = now.walkers.positions + displacement
-        proposed, new_drift = value_and_drift(proposal)
-        correction = log_proposal_ratio(displacement, drift, new_drift, time_step)
-        now, accept = decide(now, proposal, proposed, threshold - correction)
-        return (now, jnp.where(accept, new_drift, drift)), None
+        def move(
+            last: tuple[Sweep, jax.Array], drawn: tuple[jax.Array, ...]
+        ) -> tuple[tuple[Sweep, jax.Array], None]:
+            (now, drift), (normal, threshold) = last, drawn
+            displacement = time_step * drift + width * normal
+            proposal = now.walkers.positions + displacement
+            proposed, new_drift = value_and_drift(proposal)
+            correction = log_proposal_ratio(displacement, drift, new_drift, time_step)
+            now, accept = decide(now, proposal, proposed, threshold - correction)
+            return (now, jnp.where(accept, new_drift, drift)), None
 
-    value, drift = value_and_drift(walker.positions)
-    start = Sweep(walker, value, jnp.zeros((), jnp.int32))
-    return jax.lax.scan(move, (start, drift), draws(key, walker, moves))[0][0]
+        value, drift = value_and_drift(walker.positions)
+        start = Sweep(walker, value, jnp.zeros((), jnp.int32))
+        return jax.lax.scan(move, (start, drift), draws(key, walker, self.proposals))[0][0]
 
 
 def log_proposal_ratio(

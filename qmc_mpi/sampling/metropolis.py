@@ -1,17 +1,17 @@
 """Random-walk Metropolis moves of all electrons at once, and the adaptation of their width."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.fusion import materialised
 from qmc_mpi.sampling.leaps import Leaps
 from qmc_mpi.sampling.walkers import Walkers
 
-TARGET_ACCEPTANCE = 0.525
 # Rates for `adapted_width`: quick in a burn-in, and slow while the wavefunction changes.
 QUICK_ADAPTATION = 1.0
 SLOW_ADAPTATION = 0.1
@@ -23,54 +23,59 @@ class Sweep(NamedTuple):
     accepted: jax.Array  # how many of the moves
 
 
-def sweep(
-    log_abs: Callable[[jax.Array], jax.Array],
-    key: jax.Array,
-    walker: Walkers,
-    width: jax.Array,
-    moves: int,
-    leaps: Leaps | None = None,
-) -> Sweep:
-    """Makes `moves` moves of one walker and then its leaps, after which it samples ψ².
+@dataclass(frozen=True)
+class Metropolis:
+    proposals: int
+    jumps: int = 0
+    exchanges: int = 0
+    target_acceptance: float = 0.525
 
-    All are turns of one loop, so that the network is compiled once. The first is a move of no length,
-    only to learn log|ψ| at the start.
-    """
-    normals, thresholds = draws(key, walker, moves)
-    attempts = leaps.attempts if leaps else 0
-    displacements = jnp.pad(width.astype(normals.dtype) * normals, [(1, attempts), (0, 0), (0, 0)])
-    thresholds = jnp.pad(thresholds, (1, 0))
-    if leaps and attempts:
-        uniforms = leaps.draw(key, normals.dtype)
-        thresholds = jnp.append(thresholds, jnp.log1p(-uniforms[:, -1]))
+    def leaps(self, psi: Psi, walker: Walkers) -> Leaps:
+        has_both_spins = psi.n_up < len(walker.positions)
+        return Leaps(psi.context.nuclei, psi.n_up, self.jumps, self.exchanges if has_both_spins else 0)
 
-    def move(now: Sweep, drawn: tuple[jax.Array, ...]) -> tuple[Sweep, None]:
-        displacement, threshold, attempt = drawn
-        positions = now.walkers.positions
-        proposal = positions + displacement
-        if leaps and attempts:
-            proposal, log_ratio = jax.lax.cond(
-                attempt < 0,
-                lambda: (positions + displacement, jnp.zeros_like(threshold)),
-                lambda: leaps.propose(attempt, uniforms[attempt], positions),
+    def sweep(self, psi: Psi, key: jax.Array, walker: Walkers, width: jax.Array) -> Sweep:
+        """Makes one walker's moves and then its leaps.
+
+        All are turns of one loop, so that the network is compiled once. The first is a move of no length,
+        only to learn log|ψ| at the start.
+        """
+        moves, leaps = self.proposals, self.leaps(psi, walker)
+        normals, thresholds = draws(key, walker, moves)
+        attempts = leaps.attempts
+        displacements = jnp.pad(width.astype(normals.dtype) * normals, [(1, attempts), (0, 0), (0, 0)])
+        thresholds = jnp.pad(thresholds, (1, 0))
+        if attempts:
+            uniforms = leaps.draw(key, normals.dtype)
+            thresholds = jnp.append(thresholds, jnp.log1p(-uniforms[:, -1]))
+
+        def move(now: Sweep, drawn: tuple[jax.Array, ...]) -> tuple[Sweep, None]:
+            displacement, threshold, attempt = drawn
+            positions = now.walkers.positions
+            proposal = positions + displacement
+            if attempts:
+                proposal, log_ratio = jax.lax.cond(
+                    attempt < 0,
+                    lambda: (positions + displacement, jnp.zeros_like(threshold)),
+                    lambda: leaps.propose(attempt, uniforms[attempt], positions),
+                )
+                threshold -= log_ratio
+            proposed = materialised(psi.log_abs(materialised(proposal)))
+            moved = decide(now, proposal, proposed, threshold)[0]
+            # Ages and the acceptance tell whether the move width suits a walker, so leaps do not count.
+            ages, accepted = jax.tree.map(
+                partial(jnp.where, attempt < 0),
+                (moved.walkers.ages, moved.accepted),
+                (now.walkers.ages, now.accepted),
             )
-            threshold -= log_ratio
-        proposed = materialised(log_abs(materialised(proposal)))
-        moved = decide(now, proposal, proposed, threshold)[0]
-        # Ages and the acceptance tell whether the move width suits a walker, so leaps do not count.
-        ages, accepted = jax.tree.map(
-            partial(jnp.where, attempt < 0),
-            (moved.walkers.ages, moved.accepted),
-            (now.walkers.ages, now.accepted),
-        )
-        moved = Sweep(Walkers(moved.walkers.positions, ages), moved.log_abs, accepted)
-        return jax.tree.map(
-            partial(jnp.where, now.accepted < 0), Sweep(walker, proposed, jnp.int32(0)), moved
-        ), None
+            moved = Sweep(Walkers(moved.walkers.positions, ages), moved.log_abs, accepted)
+            return jax.tree.map(
+                partial(jnp.where, now.accepted < 0), Sweep(walker, proposed, jnp.int32(0)), moved
+            ), None
 
-    start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
-    turns = jnp.arange(-1 - moves, attempts, dtype=jnp.int32)
-    return jax.lax.scan(move, start, (displacements, thresholds, turns))[0]
+        start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
+        turns = jnp.arange(-1 - moves, attempts, dtype=jnp.int32)
+        return jax.lax.scan(move, start, (displacements, thresholds, turns))[0]
 
 
 def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:
@@ -95,7 +100,5 @@ def decide(
     return Sweep(moved, jnp.where(accept, proposed, now.log_abs), now.accepted + accept), accept
 
 
-def adapted_width(
-    width: jax.Array, acceptance: jax.Array, rate: float, target: float = TARGET_ACCEPTANCE
-) -> jax.Array:
+def adapted_width(width: jax.Array, acceptance: jax.Array, rate: float, target: float) -> jax.Array:
     return width * jnp.exp(rate * (acceptance - target))

@@ -1,20 +1,21 @@
 """Moves walkers into equilibrium, measuring nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
 
+from qmc_mpi.chunks import Tree
 from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages import saving
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked, take_steps
 from qmc_mpi.steps.burn_in import burn_in_step
-from qmc_mpi.steps.system import Target
 
 
 def burn_in(
@@ -22,20 +23,20 @@ def burn_in(
     start: Snapshot,
     stream: Stream,
     *,
-    target: Target | None = None,
+    moves: Program | None = None,
+    constants: Mapping[str, Tree] | None = None,
     adaptation: float = QUICK_ADAPTATION,
     repeat: int = 0,
     save: Callable[[Job, Chain], Snapshot] = saving.save,
 ) -> Snapshot:
-    """Samples the network, unless another target is given. The stage is named after the stream."""
+    """Samples the network, unless other `moves` are given. The stage is named after the stream."""
     start, steps = start.entering(stream.name.lower()), job.settings.sampler.burn_in
     done = int(start.state.step)
     if done >= steps:
         return start
-    system = job.system(len(start.walkers.ages))
-    step = partial(burn_in_step, system, target or system.network_log_abs, adaptation)
-    mover, is_usual = job.mover(system.n_walkers, target), target is None and adaptation == QUICK_ADAPTATION
-    chain = Chain(job, step, start, stream, repeat, mover=mover, is_reusable=is_usual)
+    count = len(start.walkers.ages)
+    program = Program(partial(burn_in_step, job.system(count), adaptation), (burn_in_step, count, adaptation))
+    chain = Chain(job, program, start, stream, repeat, moves=moves or job.moves(count), constants=constants)
     with Progress(job.journal, "burn-in", steps, done=done, lines=1) as progress:
         for number, report in take_steps(job, chain, steps, save):
             progress.count_faults(number, report)

@@ -1,19 +1,21 @@
 """A compiled step, with its state and walkers on the devices."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import Parted
-from qmc_mpi.parallel.backend import CompiledStep, Step
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.replicas import SKETCHES, common_state, have_drifted, with_sketches
 from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.steps.moving import after_moves
 from qmc_mpi.steps.system import Inputs, State
 
 
@@ -23,38 +25,33 @@ class Chain:
     def __init__(
         self,
         job: Job,
-        step: Step,
+        program: Program,
         start: Snapshot,
         stream: Stream,
         repeat: int = 0,
         *,
-        mover: CompiledStep | None = None,
+        moves: Program | None = None,
         at_rest: Callable[[State], State] | None = None,
-        is_reusable: bool = False,
-        shaped_by: Hashable = None,
+        constants: Mapping[str, Tree] | None = None,
     ) -> None:
-        """With a `mover`, the step is handed its Sweep in place of the walkers.
+        """With `moves`, the step is handed their Sweep in place of the walkers.
 
         `at_rest` turns the state that steps work on into the one that a snapshot holds.
-        A step `is_reusable` if its stream, the settings and the walker count settle what it does.
         """
         self._backend, self._at_rest = job.backend, at_rest
         self.start = start  # snapshots take from it all that no step changes
-        self.step = step = with_sketches(step)  # not compiled
-        count, self._mover = len(start.walkers.ages), mover
-        self._step = (
-            job.compiled(Program(step, (stream, count, shaped_by)))
-            if is_reusable
-            else job.backend.compile(step)
-        )
+        step = with_sketches(program.step)
+        self.whole_step = after_moves(moves.step, step) if moves else step  # not compiled
+        self._mover = job.compiled(moves) if moves else None
+        self._step = job.compiled(program._replace(step=step))
         self.state = job.backend.replicate(start.state)
         self._parameters_before = self.state.parameters
         self.mendings = 0  # how often the shards' copies of the state were made equal again
         self._walkers = job.backend.distribute(start.walkers)
-        nuclei = job.molecule.nuclei(job.settings.run.precision, start.axes)
+        context = Context.of(job.molecule, job.settings.run.precision, start.axes, **constants or {})
         key = stream_key(job.settings.run.seed, stream, repeat)
         self._inputs = {
-            due: job.backend.replicate(Inputs(nuclei, key, np.bool_(due))) for due in (False, True)
+            due: job.backend.replicate(Inputs(context, key, np.bool_(due))) for due in (False, True)
         }
 
     @property
@@ -102,7 +99,8 @@ class Chain:
 
     def trace(self) -> Any:
         """The step, moves included, as JAX traces it: ready to be lowered for any platform and examined."""
-        return self._step.trace(self.state, self._walkers, self.inputs)  # type: ignore[attr-defined]
+        compiled: Any = self._backend.compile(self.whole_step)
+        return compiled.trace(self.state, self._walkers, self.inputs)
 
     def snapshot(self) -> Snapshot:
         """Every process must call this."""

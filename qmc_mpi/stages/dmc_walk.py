@@ -20,6 +20,7 @@ from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.dmc_guards import check_step
 from qmc_mpi.stages.dmc_scales import equilibration, scales_of, with_lengths
 from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import filled, hash_parameters, save
 from qmc_mpi.stages.series import Series
@@ -53,7 +54,7 @@ def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, Any],
     asked, run = job.settings.dmc, job.directory
     assert asked.steps is not None
     scales, skipped = scales_of(job.molecule, asked), equilibration(job.molecule, asked, time_step)
-    count, steps = job.settings.dmc_walkers, skipped + asked.steps
+    steps = skipped + asked.steps
     folder = _folder(job.settings, run, hash_parameters(trained.state.parameters), time_step)
     job = replace(job, directory=folder)
     start = _start(job, trained, time_step)
@@ -62,16 +63,19 @@ def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, Any],
     if done:
         job.journal.say(f"Time step {time_step:g} has {done} of its {steps} steps in {job.directory.path}")
     if done < steps:
-        step = partial(dmc_step, job.system(count), job.molecule.cusp_charges, scales.squared_charges)
-        start = start._replace(columns=series.columns)
-        # Each time step has random numbers of its own, whichever others are asked for.
-        repeat = int(np.float64(time_step).view(np.uint64))
-        chain = Chain(job, step, start, Stream.DMC, repeat, is_reusable=True, shaped_by=scales)
-        _take(job, chain, series, steps)
+        _take(job, dmc_chain(job, start._replace(columns=series.columns), time_step), series, steps)
     columns = {name: values[:steps] for name, values in series.columns.items()}
     found = time_step_result(columns, time_step, skipped, scales.relaxation)
     found["table"] = str(folder.table("dmc").relative_to(run.path))
     return found, list(series_doubts(columns, found, scales.relaxation))
+
+
+def dmc_chain(job: Job, start: Snapshot, time_step: float) -> Chain:
+    count = len(start.walkers.ages)
+    charges = job.molecule.cusp_charges, scales_of(job.molecule, job.settings.dmc).squared_charges
+    program = Program(partial(dmc_step, job.system(count), *charges), (dmc_step, count, charges))
+    # Each time step has random numbers of its own, whichever others are asked for.
+    return Chain(job, program, start, Stream.DMC, int(np.float64(time_step).view(np.uint64)))
 
 
 def _take(job: Job, chain: Chain, series: Series, steps: int) -> None:

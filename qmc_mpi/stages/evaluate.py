@@ -13,6 +13,7 @@ from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.series import Series
@@ -22,6 +23,12 @@ from qmc_mpi.steps.evaluate import evaluate_step
 from qmc_mpi.steps.measurement import COLUMNS
 from qmc_mpi.steps.observing import VECTORS
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
+
+
+def evaluation_chain(job: Job, start: Snapshot, repeat: int) -> Chain:
+    count = len(start.walkers.ages)
+    program = Program(partial(evaluate_step, job.system(count)), (evaluate_step, count))
+    return Chain(job, program, start, Stream.EVALUATE, repeat, moves=job.moves(count))
 
 
 def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
@@ -44,10 +51,9 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
     columns, grid = series.columns, density_grid(job)
     counts = start.density if start.density is not None or grid is None else np.zeros(grid.shape, np.int64)
 
-    step = partial(evaluate_step, job.system(count))
     sums = start.walker_sums if done else empty_sums(count)
     start = start._replace(columns=columns, density=counts, walker_sums=sums)
-    chain = Chain(job, step, start, Stream.EVALUATE, repeat, mover=job.mover(count), is_reusable=True)
+    chain = evaluation_chain(job, start, repeat)
     total = columns["energy"][:done].sum() if done else 0.0
     with (
         job.table("evaluate", done) as table,

@@ -4,20 +4,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
-from qmc_mpi.ansatz import Wavefunction
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
-from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.pacing import Pacer
 from qmc_mpi.stages.programs import Program, Programs
 from qmc_mpi.steps.cost import chunk_sizes
-from qmc_mpi.steps.system import Inputs, State, System, Target
+from qmc_mpi.steps.moving import move_step
+from qmc_mpi.steps.system import System
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -58,24 +57,16 @@ class Job:
 
     def system(self, n_walkers: int) -> System:
         chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)
-        return System(self.settings, self.wavefunction, chunks, n_walkers, pseudopotentials_of(self.molecule))
+        return System.of(self.settings, self.molecule, self.wavefunction, chunks, n_walkers)
 
     def compiled(self, program: Program) -> CompiledStep:
         """Every process must call this."""
         return self.programs.compiled(program, self.backend, self.settings, self.molecule, self.own)
 
-    def mover(self, n_walkers: int, target: Target | None = None) -> CompiledStep:
-        """The moves with which every step begins, on the network unless another target is given.
-
-        They are a program of their own, so that burn-in, training and evaluation compile them once.
-        """
+    def moves(self, n_walkers: int) -> Program:
+        """Those that sample the network."""
         system = self.system(n_walkers)
-
-        def move(collectives: Collectives, state: State, walkers: Walkers, inputs: Inputs) -> Any:
-            log_abs = (target or system.network_log_abs)(state, inputs)
-            return None, system.move(collectives, log_abs, state, walkers, inputs), None
-
-        return self.compiled(Program(move, ("move", n_walkers, target)))
+        return Program(partial(move_step, system, system.psi), (move_step, n_walkers))
 
     def write(self, action: Callable[[], T]) -> T:
         """Runs `action` on the leader, if the directory is still this job's. Every process must call this."""

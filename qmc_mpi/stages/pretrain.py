@@ -15,11 +15,13 @@ from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked, take_steps
-from qmc_mpi.steps.pretrain import hartree_fock_target, pretrain_step
+from qmc_mpi.steps.moving import move_step
+from qmc_mpi.steps.pretrain import determinant_constants, determinant_psi, layout_of, pretrain_step
 
 COLUMNS = ("loss", "acceptance", "replaced")
 
@@ -70,16 +72,19 @@ def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
     """Goes on from `start`, which lies in pretraining or its burn-in."""
     settings = job.settings.pretrain
     fitted = StartingState.of(solution, job.wavefunction.determinants, projects=settings.method == "puhf")
-    target = partial(hartree_fock_target, fitted)
+    system, orbitals = job.system(job.settings.sampler.walkers), solution.orbitals
+    constants = determinant_constants(fitted, job.wavefunction.determinants, job.settings.run.precision)
+    shape = (system.n_walkers, layout_of(orbitals))
+    moves = Program(partial(move_step, system, partial(determinant_psi, orbitals)), (determinant_psi, shape))
     if start.stage == "pretrain_burn_in":
-        start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, target=target)
+        start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, moves=moves, constants=constants)
     start = start.entering("pretrain", pretraining_optimizer(job, start.state.parameters))
     done = int(start.state.step)
     if done >= settings.steps:
         return start
-    system = job.system(job.settings.sampler.walkers)
-    step = partial(pretrain_step, system, fitted, DIRECTIONS[settings.optimizer]())
-    chain = Chain(job, step, start, Stream.PRETRAIN, mover=job.mover(system.n_walkers, target))
+    step = partial(pretrain_step, system, orbitals, DIRECTIONS[settings.optimizer]())
+    program = Program(step, (pretrain_step, shape, settings.optimizer, settings.learning_rate))
+    chain = Chain(job, program, start, Stream.PRETRAIN, moves=moves, constants=constants)
     with (
         job.table("pretrain", done) as table,
         Progress(job.journal, "pretrain", settings.steps, done=done) as progress,

@@ -8,18 +8,18 @@ from statistics import fmean
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer
-from qmc_mpi.optimizers.kfac import Kfac
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages import divergence
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.progress import Progress
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import take_steps
 from qmc_mpi.steps import measurement
 from qmc_mpi.steps.cost import DAY, long_run_warning
-from qmc_mpi.steps.measurement import ABSENT
+from qmc_mpi.steps.objective import ABSENT
 from qmc_mpi.steps.system import State, System
 from qmc_mpi.steps.train import train_step
 
@@ -37,12 +37,11 @@ def job_optimizer(job: Job) -> Optimizer:
 def training_chain(job: Job, start: Snapshot) -> Chain:
     optimizer, walkers = job_optimizer(job), job.settings.sampler.walkers
     system = job.system(walkers)
-    start, step = (
-        start._replace(state=_in_motion(system, start.state)),
-        partial(train_step, system, optimizer),
+    start = start._replace(state=_in_motion(system, start.state))
+    program = Program(partial(train_step, system, optimizer), (train_step, walkers))
+    return Chain(
+        job, program, start, Stream.TRAIN, moves=job.moves(walkers), at_rest=partial(_at_rest, optimizer)
     )
-    at_rest = partial(_at_rest, optimizer)
-    return Chain(job, step, start, Stream.TRAIN, mover=job.mover(walkers), at_rest=at_rest, is_reusable=True)
 
 
 def _in_motion(system: System, state: State) -> State:
@@ -55,8 +54,7 @@ def _in_motion(system: System, state: State) -> State:
 
 
 def _at_rest(optimizer: Optimizer, state: State) -> State:
-    if isinstance(optimizer, Kfac):
-        state = state._replace(optimizer=optimizer.with_inverses(state.optimizer))
+    state = state._replace(optimizer=optimizer.for_checkpoint(state.optimizer))
     if state.mean_parameters is None:
         return state
     return state._replace(

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from qmc_mpi.ansatz import Wavefunction
-from qmc_mpi.ansatz.wavefunction import spin_channels
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.ansatz.wavefunction import Wavefunction, spin_channels
 from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.errors import InputError
-from qmc_mpi.hamiltonian.kinetic import LAPLACIANS
+from qmc_mpi.hamiltonian.terms import LAPLACIANS
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.walkers import initial_walkers
@@ -108,7 +108,7 @@ def _check_laplacian(
 ) -> None:
     def derivatives(method: str, parameters: Any, electrons: jax.Array) -> jax.Array:
         def log_abs(electrons: Value) -> Value:
-            return wavefunction.amplitude(parameters, nuclei, electrons).log_abs
+            return wavefunction.amplitude(parameters, Context(nuclei, {}), electrons).log_abs
 
         gradient, laplacian = LAPLACIANS[method](log_abs, electrons)
         return laplacian + gradient @ gradient
@@ -144,7 +144,9 @@ def _check_laplacian(
 def _amplitudes(
     wavefunction: Wavefunction, parameters: Any, nuclei: Nuclei, positions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    wide = jax.tree.map(lambda array: np.asarray(array, np.float64), (parameters, nuclei, positions))
+    wide = jax.tree.map(
+        lambda array: np.asarray(array, np.float64), (parameters, Context(nuclei, {}), positions)
+    )
     signs, logs = _batched(wavefunction)(*wide)
     return np.asarray(signs), np.asarray(logs)
 

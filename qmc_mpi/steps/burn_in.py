@@ -6,19 +6,17 @@ from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.steps.census import take_census
-from qmc_mpi.steps.system import Inputs, State, System, Target
+from qmc_mpi.steps.system import Inputs, State, System
 
 
 def burn_in_step(
     system: System,
-    target: Target,
     adaptation: float,
     collectives: Collectives,
     state: State,
-    walkers: Walkers | Sweep,
+    moved: Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    moved = system.move(collectives, target(state, inputs), state, walkers, inputs)
     _, census = take_census(system, collectives, moved, inputs)
     width = system.adapted_width(state, census.acceptance, adaptation)
     report = {

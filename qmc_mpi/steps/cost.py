@@ -1,27 +1,17 @@
 """What a step costs, judged from the network's dense layers: chunk sizes and a forecast of the time."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from qmc_mpi.ansatz import Wavefunction
 from qmc_mpi.ansatz.layers import DenseShape
+from qmc_mpi.ansatz.wavefunction import Wavefunction
+from qmc_mpi.chunks import ChunkSizes
 from qmc_mpi.config.settings import Settings
 
 DAY = 86400
 # Every tile repeats a backward pass, so small ones cost more than the cache saves.
 _LEAST_KERNEL_TILE = 128
-
-
-@dataclass(frozen=True)
-class ChunkSizes:
-    """The most walkers that a shard takes at a time."""
-
-    sampling: int
-    energy: int
-    gradient: int
-    kernel: int = _LEAST_KERNEL_TILE  # a side of a tile of SPRING's kernel
 
 
 def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int) -> ChunkSizes:

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.chunks import map_in_chunks, map_where
-from qmc_mpi.hamiltonian import LocalValues, local_values
+from qmc_mpi.chunks import map_where
+from qmc_mpi.hamiltonian.local_energy import LocalValues
 from qmc_mpi.hamiltonian.t_moves import t_moves
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.branching import copy_walkers, most_copies, plan_branching
 from qmc_mpi.sampling.drift_diffusion import Proposal
 from qmc_mpi.sampling.streams import Side, side_keys, walker_keys
-from qmc_mpi.steps.system import Inputs, System
+from qmc_mpi.steps.system import Inputs, System, quadrature_keys
 
 COLUMNS = (
     *("energy", "variance", "growth_energy", "acceptance", "effective_time_step", "weight_spread"),
@@ -80,7 +80,7 @@ def dmc_step(
     inputs: Inputs,
 ) -> tuple[DmcState, DmcWalkers, dict[str, Any]]:
     ids, count = system.walker_ids(collectives), system.n_walkers
-    cusps = Nuclei(inputs.nuclei.positions, jnp.asarray(cusp_charges, walkers.positions.dtype))
+    cusps = Nuclei(inputs.context.nuclei.positions, jnp.asarray(cusp_charges, walkers.positions.dtype))
     walkers, own = _move(
         system, cusps, state, _after_t_moves(system, state, walkers, inputs, ids), inputs, ids
     )
@@ -100,15 +100,13 @@ def _after_t_moves(
     system: System, state: DmcState, walkers: DmcWalkers, inputs: Inputs, ids: jax.Array
 ) -> DmcWalkers:
     """A hop changes the drift, which a backward pass renews. The energy stays that of the step's start."""
-    if (tables := system.pseudopotentials) is None or tables.is_local:
+    if (tables := system.hamiltonian.pseudopotentials) is None or tables.is_local:
         return walkers
-    amplitude = system.amplitude(state.parameters)
+    psi = system.psi(state, inputs)
     keys = side_keys(walker_keys(inputs.key, state.step, ids), Side.T_MOVES)
     time_step = state.time_step.astype(walkers.positions.dtype)
-    positions = t_moves(
-        tables, amplitude, inputs.nuclei, walkers.positions, keys, time_step, system.chunks.sampling
-    )
-    with_gradient = jax.value_and_grad(lambda x: amplitude(inputs.nuclei, x)[::-1], has_aux=True)
+    positions = t_moves(tables, psi, walkers.positions, keys, time_step, system.chunks.sampling)
+    with_gradient = jax.value_and_grad(lambda x: psi.amplitude(x)[::-1], has_aux=True)
     has_hopped = (positions != walkers.positions).any((1, 2))
     (log_abs, sign), gradient = map_where(
         lambda walker: with_gradient(positions[walker]),
@@ -133,10 +131,8 @@ def _move(
     proposed, lengths = jax.vmap(Proposal.draw)(there, for_move)
     proposed = jnp.where(is_first, positions, proposed)
 
-    amplitude = partial(system.amplitude(state.parameters), inputs.nuclei)
-    values_at = partial(local_values, amplitude, inputs.nuclei, laplacian=system.settings.run.laplacian)
-    new = map_in_chunks(values_at, proposed, system.chunks.energy)
-    new = new._replace(energy=new.energy + system.pseudo_energies(state, inputs, proposed, ids))
+    keys = quadrature_keys(inputs, state.step, ids)
+    new, _ = system.hamiltonian.local(system.psi(state, inputs), proposed, keys)
 
     density = jax.vmap(Proposal.log_density)
     log_ratio = density(proposal_at(proposed, new.gradient), positions) - density(there, proposed)

@@ -1,42 +1,51 @@
 """What an evaluation step measures besides the energy. Each name in its report is OBSERVABLE/PART."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_in_chunks
-from qmc_mpi.hamiltonian import LocalValues, local_values
-from qmc_mpi.hamiltonian.forces import local_slopes, warped_slope
-from qmc_mpi.hamiltonian.potential import coulomb_terms
-from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.steps.measurement import ABSENT, Measurement
-from qmc_mpi.steps.system import Inputs, State, System
+from qmc_mpi.steps.measurement import Measurement
+from qmc_mpi.steps.objective import ABSENT
+from qmc_mpi.steps.system import System
 
 # The parts whose last axis is x, y and z, along the network's axes.
 VECTORS = ("dipole/electrons", "forces/slope", "forces/weight", "density/positions")
 
 
-def observe(
-    system: System, collectives: Collectives, state: State, inputs: Inputs, found: Measurement
-) -> dict[str, jax.Array]:
-    """Means over the walkers, in one sum; and for the density their positions, in one gather."""
-    asked, positions = system.settings.evaluate.observables, found.walkers.positions
-    local: dict[str, dict[str, Any]] = {}
-    if "dipole" in asked:
-        local["dipole"] = {"electrons": positions.sum(1)}
-    if "energy_terms" in asked:
-        attraction, repulsion, _ = jax.vmap(partial(coulomb_terms, inputs.nuclei))(positions)
-        local["energy_terms"] = {
-            "electron_nucleus": attraction,
-            "electron_electron": repulsion,
-            "pseudopotential": jnp.zeros_like(attraction) + found.pseudo,
-        }
-    if "forces" in asked:
-        local["forces"] = _force_parts(system, state, inputs, found, system.walker_ids(collectives))
+# Its parts by name, each with a value for every walker of this shard.
+Observable = Callable[[System, Measurement], dict[str, jax.Array]]
 
+
+def of_one_walker(part: str, function: Callable[[Psi, jax.Array], jax.Array]) -> Observable:
+    return lambda system, found: {
+        part: map_in_chunks(partial(function, found.psi), found.positions, system.chunks.sampling)
+    }
+
+
+def _force_parts(system: System, found: Measurement) -> dict[str, jax.Array]:
+    """dE/dR with this step's mean for E, and the factor of E in it."""
+    slopes, log_weights, fading = system.hamiltonian.slopes(found.psi, found.positions, found.keys)
+    fading, excess = fading[:, None, None], (found.own.values - found.columns["energy"])[:, None, None]
+    return {"slope": fading * (slopes + 2 * excess * log_weights), "weight": fading * 2 * log_weights}
+
+
+_BUILT_IN: dict[str, Observable] = {
+    "dipole": of_one_walker("electrons", lambda _, electrons: electrons.sum(0)),
+    "energy_terms": lambda _, found: found.terms,
+    "forces": _force_parts,
+}
+
+
+def observe(system: System, collectives: Collectives, found: Measurement) -> dict[str, jax.Array]:
+    """Means over the walkers, in one sum; and for the density their positions, in one gather."""
+    asked = system.settings.evaluate.observables
+    observables = {name: observable for name, observable in _BUILT_IN.items() if name in asked}
+    local = {name: observable(system, found) for name, observable in observables.items()}
     sums = {name: _valid_sums(parts, found.own.valid) for name, parts in local.items()}
     report = {
         f"{name}/{part}": total if part == "samples" else total / jnp.maximum(totals["samples"], 1)
@@ -44,7 +53,7 @@ def observe(
         for part, total in totals.items()
     }
     if "density" in asked:
-        counted = jnp.where(found.own.valid[:, None, None], positions, ABSENT)
+        counted = jnp.where(found.own.valid[:, None, None], found.positions, ABSENT)
         report["density/positions"] = collectives.gather(counted)[: system.n_walkers]
     return report
 
@@ -56,30 +65,3 @@ def _valid_sums(parts: dict[str, jax.Array], valid: jax.Array) -> dict[str, jax.
         name: jnp.where(valid, values.astype(jnp.float64).T, 0).sum(-1).T for name, values in parts.items()
     }
     return sums | {"samples": valid.sum(dtype=jnp.float64)}
-
-
-def _force_parts(
-    system: System, state: State, inputs: Inputs, found: Measurement, walker_ids: jax.Array
-) -> dict[str, jax.Array]:
-    """By walker: dE/dR with this step's mean for E, and the factor of E in it."""
-    amplitude, tables = system.amplitude(state.parameters), system.pseudopotentials
-    positions = found.walkers.positions
-
-    def values(nuclei: Nuclei, electrons: jax.Array) -> LocalValues:
-        own = local_values(partial(amplitude, nuclei), nuclei, electrons, system.settings.run.laplacian)
-        return own._replace(energy=own.energy + tables.local_energy(nuclei, electrons)) if tables else own
-
-    of_walker = partial(local_slopes, values, lambda *moved: amplitude(*moved).log_abs, inputs.nuclei)
-    # A backward pass holds every layer's jets at once.
-    slopes, log_weights, fading = map_in_chunks(of_walker, positions, max(1, system.chunks.energy // 4))
-    if tables and not tables.is_local:
-
-        def of_pair(electrons: jax.Array, *pair: Any) -> jax.Array:
-            return warped_slope(
-                lambda *moved: tables.sphere(amplitude, *moved, *pair).energy, inputs.nuclei, electrons
-            )
-
-        grids = system.grids(state, inputs, walker_ids)
-        slopes += tables.over_pairs(of_pair, inputs.nuclei, positions, grids, system.chunks.gradient)
-    fading, excess = fading[:, None, None], (found.own.energies - found.columns["energy"])[:, None, None]
-    return {"slope": fading * (slopes + 2 * excess * log_weights), "weight": fading * 2 * log_weights}

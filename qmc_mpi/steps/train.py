@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi.chunks import Tree
-from qmc_mpi.estimators.local_energies import clipping
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.averaging import averaged
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
 from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.steps import measurement
-from qmc_mpi.steps.measurement import ABSENT
+from qmc_mpi.steps.measurement import measure
+from qmc_mpi.steps.objective import clipping
+from qmc_mpi.steps.spin_penalty import spin_penalties
 from qmc_mpi.steps.system import Inputs, State, System
 
 
@@ -26,25 +26,21 @@ def train_step(
     optimizer: Optimizer,
     collectives: Collectives,
     state: State,
-    walkers: Walkers | Sweep,
+    moved: Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    settings, hold, mean = system.settings.optimizer, state.spin_hold, state.mean_parameters
-    penalty = hold.penalty if hold else system.fixed_spin_penalty
-    with_spin = hold.is_due(state.step) if hold else bool(penalty)
-    found = measurement.measure(system, collectives, state, walkers, inputs, with_spin=with_spin)
+    settings, penalties = system.settings.optimizer, spin_penalties(system)
+    found = measure(system, collectives, state, moved, inputs, [penalty.local for penalty in penalties])
     window = clipping(*found.everyone, settings.clip, settings.clip_floor)
-    weights = window.weights(found.own.energies)
-    if with_spin is not False:
-        own, everyones = found.spins
-        spin_window = clipping(everyones, found.everyone.valid & jnp.isfinite(everyones), settings.clip)
-        weights += penalty * jnp.where(jnp.isfinite(own), spin_window.weights(own), 0)
-        hold = hold and hold.after(jnp.where(with_spin, spin_window.mean, ABSENT) - system.pure_spin_squared)
-    positions = found.walkers.positions
+    weights, report = window.weights(found.own.values), found.columns
+    for penalty, samples in zip(penalties, found.riders, strict=True):
+        share = penalty.weights(*samples, state)
+        weights, report, state = weights + share.weights, report | share.columns, share.state
+    positions, census = found.positions, found.census
     weighted = WeightedWalkers(
-        inputs.nuclei,
+        inputs.context,
         # A zero weight is not enough to leave a walker out, since 0 × NaN is NaN.
-        jnp.where(found.own.valid[:, None, None], positions, found.valid_position),
+        jnp.where(found.own.valid[:, None, None], positions, census.valid_position),
         jnp.where(found.own.valid, weights, 0).astype(positions.dtype),
         found.own.valid,
         found.columns["samples"],
@@ -55,27 +51,26 @@ def train_step(
     parameters, optimizer_state, finite, raises = guarded_update(
         optimizer, collectives, state, weighted, learning_rate
     )
-    state = State(
-        parameters,
-        optimizer_state,
-        system.adapted_width(state, found.columns["acceptance"], SLOW_ADAPTATION),
-        state.step + 1,
-        jnp.where(finite, 0, state.skipped_streak + 1),
-        hold,
+    state = state._replace(
+        parameters=parameters,
+        optimizer=optimizer_state,
+        move_width=system.adapted_width(state, census.acceptance, SLOW_ADAPTATION),
+        step=state.step + 1,
+        skipped_streak=jnp.where(finite, 0, state.skipped_streak + 1),
     )
-    if mean is not None:
-        mean = averaged(mean, parameters, state.step, system.settings.train.average_steps)
+    if state.mean_parameters is not None:
+        mean = averaged(state.mean_parameters, parameters, state.step, system.settings.train.average_steps)
         state = state._replace(mean_parameters=mean)
-    report = found.columns | {
+    report |= {
         "clipped_energy": window.mean,
         "learning_rate": learning_rate,
         "skipped": (~finite).astype(jnp.int32),
         "skipped_streak": state.skipped_streak,
-        "replaced": found.replaced,
+        "replaced": census.replaced,
         "damping_raises": raises,
-        "checkpoint_due": found.checkpoint_due,
+        "checkpoint_due": census.checkpoint_due,
     }
-    return state, found.healed, report | ({"spin_penalty": penalty} if hold else {})
+    return state, census.healed, report
 
 
 def guarded_update(

@@ -55,7 +55,9 @@ def benchmark(
         # Before the phases are compiled, which a run does not do.
         host, device = zip(*team.gather(job.backend.hardware.peak_bytes()), strict=True)
 
-        counted = tally(chain.step, chain.start.state, chain.start.walkers, chain.inputs, job.backend.shards)
+        counted = tally(
+            chain.whole_step, chain.start.state, chain.start.walkers, chain.inputs, job.backend.shards
+        )
         low, median, high = np.percentile(np.max(team.gather(seconds), axis=0), [25, 50, 75]).tolist()
         warnings = [*calculation.warnings, *(text for each in team.gather(job.warnings) for text in each)]
         if skipped:

@@ -132,7 +132,7 @@ def _conclude(
         "scales": job.settings.dmc.scales,
         "warnings": [doubt.text for doubt in doubts],
         "warning_kinds": [doubt.kind for doubt in doubts],
-        "t_moves": (tables := job.system(1).pseudopotentials) is not None and not tables.is_local,
+        "t_moves": not job.system(1).hamiltonian.is_local,
         "walkers": job.settings.dmc_walkers,
         "seed": job.settings.run.seed,
         "precision": job.settings.run.precision,

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qmc_mpi.ansatz import Wavefunction
+from qmc_mpi.ansatz.wavefunction import Wavefunction
+from qmc_mpi.chunks import ChunkSizes
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.steps.cost import ChunkSizes, jet_numbers
+from qmc_mpi.steps.cost import jet_numbers
 
 # Python, JAX and the compiler, on the host.
 PROGRAM_BYTES = 400e6

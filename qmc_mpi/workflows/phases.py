@@ -11,12 +11,11 @@ import numpy as np
 
 from qmc_mpi.chunks import Tree
 from qmc_mpi.optimizers.interface import WeightedWalkers
-from qmc_mpi.optimizers.spring import Spring
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import job_optimizer
-from qmc_mpi.steps.system import Inputs, State
+from qmc_mpi.steps.system import Inputs, State, quadrature_keys
 from qmc_mpi.steps.train import guarded_update
 from qmc_mpi.workflows.tally import Message
 
@@ -49,24 +48,23 @@ def compute_phases(
 ) -> dict[str, Phase]:
     """At the chain's present state. Another shard count and index change which solves fall to this shard."""
     system, optimizer = job.system(job.settings.sampler.walkers), job_optimizer(job)
-    # SPRING gathers the residuals, and then the kernel.
-    calls_before_solve = 2 if isinstance(optimizer, Spring) else 1
 
     def energies(_: Collectives, state: State, positions: jax.Array, inputs: Inputs) -> Tree:
-        return system.local_energies(state, inputs, positions)
+        keys = quadrature_keys(inputs, state.step, jnp.arange(len(positions)))
+        return system.hamiltonian.local(system.psi(state, inputs), positions, keys)[0].energy
 
     def update(collectives: Collectives, state: State, own: Tree, inputs: Inputs) -> Tree:
         positions, found, given = own
         valid = jnp.isfinite(found)
         weights = jnp.where(valid, found, 0)
-        walkers = WeightedWalkers(inputs.nuclei, positions, weights - weights.mean(), valid, valid.sum())
+        walkers = WeightedWalkers(inputs.context, positions, weights - weights.mean(), valid, valid.sum())
         cut = _Cut(
             shards or collectives.count, collectives.index if index is None else jnp.int32(index), given=given
         )
         updated = guarded_update(
             optimizer, cut, state, walkers, jnp.float64(job.settings.optimizer.learning_rate)
         )
-        return updated if given else cut.sent[:calls_before_solve]
+        return updated if given else cut.sent[: optimizer.calls_before_solve]
 
     def phase(function: Callable[..., Tree], own: Tree) -> Phase:
         compiled = job.backend.compile(lambda *arguments: (None, function(*arguments), None))

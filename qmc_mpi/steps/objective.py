@@ -1,9 +1,37 @@
-"""Statistics of one step's local energies, and the clipped objective. All take the walkers of all shards."""
+"""What training lowers: the clipped energy, plus any penalties. Statistics take all shards' walkers."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+
+from qmc_mpi.ansatz.psi import Psi
+from qmc_mpi.chunks import Tree
+from qmc_mpi.steps.system import State
+
+# What a step reports in place of a value that it lacks. A NaN would stop a job under run.debug.
+ABSENT = jnp.inf
+
+
+class Samples(NamedTuple):
+    values: Tree  # by walker
+    valid: jax.Array  # (walker,): not padding, and with finite log|ψ| and energy
+
+
+class Share(NamedTuple):
+    """A penalty's part in one step."""
+
+    weights: jax.Array  # (walker,), of this shard; they are added to the energy's
+    columns: dict[str, jax.Array]  # for the log
+    state: State  # with what the penalty keeps in it brought up to date
+
+
+class Penalty(Protocol):
+    def local(self, psi: Psi, positions: jax.Array, ids: jax.Array, state: State) -> Tree:
+        """Values by walker. They are gathered with the energies, at the cost of no collective call."""
+
+    def weights(self, own: Samples, everyone: Samples, state: State) -> Share:
+        """From those values, of this shard and of all."""
 
 
 def valid_mean(values: jax.Array, valid: jax.Array) -> jax.Array:

@@ -1,13 +1,16 @@
-"""Two ways to the gradient (3N,) and the Laplacian of log|ψ|."""
+"""The energy's ingredients: two ways to the gradient (3N,) and Laplacian of log|ψ|, and Coulomb's terms."""
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from qmc_mpi import jets
+from qmc_mpi.molecule import Nuclei
 
 LogAbs = Callable[[jets.Value], jets.Value]
+Terms = dict[str, jax.Array]  # potential energies in hartree, by name
 
 
 def forward_laplacian(log_abs: LogAbs, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -31,3 +34,20 @@ def loop_laplacian(log_abs: LogAbs, electrons: jax.Array) -> tuple[jax.Array, ja
 
 
 LAPLACIANS = {"forward": forward_laplacian, "loop": loop_laplacian}
+
+
+def coulomb(electrons: jax.Array, nuclei: Nuclei) -> Terms:
+    """One walker's Coulomb energies, at positions (N, 3)."""
+    distances = jnp.linalg.norm(jets.value_of(jets.electron_nucleus(electrons, nuclei.positions)), axis=-1)
+    return {
+        "electron_nucleus": -(nuclei.charges / distances).sum(),
+        "electron_electron": _repulsion(electrons, jnp.ones(len(electrons), electrons.dtype)),
+        "nucleus_nucleus": _repulsion(nuclei.positions, nuclei.charges),
+    }
+
+
+def _repulsion(positions: jax.Array, charges: jax.Array) -> jax.Array:
+    # Pairs i < j alone: a particle's distance to itself has no derivative.
+    i, j = np.triu_indices(len(positions), k=1)
+    vectors = jets.value_of(jets.electron_electron(positions))[i, j]
+    return (charges[i] * charges[j] / jnp.linalg.norm(vectors, axis=-1)).sum()

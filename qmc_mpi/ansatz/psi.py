@@ -1,0 +1,73 @@
+"""A wavefunction as samplers, the Hamiltonian and observables see it: a function of one walker."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qmc_mpi import jets
+from qmc_mpi.chunks import Tree
+from qmc_mpi.jets import Value
+from qmc_mpi.molecule import Molecule, Nuclei
+
+
+class Context(NamedTuple):
+    """All that depends on the geometry. It is an argument of every step, so that geometries share them."""
+
+    nuclei: Nuclei
+    constants: Mapping[str, Tree]  # arrays that are not trained
+
+    @classmethod
+    def of(
+        cls, molecule: Molecule, dtype: DTypeLike, axes: np.ndarray | None = None, **constants: Tree
+    ) -> Self:
+        """Centred, and along a network's own `axes` if it has any: see `alignment`."""
+        frame = np.mean(molecule.coordinates, 0), np.eye(3) if axes is None else axes
+        return cls(molecule.nuclei(dtype, axes), {"frame": frame} | constants)
+
+    def to_input(self, positions: jax.Array) -> jax.Array:
+        """(..., 3) in the frame of the user's geometry. In float64, since its origin may be far away."""
+        centre, axes = self.constants["frame"]
+        return jnp.asarray(positions, jnp.float64) @ axes.T + centre
+
+    def from_input(self, positions: jax.Array) -> jax.Array:
+        centre, axes = self.constants["frame"]
+        return ((positions - centre) @ axes).astype(self.nuclei.positions.dtype)
+
+
+class Amplitude(NamedTuple):
+    sign: jax.Array
+    log_abs: Value
+
+
+@dataclass(frozen=True)
+class Psi:
+    """Positions are (N, 3) in bohr, with the up spins first."""
+
+    function: Callable[[Context, Value], Amplitude]
+    context: Context
+    n_up: int
+
+    def amplitude(self, electrons: Value) -> Amplitude:
+        """A jet in gives a jet out."""
+        return self.function(self.context, electrons)
+
+    def log_abs(self, electrons: jax.Array) -> jax.Array:
+        return jets.value_of(self.amplitude(electrons).log_abs)
+
+    def ratios(self, electrons: jax.Array, moved: jax.Array, places: jax.Array) -> jax.Array:
+        """(place,): ψ with the electron numbered `moved` at each of `places` (place, 3), over ψ as it is."""
+        # The walker itself goes first, so that the network is compiled once.
+        places = jnp.concatenate([electrons[moved][None], places])
+        is_moved = (jnp.arange(len(electrons)) == moved)[:, None]
+        signs, logs = jax.vmap(lambda place: self.amplitude(jnp.where(is_moved, place, electrons)))(places)
+        logs = jets.value_of(logs)
+        return signs[1:] * signs[0] * jnp.exp(logs[1:] - logs[0])
+
+    def at(self, nuclei: Nuclei) -> Self:
+        """With the same parameters and other nuclei."""
+        return replace(self, context=self.context._replace(nuclei=nuclei))

@@ -1,0 +1,96 @@
+"""The local energy Hψ/ψ in hartree, and its slopes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import jax
+
+from qmc_mpi import jets
+from qmc_mpi.ansatz.psi import Context, Psi
+from qmc_mpi.chunks import ChunkSizes, map_in_chunks
+from qmc_mpi.hamiltonian.forces import Slopes, local_slopes, warped_slope
+from qmc_mpi.hamiltonian.pseudopotential import Pseudopotentials, random_grids
+from qmc_mpi.hamiltonian.terms import Terms, coulomb, loop_laplacian
+
+# One walker's terms, at positions (N, 3).
+Potential = Callable[[Context, jax.Array], Terms]
+
+
+class LocalValues(NamedTuple):
+    sign: Any
+    log_abs: Any
+    gradient: Any  # (N, 3), of log|ψ|
+    energy: Any
+
+
+def coulomb_potential(context: Context, electrons: jax.Array) -> Terms:
+    return coulomb(electrons, context.nuclei)
+
+
+@dataclass(frozen=True)
+class Hamiltonian:
+    """It takes a shard's walkers together, since a pseudopotential batches its pairs across them.
+
+    Positions are (walker, N, 3). `keys` turn each walker's quadrature, if there is one.
+    """
+
+    chunks: ChunkSizes
+    laplacian: str = "forward"
+    pseudopotentials: Pseudopotentials | None = None
+    potential: Potential = coulomb_potential
+
+    @property
+    def is_local(self) -> bool:
+        return self.pseudopotentials is None or self.pseudopotentials.is_local
+
+    def local(self, psi: Psi, positions: jax.Array, keys: jax.Array) -> tuple[LocalValues, Terms]:
+        """By walker: the energy with all else that its one pass gives, and the potential's terms."""
+        pseudo = None
+        if tables := self.pseudopotentials:
+            pseudo = tables.energies(
+                psi, positions, random_grids(keys, positions.dtype), self.chunks.sampling
+            )
+        return map_in_chunks(
+            lambda each: self._of_walker(psi, *each), (positions, pseudo), self.chunks.energy
+        )
+
+    def slopes(self, psi: Psi, positions: jax.Array, keys: jax.Array) -> Slopes:
+        """By walker, what the forces are made of."""
+        tables = self.pseudopotentials
+
+        def energy(moved: Psi, electrons: jax.Array) -> jax.Array:
+            pseudo = tables.local_energy(moved.context.nuclei, electrons) if tables else None
+            return self._of_walker(moved, electrons, pseudo)[0].energy
+
+        # A backward pass holds every layer's jets at once.
+        found = map_in_chunks(partial(local_slopes, energy, psi), positions, max(1, self.chunks.energy // 4))
+        if tables is None or tables.is_local:
+            return found
+
+        # The loop over near pairs has no backward pass, so each pair is differentiated inside it.
+        def of_pair(electrons: jax.Array, *pair: Any) -> jax.Array:
+            return warped_slope(lambda *moved: tables.sphere(*moved, *pair).energy, psi, electrons)
+
+        grids = random_grids(keys, positions.dtype)
+        pairs = tables.over_pairs(of_pair, psi.context.nuclei, positions, grids, self.chunks.gradient)
+        return found._replace(energy=found.energy + pairs)
+
+    def _of_walker(
+        self, psi: Psi, electrons: jax.Array, pseudo: jax.Array | None
+    ) -> tuple[LocalValues, Terms]:
+        """The one place where the energy is summed."""
+        jet: Any
+        if self.laplacian == "forward":
+            sign, jet = psi.amplitude(jets.track(electrons))
+            log_abs, gradient, trace = jet.value, jet.gradient, jet.laplacian
+        else:
+            sign, log_abs = psi.amplitude(electrons)
+            gradient, trace = loop_laplacian(lambda moved: psi.amplitude(moved).log_abs, electrons)
+        terms = self.potential(psi.context, electrons)
+        energy = -0.5 * (trace + gradient @ gradient) + reduce(add, terms.values())
+        if pseudo is not None:
+            energy, terms = energy + pseudo, terms | {"pseudopotential": pseudo}
+        return LocalValues(sign, log_abs, gradient.reshape(electrons.shape), energy), terms

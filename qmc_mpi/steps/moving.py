@@ -1,0 +1,39 @@
+"""The moves with which every VMC step begins, compiled apart so that all stages share them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from qmc_mpi.ansatz.psi import Psi
+from qmc_mpi.chunks import map_in_chunks
+from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.sampling.metropolis import Sweep
+from qmc_mpi.sampling.streams import walker_keys
+from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.steps.system import Inputs, State, System
+
+
+def move_step(
+    system: System,
+    sampled: Callable[[State, Inputs], Psi],
+    collectives: Collectives,
+    state: State,
+    walkers: Walkers,
+    inputs: Inputs,
+) -> tuple[None, Sweep, None]:
+    psi, keys = sampled(state, inputs), walker_keys(inputs.key, state.step, system.walker_ids(collectives))
+
+    def move_one(keyed: tuple[jax.Array, Walkers]) -> Sweep:
+        return system.sampler.sweep(psi, *keyed, state.move_width)
+
+    return None, map_in_chunks(move_one, (keys, walkers), system.chunks.sampling), None
+
+
+def after_moves(moves: Callable[..., Any], step: Callable[..., Any]) -> Callable[..., Any]:
+    """The two programs as one step, for whatever counts or examines all that a step does."""
+
+    def whole_step(collectives: Collectives, state: State, walkers: Walkers, inputs: Inputs) -> Any:
+        return step(collectives, state, moves(collectives, state, walkers, inputs)[1], inputs)
+
+    return whole_step

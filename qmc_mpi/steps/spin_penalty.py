@@ -1,0 +1,79 @@
+"""S² of a step's walkers, and the penalties on it that hold training to the lowest spin."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from qmc_mpi.ansatz.psi import Psi
+from qmc_mpi.chunks import map_in_chunks
+from qmc_mpi.hamiltonian.spin import local_spin_squared
+from qmc_mpi.steps.objective import ABSENT, Penalty, Samples, Share, clipping, valid_mean
+from qmc_mpi.steps.system import State, System
+
+
+def spins_squared(system: System, psi: Psi, positions: jax.Array, ids: jax.Array, state: State) -> jax.Array:
+    """(walker,), float64."""
+    return map_in_chunks(
+        lambda each: local_spin_squared(psi, *each),
+        (positions, ids + state.step),
+        1 << (system.chunks.sampling // (2 * psi.n_up + 2)).bit_length(),
+    ).astype(jnp.float64)
+
+
+def mean_spin_squared(everyone: Samples) -> jax.Array:
+    return valid_mean(everyone.values, everyone.valid & jnp.isfinite(everyone.values))
+
+
+@dataclass(frozen=True)
+class FixedSpinPenalty:
+    system: System
+    strength: float  # hartree
+
+    def local(self, psi: Psi, positions: jax.Array, ids: jax.Array, state: State) -> jax.Array:
+        return spins_squared(self.system, psi, positions, ids, state)
+
+    def weights(self, own: Samples, everyone: Samples, state: State) -> Share:
+        weights, _ = _clipped(self.system, own, everyone)
+        return Share(self.strength * weights, {"spin_squared": mean_spin_squared(everyone)}, state)
+
+
+@dataclass(frozen=True)
+class GrowingSpinPenalty:
+    """Its strength is the state's `spin_hold`. While that is zero, most steps measure no spin."""
+
+    system: System
+
+    def local(self, psi: Psi, positions: jax.Array, ids: jax.Array, state: State) -> jax.Array:
+        assert state.spin_hold is not None
+        return jax.lax.cond(
+            state.spin_hold.is_due(state.step),
+            lambda: spins_squared(self.system, psi, positions, ids, state),
+            lambda: jnp.zeros(len(positions), jnp.float64),
+        )
+
+    def weights(self, own: Samples, everyone: Samples, state: State) -> Share:
+        hold, wavefunction = state.spin_hold, self.system.wavefunction
+        assert hold is not None
+        spin, is_measured = wavefunction.n_up - wavefunction.n_electrons / 2, hold.is_due(state.step)
+        weights, mean = _clipped(self.system, own, everyone)
+        columns = {
+            "spin_squared": jnp.where(is_measured, mean_spin_squared(everyone), ABSENT),
+            "spin_penalty": hold.penalty,
+        }
+        after = hold.after(jnp.where(is_measured, mean, ABSENT) - spin * (spin + 1))
+        return Share(hold.penalty * weights, columns, state._replace(spin_hold=after))
+
+
+def spin_penalties(system: System) -> list[Penalty]:
+    strength = system.settings.train.spin_penalty
+    if isinstance(strength, float):
+        return [FixedSpinPenalty(system, strength)]
+    return [GrowingSpinPenalty(system)] if system.holds_spin else []
+
+
+def _clipped(system: System, own: Samples, everyone: Samples) -> tuple[jax.Array, jax.Array]:
+    """This shard's weights, and the mean of all clipped values."""
+    valid = everyone.valid & jnp.isfinite(everyone.values)
+    window = clipping(everyone.values, valid, system.settings.optimizer.clip)
+    return jnp.where(jnp.isfinite(own.values), window.weights(own.values), 0), window.mean
