@@ -15,7 +15,7 @@ from qmc_mpi.chunks import ChunkSizes
 from qmc_mpi.config.loading import load
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 
 SMALL = "ansatz={layers: 3, width: 8, pair_width: 4, determinants: 2}"
 NETWORKS = {

@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 from qmc_mpi import jets
 from qmc_mpi.chunks import Tree
 from qmc_mpi.jets import Value
-from qmc_mpi.molecule import Molecule, Nuclei
+from qmc_mpi.molecule import Nuclei
+from qmc_mpi.molecule.molecule import Molecule
 
 
 class Context(NamedTuple):

@@ -75,7 +75,7 @@ class GeometryRuns:
         assert last is not None
 
         def first(*_: Any) -> Any:
-            step, sha256 = last.fields["train_steps"], last.fields.get("parameters_sha256")
+            step, sha256 = last.fields["train_steps"], last.fields["parameters_sha256"]
             results = results_of(RunDirectory(last.directory), step, sha256).values()
             enough = [found for found in results if found["steps"] >= self.settings.evaluate.steps]
             return min(enough, key=lambda found: found["evaluation"], default=last.fields)

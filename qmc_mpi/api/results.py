@@ -42,7 +42,7 @@ class Result:
         run = RunDirectory(self.directory)
         if stage == "evaluate":
             # Another evaluation may have taken this one's place since.
-            alike = results_of(run, self.fields["train_steps"], self.fields.get("parameters_sha256"))
+            alike = results_of(run, self.fields["train_steps"], self.fields["parameters_sha256"])
             paths = [path for path, found in alike.items() if found["energy"] == self.energy]
             run = RunDirectory(paths[-1].parent) if paths else run
         return read_rows_so_far(run.table(stage))

@@ -18,7 +18,6 @@ from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.config.own_parts import OWN_NETWORKS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule import Molecule
 from qmc_mpi.molecule.alignment import to_input, to_network
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream, stream_key

@@ -2,7 +2,6 @@
 
 import os
 
-from qmc_mpi.config.pseudopotentials import each_source, located
 from qmc_mpi.config.settings import DmcSettings, OptimizerSettings, ScanSettings, Settings
 
 # Where and how long one command runs. A later command on the same directory starts from their defaults.
@@ -70,9 +69,6 @@ _TOO_LONG_TO_SHOW = ("molecule.atoms", "molecule.ecp_tables")
 
 def changed_keys(stored: Settings, asked: Settings) -> list[str]:
     there, here = stored.flat(), asked.flat()
-    # A basis file may have been stored by a relative path.
-    for values in (there, here):
-        values["pretrain.basis"] = each_source(located, values["pretrain.basis"])
     # The run that this one started from may have been moved since.
     if stored.run.start_from and asked.run.start_from and not os.path.exists(stored.run.start_from):
         del there["run.start_from"]
@@ -90,4 +86,4 @@ def differences(stored: Settings, asked: Settings, free: frozenset[str]) -> list
 
 
 def first_few(phrases: list[str]) -> str:
-    return "; ".join(phrases[:3]) + "; ..." * (len(phrases) > 3)
+    return "; ".join(phrases if len(phrases) <= 3 else [*phrases[:3], "..."])

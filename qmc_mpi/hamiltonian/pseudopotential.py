@@ -10,7 +10,8 @@ import numpy as np
 from qmc_mpi import jets
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_where
-from qmc_mpi.molecule import Molecule, Nuclei
+from qmc_mpi.molecule import Nuclei
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.pseudopotential import LOCAL
 
 # Hartree. An electron-atom pair is skipped where Σ_l (2l + 1) |V_l(r)| is below this.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep
 from qmc_mpi.stages.pacing import Pacer
 from qmc_mpi.stages.programs import Program, Programs

@@ -24,8 +24,6 @@ from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
 # True of every checkpoint, so not written.
 _IMPLIED = "optimizer/has_inverted"
-# Arrays that a checkpoint may lack. They keep their starting values.
-_OPTIONAL = ("optimizer/damping_raises", _IMPLIED)
 
 
 def save(job: Job, chain: Chain) -> Snapshot:
@@ -94,7 +92,7 @@ def filled(blank: Tree, checkpoint: Checkpoint) -> Tree:
 
     def fill(path: Any, leaf: Any) -> np.ndarray:
         name = _name(path)
-        if name not in arrays and name in _OPTIONAL:
+        if name not in arrays and name == _IMPLIED:
             return leaf
         if name not in arrays or arrays[name].size != np.size(leaf):
             is_own = name.startswith("optimizer/") and checkpoint.settings.optimizer.name == "optax"

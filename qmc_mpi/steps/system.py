@@ -13,7 +13,7 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
-from qmc_mpi.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import adapted_width
 from qmc_mpi.sampling.samplers import Sampler, build_sampler
