@@ -27,8 +27,8 @@ from qmc_mpi.steps.objective import clipping
 from qmc_mpi.steps.train import train_step
 from qmc_mpi.workflows.benchmark import median_seconds
 from qmc_mpi.workflows.phases import compute_phases
+from qmc_mpi.workflows.snapshots import untrained
 from qmc_mpi.workflows.tally import Message, tally
-from qmc_mpi.workflows.vmc import untrained
 
 RANKS = (1, 4, 16, 64, 256, 1024)
 WALKERS = {"strong": lambda _: 4096, "weak": lambda ranks: 256 * ranks}

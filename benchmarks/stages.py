@@ -22,7 +22,7 @@ from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.benchmark import median_seconds
 from qmc_mpi.workflows.launching import open_job
-from qmc_mpi.workflows.vmc import restored
+from qmc_mpi.workflows.snapshots import restored
 
 STAGES = {"training": "[]", "evaluation": "[]", "with forces": "[forces]", "DMC": "[]"}
 

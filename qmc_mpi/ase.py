@@ -50,6 +50,8 @@ class QmcMpi(Calculator):
         communicator: Any = None,
         network: Any = None,
         optimizer: Any = None,
+        potential: Any = None,
+        observables: Any = None,
     ) -> None:
         super().__init__(directory=os.fspath(directory))
         given = make_settings(settings)
@@ -61,7 +63,11 @@ class QmcMpi(Calculator):
             raise InputError(f"max_steps is {max_steps!r}. Give a count of {FEWEST_STEPS} or more.")
         given = make_settings(given, evaluate={"observables": [*given.evaluate.observables, *_UNITS]})
         self._runs: GeometryRuns = GeometryRuns(
-            given, self.directory, warm_start, communicator, OwnParts(network, optimizer)
+            given,
+            self.directory,
+            warm_start,
+            communicator,
+            OwnParts(network, optimizer, potential, observables),
         )
         self._force_error: float | None = force_error
         self._max_steps: int = int(max_steps)
@@ -75,7 +81,9 @@ class QmcMpi(Calculator):
     def check_state(self, atoms: Any, tol: float = 1e-15) -> list[str]:
         """ASE does not look at `info`, which can state a charge or a spin."""
         changes = super().check_state(atoms, tol)
-        return changes or ["info"] * (from_object(atoms).stated != from_object(self.atoms).stated)
+        if changes or from_object(atoms).stated == from_object(self.atoms).stated:
+            return changes
+        return ["info"]
 
     def calculate(
         self, atoms: Any = None, properties: Sequence[str] = ("energy",), system_changes: Any = all_changes

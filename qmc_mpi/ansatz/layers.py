@@ -59,7 +59,7 @@ class DenseShape:
 
     @property
     def parameter_names(self) -> list[str]:
-        return [f"{self.name}/weight"] + [f"{self.name}/bias"] * self.bias
+        return [f"{self.name}/{part}" for part in (("weight", "bias") if self.bias else ("weight",))]
 
 
 class Layers:
@@ -143,7 +143,8 @@ def in_precision(x: Value, dtype: np.dtype) -> Value:
 def _columns(parts: Sequence[Value], bias: bool) -> jax.Array:
     """The parts' values side by side, (*rows, inputs), then a column of ones for a bias."""
     columns = [jets.value_of(part) for part in parts]
-    columns += [jnp.ones(1, columns[0].dtype)] * bias
+    if bias:
+        columns.append(jnp.ones(1, columns[0].dtype))
     rows = np.broadcast_shapes(*(column.shape[:-1] for column in columns))
     return jnp.concatenate([jnp.broadcast_to(column, (*rows, column.shape[-1])) for column in columns], -1)
 

@@ -62,7 +62,7 @@ class Wavefunction:
         if len(shape) != 3 or shape[::2] != (n, n):
             raise InputError(
                 f"the network must return one array of orbitals, ({n}, determinants, {n}), as "
-                f"enveloped_orbitals does{f', not {shape}' * bool(shape)}."
+                f"enveloped_orbitals does{f', not {shape}' if shape else ''}."
             )
         if cusp and not survey.takes_distances:
             raise InputError(

@@ -61,13 +61,16 @@ def run(
     communicator: Any = None,
     network: Any = None,
     optimizer: Any = None,
+    potential: Any = None,
+    observables: Any = None,
 ) -> Result:
     """Pretrains, trains and evaluates, or carries on with what `directory` lacks. Every rank gets the result.
 
     All ranks must call it, or all of an mpi4py `communicator`. `on_step` is called on the first of them.
     Raises InputError, Diverged or, if a time limit or a signal ends it early, Stopped.
     """
-    return run_with(None, molecule, settings, directory, on_step, communicator, OwnParts(network, optimizer))
+    own = OwnParts(network, optimizer, potential, observables)
+    return run_with(None, molecule, settings, directory, on_step, communicator, own)
 
 
 def run_with(

@@ -21,6 +21,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.alignment import to_input, to_network
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream, stream_key
+from qmc_mpi.stages.probing import check_same_potential, potential_marks
 from qmc_mpi.stages.vetting import check_wrote
 from qmc_mpi.steps.cost import chunk_sizes
 from qmc_mpi.steps.system import Inputs, System, quadrature_keys
@@ -37,9 +38,10 @@ class TrainedWavefunction:
     """
 
     def __init__(
-        self, network: Wavefunction, molecule: Molecule, settings: Settings, saved: Checkpoint
+        self, network: Wavefunction, molecule: Molecule, settings: Settings, saved: Checkpoint, own: OwnParts
     ) -> None:
         self.molecule, self.step = molecule, saved.step
+        self._knows_potential = settings.potential.is_coulombs or own.potential is not None
         self._centre, self._axes = np.mean(molecule.coordinates, 0), saved.arrays.get("axes")
         self.walkers: np.ndarray = to_input(saved.arrays["walkers/positions"], self._axes) + self._centre
         stored, context = (
@@ -51,7 +53,7 @@ class TrainedWavefunction:
             for name, shape in network.parameter_shapes.items()
         }
         sizes = chunk_sizes(network, settings, _CHUNK_BYTES)
-        hamiltonian = System.of(settings, molecule, network, sizes, 0).hamiltonian
+        hamiltonian = System.of(settings, molecule, network, sizes, 0, own).hamiltonian
         inputs = Inputs(context, stream_key(settings.run.seed, Stream.EVALUATE), False)
 
         def amplitudes(parameters: Any, positions: jax.Array) -> Any:
@@ -70,6 +72,10 @@ class TrainedWavefunction:
 
     def local_energy(self, positions: ArrayLike) -> np.ndarray:
         """Hψ/ψ in hartree, with the nuclear repulsion. A pseudopotential's part is a random quadrature's."""
+        if not self._knows_potential:
+            raise InputError(
+                "this run had a script's potential. Give it to load_wavefunction as potential=..."
+            )
         return self._apply(self._energies, positions)[0]
 
     def _apply(self, function: Callable[..., Any], positions: ArrayLike) -> list[np.ndarray]:
@@ -87,9 +93,12 @@ class TrainedWavefunction:
 
 
 def load_wavefunction(
-    directory: PathLike, *, step: int | None = None, network: Any = None
+    directory: PathLike, *, step: int | None = None, network: Any = None, potential: Any = None
 ) -> TrainedWavefunction:
-    """At the end of training, or at a `step` that has a checkpoint. A script's `network` is given again."""
+    """At the end of training, or at a `step` that has a checkpoint.
+
+    A script's `network` is given again, and for local energies its `potential`.
+    """
     run = run_directory(directory)
     calculation = stored_calculation(run)
     settings, molecule = calculation.settings, calculation.molecule
@@ -98,11 +107,14 @@ def load_wavefunction(
         raise InputError(
             f"{run.path} was trained with a network of the kind {settings.ansatz.name}. {remedy}."
         )
-    OwnParts(network).check_fits(settings, needs_optimizer=False)
+    own = OwnParts(network, potential=potential)
+    own.check_fits(settings, needs_optimizer=False, needs_potential=potential is not None)
     if step is not None and step not in (kept := run.saved.training_steps()):
         raise InputError(f"{run.path} has no checkpoint of step {step}. Its last are of {[*kept][-10:]}.")
     checkpoint = trained_checkpoint(run, settings, None if step is None else int(step))
     with jax.enable_x64(True):
         wavefunction = build_wavefunction(settings.ansatz, molecule, network)
         check_wrote(wavefunction, checkpoint)
-    return TrainedWavefunction(wavefunction, molecule, settings, checkpoint)
+    if potential is not None:
+        check_same_potential(potential_marks(potential, molecule), checkpoint)
+    return TrainedWavefunction(wavefunction, molecule, settings, checkpoint, own)

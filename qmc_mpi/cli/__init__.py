@@ -19,12 +19,21 @@ if TYPE_CHECKING:
 _COMMANDS_THAT_SAVE = ("run", "resume", "evaluate", "dmc", "scan")
 
 
-def main(argv: Sequence[str] | None = None, *, network: Any = None, optimizer: Any = None) -> int:
+def main(
+    argv: Sequence[str] | None = None,
+    *,
+    network: Any = None,
+    optimizer: Any = None,
+    potential: Any = None,
+    observables: Any = None,
+) -> int:
     """Runs a command, and returns its exit status.
 
-    A script may bring a `network` (see qmc_mpi.ansatz) and an optax `optimizer` in place of the named ones.
+    A script may bring a `network` (see qmc_mpi.ansatz) and an optax `optimizer` in place of the named ones,
+    a `potential` in place of Coulomb's, and `observables` by name.
     """
     began, words = time.monotonic(), list(sys.argv[1:] if argv is None else argv)
+    parts = {"network": network, "optimizer": optimizer, "potential": potential, "observables": observables}
     team = None
     with ExitStack() as stack:
         # Before the slow imports, during which a scheduler's warning would kill the job.
@@ -35,7 +44,7 @@ def main(argv: Sequence[str] | None = None, *, network: Any = None, optimizer: A
             stop_signals.reclaim()
             stack.enter_context(team.watched(watchdog_limit))
             with team.ending_together():
-                _dispatch(team, words, own_arguments, began, {"network": network, "optimizer": optimizer})
+                _dispatch(team, words, own_arguments, began, parts)
         except QmcError as error:
             if team.is_leader if team else speaks_without_team():
                 _tell(f"qmc-mpi: {'' if isinstance(error, Stopped) else 'error: '}{error}")

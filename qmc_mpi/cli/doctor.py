@@ -38,7 +38,7 @@ def _present(arguments: Namespace, findings: Findings) -> None:
     lines = [
         ", ".join(f"{name} {version}" for name, version in findings["versions"].items()),
         f"MPI library: {findings['mpi_library'] or 'none'}; launcher: {findings['launcher'] or 'none'}",
-        *[f"Sums travel by {findings['gpu_transport']}"] * bool(findings["gpu_transport"]),
+        *([f"Sums travel by {findings['gpu_transport']}"] if findings["gpu_transport"] else []),
         *map(describe_rank, findings["ranks"]),
         *(
             f"{'ok' if check['ok'] else 'FAILED':6} {check['name']}: {check['detail']}"

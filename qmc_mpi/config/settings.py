@@ -69,6 +69,15 @@ class MoleculeSettings(Section):
         return value or None
 
 
+class PotentialSettings(Section):
+    name: Annotated[Literal["coulomb", "custom"], AnyCase] = "coulomb"
+
+    @property
+    def is_coulombs(self) -> bool:
+        """Hartree-Fock's energy, reference energies and the virial theorem apply only then."""
+        return self.name == "coulomb"
+
+
 class Choice(Section):
     """A section whose `name` decides which other keys apply. Those that do not are written as null."""
 
@@ -307,6 +316,7 @@ class RunSettings(Section):
 
 class Settings(Section):
     molecule: MoleculeSettings = MoleculeSettings()
+    potential: PotentialSettings = PotentialSettings()
     ansatz: AnsatzSettings = AnsatzSettings()
     sampler: SamplerSettings = SamplerSettings()
     pretrain: PretrainSettings = PretrainSettings()

@@ -1,6 +1,6 @@
 """From an evaluation's series to result.json's observables, and the reasons to doubt them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ from qmc_mpi.molecule.molecule import Molecule
 SPIN_TOLERANCE = 0.05
 
 
-def estimate_observables(asked: Collection[str], series: Columns, molecule: Molecule) -> dict[str, Any]:
+def estimate_observables(
+    asked: Collection[str], series: Columns, molecule: Molecule, *, is_coulombs: bool
+) -> dict[str, Any]:
     """S² is always among them, unless the evaluation was stored without it."""
     found = {}
     spins = series.get("spin_squared", np.zeros(0))
@@ -27,13 +29,23 @@ def estimate_observables(asked: Collection[str], series: Columns, molecule: Mole
         centroids = molecule.n_electrons * np.mean(molecule.coordinates, 0)
         found["dipole"] = _estimate(nuclei - centroids - series["dipole/electrons"]) | {"unit": "e*bohr"}
     if "energy_terms" in asked:
-        terms = {name: _estimate(values) for name, values in _energy_terms(series, molecule).items()}
+        terms = {name: _estimate(x) for name, x in _energy_terms(series, molecule, is_coulombs).items()}
         found["energy_terms"] = {
             key: {name: terms[name][key] for name in terms} for key in ("value", "error")
         }
         found["energy_terms"]["unit"] = "Ha"
     if "density" in asked:
         found["density"] = _estimate(series["density/inside"]) | {"unit": "electrons"}
+    return found
+
+
+def estimate_own(marks: Mapping[str, Sequence[float]], series: Columns) -> dict[str, Any]:
+    """A script's observables, each with the marks by which it is recognised."""
+    found = {}
+    for name in marks:
+        means = series[f"own/{name}/value"][series[f"own/{name}/samples"] > 0]
+        estimate = _estimate(means) if len(means) >= 2 else {"value": None, "error": None}
+        found[name] = estimate | {"unit": "", "marks": marks[name]}
     return found
 
 
@@ -52,6 +64,13 @@ def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule
             "Run 'qmc-mpi evaluate DIR run.precision=float64'."
         )
         doubts.append(Doubt("masked_forces", text))
+    for name in (name for name, each in found.items() if "marks" in each):
+        if lost := int(series["samples"].sum() - series[f"own/{name}/samples"].sum()):
+            text = (
+                f"{lost} samples of {name} were not finite and were masked, which can bias it. Look in the "
+                "script for a division by zero or an overflow."
+            )
+            doubts.append(Doubt("masked_observable", text))
     if "density" in found and (outside := molecule.n_electrons - found["density"]["value"]) > 0.01:
         text = f"{outside:.3f} electrons lie outside the density's box. Raise evaluate.density_margin."
         doubts.append(Doubt("density_outside", text))
@@ -74,16 +93,21 @@ def _forces(series: Columns) -> np.ndarray:
     return -(series["forces/slope"] + energies[:, None, None] * weights)
 
 
-def _energy_terms(series: Columns, molecule: Molecule) -> dict[str, np.ndarray]:
-    parts = {name: series[f"energy_terms/{name}"] for name in ("electron_nucleus", "electron_electron")}
-    parts["nucleus_nucleus"] = np.full(len(series["energy"]), molecule.nuclear_repulsion)
-    if molecule.pseudopotentials:
-        parts["pseudopotential"] = series["energy_terms/pseudopotential"]
+def _energy_terms(series: Columns, molecule: Molecule, is_coulombs: bool) -> dict[str, np.ndarray]:
+    prefix = "energy_terms/"
+    parts = {name.removeprefix(prefix): x for name, x in series.items() if name.startswith(prefix)}
+    del parts["samples"]
+    if is_coulombs:
+        # The nuclei's term is known exactly, and a step has it only in the run's precision.
+        exact = np.full(len(series["energy"]), molecule.nuclear_repulsion)
+        pseudo = {"pseudopotential": parts["pseudopotential"]} if molecule.pseudopotentials else {}
+        parts = {name: parts[name] for name in ("electron_nucleus", "electron_electron")}
+        parts |= {"nucleus_nucleus": exact} | pseudo
     potential = np.sum([*parts.values()], 0)
     kinetic = series["energy"] - potential
     terms = {"kinetic": kinetic, "potential": potential} | parts
     # The virial theorem needs a Coulomb potential.
-    if not molecule.pseudopotentials:
+    if is_coulombs and not molecule.pseudopotentials:
         # To first order in the fluctuations, so that this series' mean is the ratio of the means.
         ratio = -potential.mean() / kinetic.mean()
         terms["virial_ratio"] = ratio - (potential + ratio * kinetic) / kinetic.mean()

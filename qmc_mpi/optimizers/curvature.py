@@ -99,7 +99,7 @@ def _layer_sums(
         whole = jnp.broadcast_to(part, (count, *rows, part.shape[-1]))
         return whole * mask.reshape(-1, *(1,) * (whole.ndim - 1))
 
-    columns = [*parts, *[jnp.ones((count, 1), mask.dtype)] * layer.bias]
+    columns = [*parts, jnp.ones((count, 1), mask.dtype)] if layer.bias else [*parts]
     kinds = list(zip(columns, _segments(layer), strict=True))
     own = jnp.concatenate([masked(part, layer.rows) for part, (_, is_shared) in kinds if not is_shared], -1)
     own = materialised(own).reshape(count, layer.repeats, -1)
@@ -116,7 +116,7 @@ def _layer_sums(
 
 def _segments(layer: DenseShape) -> list[tuple[int, bool]]:
     """The width of each part of the input, then of the bias, and whether it is shared."""
-    return [*(layer.parts or [(layer.inputs, False)]), *[(1, False)] * layer.bias]
+    return [*(layer.parts or [(layer.inputs, False)]), *([(1, False)] if layer.bias else [])]
 
 
 def _in_layers_order(layer: DenseShape, array: jax.Array, axis: int) -> jax.Array:

@@ -47,7 +47,7 @@ class Curve:
         self.rows = []
         for number, molecule in enumerate(scan.geometries):
             if own := {point: found for point, found in results.items() if point.number == number}:
-                known = known_reference(molecule)
+                known = known_reference(molecule) if scan.settings.potential.is_coulombs else None
                 length = asked.lengths[number] if asked.lengths else None
                 self.rows.append(Row(number, length, own, known.energy if known else None, asked.tolerance))
 

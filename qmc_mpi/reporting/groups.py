@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 from qmc_mpi.config.identity import MEASUREMENT, differences
 from qmc_mpi.reporting.runs import Run
+from qmc_mpi.storage.marks import are_alike
 
 # What may differ between repeats of one calculation.
 _FREE = MEASUREMENT - {"sampler.walkers", "run.precision", "run.matmul_precision"}
@@ -62,6 +63,7 @@ def _are_repeats(one: Run, other: Run) -> bool:
         one.settings.run.seed != other.settings.run.seed
         and (one.train_steps, one.is_provisional, one.network)
         == (other.train_steps, other.is_provisional, other.network)
+        and are_alike(one.potential_marks, other.potential_marks)
         and not differences(one.settings, other.settings, _FREE)
     )
 

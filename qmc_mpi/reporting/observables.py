@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+_MOST_SHOWN = 6
+
 
 def observable_rows(observables: Mapping[str, Any], symbols: Sequence[str]) -> Iterator[tuple[str, str, str]]:
     """What it is, its value with the error, and its unit."""
@@ -16,9 +18,13 @@ def observable_rows(observables: Mapping[str, Any], symbols: Sequence[str]) -> I
         elif name == "energy_terms":
             for term in value:
                 label = term.replace("_", " " if term == "virial_ratio" else "-")
-                yield label, _numbers(value[term], error[term]), unit * (term != "virial_ratio")
+                yield label, _numbers(value[term], error[term]), "" if term == "virial_ratio" else unit
         elif name == "spin_squared":
             yield "S^2", _numbers(value, error), ""
+        elif value is None:
+            yield name, "no finite value", unit
+        elif np.size(value) > _MOST_SHOWN:
+            yield name, f"{' x '.join(map(str, np.shape(value)))} values, in result.json", unit
         else:
             yield "in density.cube" if name == "density" else name, _numbers(value, error), unit
 

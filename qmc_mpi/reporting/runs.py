@@ -24,6 +24,7 @@ from qmc_mpi.reporting.shown_settings import walk_settings
 from qmc_mpi.storage.checkpoint import array_group
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
 from qmc_mpi.storage.input_doubts import recorded_doubts
+from qmc_mpi.storage.marks import Marks
 from qmc_mpi.storage.results import best_result, standing_result
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import read_rows_so_far
@@ -55,6 +56,7 @@ class Run:
     other_dmc: dict[str, dict[str, Any]] = field(default_factory=dict)  # by what tells them from `dmc`
     unfinished_dmc: Settings | None = None
     input_doubts: tuple[str, ...] = ()  # they are among the warnings too
+    potential_marks: Marks | None = None  # they tell a script's potentials apart
     result_file: str | None = None  # from the run's directory, if the energy is not result.json's
 
     @property
@@ -65,7 +67,7 @@ class Run:
 
     @property
     def reference(self) -> Reference | None:
-        return known_reference(self.molecule)
+        return known_reference(self.molecule) if self.settings.potential.is_coulombs else None
 
     @property
     def nuclei(self) -> Counter[tuple[str, Potential]]:
@@ -76,7 +78,8 @@ class Run:
     @property
     def system(self) -> str:
         charge = self.molecule.charge
-        return self.molecule.formula + (f"({abs(charge)}{'-+'[charge > 0]})" if charge else "")
+        name = self.molecule.formula + (f"({abs(charge)}{'-+'[charge > 0]})" if charge else "")
+        return name if self.settings.potential.is_coulombs else f"{name} in a script's potential"
 
 
 def read_runs(given: Sequence[str]) -> list[Run]:
@@ -130,7 +133,9 @@ def _read_run(path: Path, name: str) -> Run:
         state = f"evaluating, step {int(evaluation['step'][-1])}" if evaluation else state
     else:
         _check_result(source, result)
-        facts |= {key: result.get(key) for key in ("hf_energy", "train_steps", "parameters")}
+        facts |= {
+            key: result.get(key) for key in ("hf_energy", "train_steps", "parameters", "potential_marks")
+        }
         facts["result_file"] = None if source == directory.result else str(source.relative_to(path))
         facts |= _beyond_the_energy(directory, source, result, calculation.molecule)
         warnings = [*map(str, result.get("warnings", ())), *doubts, *own_warnings(facts["dmc"] or {})]
@@ -218,7 +223,8 @@ def _from_checkpoints(directory: RunDirectory) -> dict[str, Any]:
             found["parameters"] = sum(
                 array.size for array in array_group(saved.arrays, "parameters").values()
             )
-            if "hartree_fock/energy" in saved.arrays:
+            found["potential_marks"] = saved.notes.get("potential_marks")
+            if "hartree_fock/energy" in saved.arrays and saved.settings.potential.is_coulombs:
                 found["hf_energy"] = saved.arrays["hartree_fock/energy"].item()
             if "evaluation" in saved.notes:
                 found["train_steps"] = saved.notes["evaluation"]["train_steps"]

@@ -159,7 +159,7 @@ def _formulas(run: Run) -> Iterator[str]:
     hill = "".join(f"{x}{counts[x]}" if counts[x] > 1 else x for x in order)
     for formula in (run.molecule.formula, hill):
         yield formula + run.system.removeprefix(run.molecule.formula)
-        if abs(charge) == 1:
+        if abs(charge) == 1 and run.settings.potential.is_coulombs:
             yield formula + "-+"[charge > 0]
 
 

@@ -22,7 +22,8 @@ def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) 
         watch = EnergyWatch()
     elif job.settings.sampler.burn_in + step > _STEPS_TO_EQUILIBRATE:
         energy = report["clipped_energy"] if report["samples"] >= FEWEST_SAMPLES else math.nan
-        watch = watch.after(energy, report["variance"], energy_floor(job.molecule.atomic_numbers), margin)
+        floor = energy_floor(job.molecule.atomic_numbers) if job.settings.potential.is_coulombs else -math.inf
+        watch = watch.after(energy, report["variance"], floor, margin)
 
     if (streak := report["skipped_streak"]) >= LONGEST_SKIPPED_STREAK:
         # While the energy is finite, the fault lies in the update, and the parameters before it are sound.

@@ -72,7 +72,7 @@ def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, Any],
 
 def dmc_chain(job: Job, start: Snapshot, time_step: float) -> Chain:
     count = len(start.walkers.ages)
-    charges = job.molecule.cusp_charges, scales_of(job.molecule, job.settings.dmc).squared_charges
+    charges = job.probed.cusp_charges, scales_of(job.molecule, job.settings.dmc).squared_charges
     program = Program(partial(dmc_step, job.system(count), *charges), (dmc_step, count, charges))
     # Each time step has random numbers of its own, whichever others are asked for.
     return Chain(job, program, start, Stream.DMC, int(np.float64(time_step).view(np.uint64)))
@@ -92,7 +92,7 @@ def _take(job: Job, chain: Chain, series: Series, steps: int) -> None:
             table.append({"step": number} | row)
             series.record(number, row)
             check_step(series.columns, number, time_step, len(state.weights))
-            total += row["energy"] * (number > skipped)
+            total += row["energy"] if number > skipped else 0
             status = f"energy {total / (number - skipped):.5f} Ha" if number > skipped else "equilibrating"
             progress.update(number, f"{status}  acceptance {row['acceptance']:.3f}")
     end = save(job, chain)
@@ -104,7 +104,8 @@ def _folder(settings: Settings, run: RunDirectory, parameters_hash: str, time_st
     """Named after all that decides the walk, so that no walk overwrites or continues another."""
     identity = [parameters_hash, time_step, settings.dmc_walkers]
     identity += [settings.run.seed, settings.run.precision, settings.run.matmul_precision]
-    identity += [settings.dmc.scales] * (settings.dmc.scales != "fixed")
+    if settings.dmc.scales != "fixed":
+        identity.append(settings.dmc.scales)
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:10]
     return RunDirectory(run.dmc.path / f"{time_step:g}-{digest}")
 

@@ -13,6 +13,7 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep
 from qmc_mpi.stages.pacing import Pacer
+from qmc_mpi.stages.probing import Probed
 from qmc_mpi.stages.programs import Program, Programs
 from qmc_mpi.steps.cost import chunk_sizes
 from qmc_mpi.steps.moving import move_step
@@ -47,6 +48,7 @@ class Job:
     placement: list[dict[str, Any]]  # where each rank runs
     started: float  # time.monotonic()
     programs: Programs
+    probed: Probed
     timings: dict[str, float] = field(default_factory=dict)  # seconds, by stage
     pacer: Pacer = field(default_factory=Pacer)
     history: list[str] = field(default_factory=list)  # where the run started from, and what changed since
@@ -57,7 +59,7 @@ class Job:
 
     def system(self, n_walkers: int) -> System:
         chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)
-        return System.of(self.settings, self.molecule, self.wavefunction, chunks, n_walkers)
+        return System.of(self.settings, self.molecule, self.wavefunction, chunks, n_walkers, self.own)
 
     def compiled(self, program: Program) -> CompiledStep:
         """Every process must call this."""

@@ -47,7 +47,7 @@ def hartree_fock_start(job: Job) -> HartreeFock:
 
 def hartree_fock_reference(job: Job) -> HartreeFock | None:
     """For a run that starts from another's parameters, and only checks its energy against this one."""
-    if not job.settings.pretrain.steps:
+    if not job.settings.pretrain.steps or not job.settings.potential.is_coulombs:
         return None
     try:
         with job.timing("hartree_fock"):

@@ -79,6 +79,6 @@ class Progress:
     def _pace(self, step: int, *, with_rate: bool = True) -> str:
         if self.seconds_per_step is None:
             return ""
-        rate = f"  {self.seconds_per_step:.3g} s/step" * with_rate
+        rate = f"  {self.seconds_per_step:.3g} s/step" if with_rate else ""
         left = tqdm.format_interval(self.seconds_per_step * (self._total - step))
-        return rate + f"  {left} left" * (step < self._total)
+        return f"{rate}  {left} left" if step < self._total else rate

@@ -136,6 +136,10 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
     notes: dict[str, Any] = {"history": job.history}
     if snapshot.evaluation:
         notes["evaluation"] = snapshot.evaluation._asdict()
+        if job.probed.observable_marks:
+            notes["observable_marks"] = job.probed.observable_marks
+    if job.probed.potential_marks:
+        notes["potential_marks"] = job.probed.potential_marks
     arrays = _named(snapshot.state) | _named(others)
     if job.settings.optimizer.name == "kfac" and arrays.get(_IMPLIED):
         del arrays[_IMPLIED]

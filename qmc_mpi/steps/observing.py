@@ -44,7 +44,8 @@ _BUILT_IN: dict[str, Observable] = {
 def observe(system: System, collectives: Collectives, found: Measurement) -> dict[str, jax.Array]:
     """Means over the walkers, in one sum; and for the density their positions, in one gather."""
     asked = system.settings.evaluate.observables
-    observables = {name: observable for name, observable in _BUILT_IN.items() if name in asked}
+    observables: dict[str, Observable] = {name: x for name, x in _BUILT_IN.items() if name in asked}
+    observables |= {f"own/{name}": of_one_walker("value", x) for name, x in system.own_observables.items()}
     local = {name: observable(system, found) for name, observable in observables.items()}
     sums = {name: _valid_sums(parts, found.own.valid) for name, parts in local.items()}
     report = {

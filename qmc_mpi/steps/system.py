@@ -1,6 +1,8 @@
 """What a step is compiled for, and the values that it takes and returns."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,15 +11,17 @@ import jax.numpy as jnp
 from qmc_mpi.ansatz.psi import Context, Psi
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import ChunkSizes
+from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.estimators.spin_hold import SpinHold
-from qmc_mpi.hamiltonian.local_energy import Hamiltonian
+from qmc_mpi.hamiltonian.local_energy import Hamiltonian, coulomb_potential
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import adapted_width
 from qmc_mpi.sampling.samplers import Sampler, build_sampler
 from qmc_mpi.sampling.streams import Side, side_keys, walker_keys
+from qmc_mpi.steps.script_parts import scripts_observable, scripts_potential
 
 
 class State(NamedTuple):
@@ -56,6 +60,7 @@ class System:
     sampler: Sampler
     chunks: ChunkSizes
     n_walkers: int  # over all shards, without the padding
+    own_observables: Mapping[str, Callable[[Psi, jax.Array], jax.Array]]  # a script's, of one walker
 
     @classmethod
     def of(
@@ -65,9 +70,22 @@ class System:
         wavefunction: Wavefunction,
         chunks: ChunkSizes,
         n_walkers: int,
+        own: OwnParts = NO_PARTS,
     ) -> Self:
-        hamiltonian = Hamiltonian(chunks, settings.run.laplacian, pseudopotentials_of(molecule))
-        return cls(settings, wavefunction, hamiltonian, build_sampler(settings.sampler), chunks, n_walkers)
+        potential = coulomb_potential if own.potential is None else partial(scripts_potential, own.potential)
+        hamiltonian = Hamiltonian(chunks, settings.run.laplacian, pseudopotentials_of(molecule), potential)
+        observables = {
+            name: partial(scripts_observable, name, x) for name, x in (own.observables or {}).items()
+        }
+        return cls(
+            settings,
+            wavefunction,
+            hamiltonian,
+            build_sampler(settings.sampler),
+            chunks,
+            n_walkers,
+            observables,
+        )
 
     @property
     def holds_spin(self) -> bool:

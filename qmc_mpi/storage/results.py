@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from qmc_mpi.storage.atomic import writing_to
+from qmc_mpi.storage.marks import are_alike
 from qmc_mpi.storage.run_directory import RunDirectory
 
 Fields = dict[str, Any]  # of a result.json
@@ -136,10 +137,20 @@ def _takes_over(directory: RunDirectory, new: Fields, old: Fields) -> bool:
 def _enriched(old: Fields, new: Fields) -> Fields:
     """With what a shorter evaluation adds: the pooled energy, and observables that only it measured."""
     own, number = old.get("observables", {}), new["evaluation"]
-    added = {name: x | {"evaluation": number} for name, x in new["observables"].items() if name not in own}
+    added = {
+        name: found | {"evaluation": number}
+        for name, found in new["observables"].items()
+        # A script may have changed what a name stands for.
+        if name not in own or not are_alike(own[name].get("marks"), found.get("marks"))
+    }
     result: Fields = old | {"combined": new["combined"] or old.get("combined"), "observables": own | added}
     for kind, text in zip(new["warning_kinds"], new["warnings"], strict=True) if added else ():
-        if kind in (*new["combined"]["warning_kinds"], "masked_forces", "density_outside"):
+        if kind in (
+            *new["combined"]["warning_kinds"],
+            "masked_forces",
+            "masked_observable",
+            "density_outside",
+        ):
             text = f"Of evaluation {number}, which gave {', '.join(added)}: {text}"
             result["warnings"] = [*result["warnings"], text]
             result["warning_kinds"] = [*result["warning_kinds"], f"observables_{kind}"]

@@ -24,8 +24,8 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.version import installed_versions
 from qmc_mpi.workflows.launching import check_memory, open_job
 from qmc_mpi.workflows.phases import communication_phase, compute_phases
+from qmc_mpi.workflows.snapshots import untrained
 from qmc_mpi.workflows.tally import Tally, tally
-from qmc_mpi.workflows.vmc import untrained
 
 # The first few steps after the compiling one still fill caches and memory pools.
 WARM_UP_STEPS = 3

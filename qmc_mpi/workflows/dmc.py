@@ -22,7 +22,7 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.directory_access import planned_under_lock
 from qmc_mpi.workflows.launching import check_memory, introduce, open_job
 from qmc_mpi.workflows.planning import Plan, trained_checkpoint
-from qmc_mpi.workflows.vmc import restored
+from qmc_mpi.workflows.snapshots import restored
 
 # Of the smallest time step, repeated beside the energy.
 _HEADLINE = ("acceptance", "effective_time_step", "weight_spread", "max_age")
@@ -122,7 +122,9 @@ def _conclude(
     fit, finest = extrapolated(results), min(results, key=lambda found: found["time_step"])
     doubts = [*doubts, *fit_doubts(fit, len(results), vmc), *growth_doubts(fit, job.settings.dmc.scales)]
     doubts += [
-        Doubt(kind, f"Of the trial function{' as VMC measured it' * (kind in SAMPLING_DOUBTS)}: {text}")
+        Doubt(
+            kind, f"Of the trial function{' as VMC measured it' if kind in SAMPLING_DOUBTS else ''}: {text}"
+        )
         for kind, text in zip(vmc.get("warning_kinds", ()), vmc.get("warnings", ()), strict=False)
     ]
     dmc = fit | {key: finest[key] for key in _HEADLINE}

@@ -20,6 +20,7 @@ from qmc_mpi.parallel.start import check_script_left_jax_alone, numerics, start_
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.parallel.terminal import terminal_columns
 from qmc_mpi.stages.job import Carried, Job, Listener
+from qmc_mpi.stages.probing import probe_script
 from qmc_mpi.stages.programs import Programs
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import DirectoryLock
@@ -47,7 +48,7 @@ def open_job(
     carried: Carried | None = None,
     counts: dict[str, int] | None = None,
 ) -> Iterator[Job]:
-    """Compiles nothing and writes nothing. run.walltime counts from `began`, by time.monotonic().
+    """Compiles no step and writes nothing. run.walltime counts from `began`, by time.monotonic().
 
     `counts` are the job's walkers by their settings' keys, if not training's and evaluation's.
     """
@@ -78,6 +79,7 @@ def open_job(
             placement,
             started,
             carried.programs,
+            probe_script(team, own, settings, molecule),
             pacer=carried.pacer,
             lock=lock,
             own=own,
@@ -156,6 +158,13 @@ def introduce(job: Job, notes: tuple[str, ...]) -> None:
     if (left := job.pacer.deadline - time.monotonic()) < math.inf:
         say(f"The job will save and stop within {max(left, 0):.0f} s, for {job.pacer.deadline_name}.")
     say(job.molecule.description)
+    if not settings.potential.is_coulombs:
+        start = (
+            " Hartree-Fock knows only those, and gives no more than a start."
+            if settings.pretrain.steps
+            else ""
+        )
+        say(f"The script's potential takes the place of all Coulomb terms.{start}")
     for note in notes:
         say(note)
     say(f"{settings.ansatz.name}: {job.wavefunction.n_parameters:,} parameters, {settings.run.precision}")

@@ -206,9 +206,9 @@ def _end_of_training(directory: RunDirectory, asked: Settings, damaged: list[Pat
         reached = max(directory.saved.training_steps()) if checkpoint.step else 0
         if reached >= stored.train.steps:
             return checkpoint
-    choice = ", or choose one with evaluate.checkpoint=STEP" * bool(directory.saved.training_steps())
+    choice = ", or choose one with evaluate.checkpoint=STEP" if directory.saved.training_steps() else ""
     raise InputError(
-        f"{directory.path} has no checkpoint from the end of training{' that is whole' * bool(damaged)}. "
+        f"{directory.path} has no checkpoint from the end of training{' that is whole' if damaged else ''}. "
         f"Finish it first (qmc-mpi run {_quoted(directory.config)} -o {_quoted(directory.path)}){choice}."
     )
 

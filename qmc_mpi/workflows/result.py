@@ -8,7 +8,7 @@ import numpy as np
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.density import Density, Grid
-from qmc_mpi.estimators.observables import estimate_observables, observable_doubts
+from qmc_mpi.estimators.observables import estimate_observables, estimate_own, observable_doubts
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
 from qmc_mpi.estimators.walker_scatter import scatter_error, trapped_walkers
@@ -38,7 +38,8 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     """On the leader. `evaluation` is None if it was skipped."""
     start, measured = trained.hartree_fock, trained.evaluation
     assert measured is not None
-    step, hf_energy = measured.train_steps, start.energy if start else None
+    step, is_coulombs = measured.train_steps, job.settings.potential.is_coulombs
+    hf_energy = start.energy if start and is_coulombs else None
     training = _training_columns(job, step)
     observables = {}
     if evaluation is None:
@@ -46,7 +47,10 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     else:
         found = doubts(evaluation, training, hf_energy)
         found += stuck_walkers(evaluation, job.settings.sampler.max_age) or trapped_walkers(evaluation)
-        observables = estimate_observables(job.settings.evaluate.observables, evaluation, job.molecule)
+        observables = estimate_observables(
+            job.settings.evaluate.observables, evaluation, job.molecule, is_coulombs=is_coulombs
+        )
+        observables |= estimate_own(job.probed.observable_marks, evaluation)
         found += observable_doubts(observables, evaluation, job.molecule)
     if step < job.settings.train.steps:
         text = f"This is the energy after training step {step} of {job.settings.train.steps}, not the last."
@@ -88,6 +92,8 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         "versions": installed_versions(),
         "timings": job.timings | {"total": round(time.monotonic() - job.started, 3)},
     }
+    if job.probed.potential_marks:
+        result["potential_marks"] = job.probed.potential_marks
     earlier = results_of(job.directory, step, measured.parameters_sha256).values()
     # DMC belongs to the parameters, and outlives an evaluation of them.
     if best := best_result(job.directory, step, measured.parameters_sha256):

@@ -90,4 +90,4 @@ def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> N
 
 
 def _listed(molecule: Molecule) -> str:
-    return " ".join(molecule.symbols[:12]) + " ..." * (len(molecule.symbols) > 12)
+    return " ".join(molecule.symbols[:12]) + (" ..." if len(molecule.symbols) > 12 else "")

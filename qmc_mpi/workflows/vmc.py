@@ -4,42 +4,37 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import Calculation
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.soundness import check_sound
-from qmc_mpi.molecule.hartree_fock import HartreeFock
+from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
-from qmc_mpi.sampling.streams import Stream, host_generator
-from qmc_mpi.sampling.walkers import initial_walkers, resized
+from qmc_mpi.sampling.streams import Stream
+from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.burn_in import burn_in, settle_added_walkers
 from qmc_mpi.stages.evaluate import density_grid, evaluate
 from qmc_mpi.stages.job import Carried, Job, Listener
 from qmc_mpi.stages.pretrain import (
-    hartree_fock_reference,
-    hartree_fock_start,
     pretrain,
-    pretraining_optimizer,
-    pretraining_start,
 )
-from qmc_mpi.stages.saving import hash_parameters, restore, save_snapshot
+from qmc_mpi.stages.probing import has_observables
+from qmc_mpi.stages.saving import hash_parameters, save_snapshot
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked
 from qmc_mpi.stages.train import job_optimizer, train
-from qmc_mpi.stages.vetting import check_same_network, vet_network
+from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.steps.cost import DAY, forecast_seconds, long_run_warning
-from qmc_mpi.steps.system import State
-from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.directory_access import amend_finished, open_directory, planned_under_lock
 from qmc_mpi.workflows.launching import check_memory, introduce, open_job
 from qmc_mpi.workflows.planning import Plan, check_can_run, plan_evaluation, plan_run
 from qmc_mpi.workflows.result import announce, build_result, write_density
-from qmc_mpi.workflows.transfer import transferred, with_earlier_settings
+from qmc_mpi.workflows.snapshots import check_same_script, first_snapshot, restored
+from qmc_mpi.workflows.transfer import with_earlier_settings
 
 
 def run(
@@ -82,13 +77,11 @@ def run(
         ) as job,
     ):
         if plan.finished:
-            _report(job, *plan.finished)
-            if plan.amended:
-                amend_finished(job, calculation.settings, plan.amended)
-            return plan.finished[1]
+            return _revisit(job, plan, calculation.settings)
+        _restart_for_other_observables(job, plan)
         _begin(job, plan)
         vet_network(job)
-        snapshot = restored(job, plan.unfinished or plan.start) if plan.start else _first_snapshot(job, plan)
+        snapshot = restored(job, plan.unfinished or plan.start) if plan.start else first_snapshot(job, plan)
         # Not before now: a refused basis must leave no directory that the corrected run would find taken.
         open_directory(job, plan, calculation.settings)
         if plan.start:
@@ -122,62 +115,53 @@ def evaluate_again(
         planned_under_lock(team, directory, lambda: plan_evaluation(calculation, directory)) as (plan, lock),
         open_job(team, plan.calculation, directory, trains=False, lock=lock, began=began, own=own) as job,
     ):
-        assert plan.start is not None
-        vet_network(job)
-        snapshot = restored(job, plan.unfinished or plan.start, with_optimizer=False)
-        _begin(job, plan)
-        open_directory(job, plan, None)
-        if plan.unfinished:
-            job.journal.say(f"Carrying on from {snapshot.place}")
-        _measure(job, snapshot, plan.start.path, is_extra=True)
+        _restart_for_other_observables(job, plan)
+        _measure_again(job, plan)
 
 
-def untrained(job: Job, hartree_fock: HartreeFock | None) -> Snapshot:
-    settings = job.settings
-    populations = hartree_fock.populations if hartree_fock else None
-    walkers = initial_walkers(
-        job.molecule, settings.sampler.walkers, settings.run.seed, settings.run.precision, populations
-    )
-    # Broadcast, since NumPy's random numbers can differ between its versions.
-    first = job.backend.team.broadcast(
-        Snapshot(_first_state(job, with_optimizer=False), walkers, hartree_fock)
-    )
-    return first._replace(
-        state=first.state._replace(optimizer=job_optimizer(job).init(first.state.parameters))
-    )
+def _measure_again(job: Job, plan: Plan) -> dict[str, Any]:
+    assert plan.start is not None
+    vet_network(job)
+    snapshot = restored(job, plan.unfinished or plan.start, with_optimizer=False)
+    _begin(job, plan)
+    open_directory(job, plan, None)
+    if plan.unfinished:
+        job.journal.say(f"Carrying on from {snapshot.place}")
+    return _measure(job, snapshot, plan.start.path, is_extra=True)
 
 
-def _first_state(job: Job, *, with_optimizer: bool) -> State:
-    generator = host_generator(job.settings.run.seed, Stream.PARAMETERS)
-    parameters: Any = job.wavefunction.initial_parameters(generator, job.settings.run.precision)
-    optimizer = job_optimizer(job).init(parameters) if with_optimizer else None
-    return State(
-        parameters, optimizer, np.float64(job.settings.sampler.initial_width), np.int32(0), np.int32(0)
-    )
+def _revisit(job: Job, plan: Plan, asked: Settings) -> dict[str, Any]:
+    """A finished run is only reported, unless the script has an observable that its result lacks."""
+    assert plan.finished is not None and plan.start is not None
+    (path, result), trained = plan.finished, plan.start
+    job.backend.team.everywhere(lambda: check_same_script(job, trained))
+    measured = {name: found.get("marks") for name, found in result.get("observables", {}).items()}
+    if job.settings.evaluate.steps and not has_observables(measured, job.probed.observable_marks):
+        job.journal.say("The run is finished, but the script has a new or changed observable to measure.")
+        result = _measure_again(job, plan)
+    else:
+        _report(job, path, result)
+    if plan.amended:
+        amend_finished(job, asked, plan.amended)
+    return result
 
 
-def _first_snapshot(job: Job, plan: Plan) -> Snapshot:
-    if plan.origin:
-        origin, blank = plan.origin, _first_state(job, with_optimizer=False)
-        job.backend.team.everywhere(lambda: check_same_network(job, origin))
-        start = job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
-        # Ranks' libraries may round the alignment differently.
-        start = job.backend.team.broadcast(start)
-        return start if start.hartree_fock else start._replace(hartree_fock=hartree_fock_reference(job))
-    if not job.settings.pretrain.steps:
-        return untrained(job, None).for_next_stage(stage="burn_in")
-    with job.timing("hartree_fock"):
-        hartree_fock = hartree_fock_start(job)
-    job.pacer.has_progressed = True
-    return pretraining_start(untrained(job, hartree_fock), hartree_fock)
+def _restart_for_other_observables(job: Job, plan: Plan) -> None:
+    """An evaluation goes on only with the script's observables that it began with."""
 
+    def is_same() -> bool:
+        if plan.unfinished is None:
+            return True
+        begun = plan.unfinished.notes.get("observable_marks", {})
+        if begun and job.own.observables is None:
+            raise InputError(
+                f"the evaluation under way measures a script's {', '.join(begun)[:100]}. Give this command "
+                "to that script. One that passes observables={} starts the evaluation again."
+            )
+        return has_observables(begun, job.probed.observable_marks, and_no_others=True)
 
-def restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:
-    job.backend.team.everywhere(lambda: check_same_network(job, checkpoint))
-    blank = _first_state(job, with_optimizer=with_optimizer and checkpoint.stage == "train")
-    if checkpoint.stage == "pretrain":
-        blank = blank._replace(optimizer=pretraining_optimizer(job, blank.parameters))
-    return job.backend.team.everywhere(lambda: restore(checkpoint, blank))
+    if not job.backend.team.everywhere(is_same):
+        plan.unfinished, plan.restarted_for = None, ["the script's observables"]
 
 
 def _trained(job: Job, snapshot: Snapshot) -> Snapshot:

@@ -15,7 +15,7 @@ import stored_steps
 
 from qmc_mpi.cli import main
 from qmc_mpi.stages.chain import Chain
-from qmc_mpi.workflows import vmc
+from qmc_mpi.workflows import snapshots
 
 
 def exception():
@@ -75,11 +75,11 @@ def advance(chain, original=Chain.advance, **options):
     return report
 
 
-def hartree_fock_start(job, original=vmc.hartree_fock_start):
+def hartree_fock_start(job, original=snapshots.hartree_fock_start):
     act_if(job.backend.team, "hartree_fock", 1)
     return original(job)
 
 
-Chain.advance, vmc.hartree_fock_start = advance, hartree_fock_start
+Chain.advance, snapshots.hartree_fock_start = advance, hartree_fock_start
 stored_steps.install()
 sys.exit(main(sys.argv[2:]))

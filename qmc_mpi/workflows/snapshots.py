@@ -1,0 +1,78 @@
+"""The snapshot that a job begins with: a fresh one, another run's, or its own checkpoint's."""
+
+from typing import Any
+
+import numpy as np
+
+from qmc_mpi.molecule.hartree_fock import HartreeFock
+from qmc_mpi.sampling.streams import Stream, host_generator
+from qmc_mpi.sampling.walkers import initial_walkers
+from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.pretrain import (
+    hartree_fock_reference,
+    hartree_fock_start,
+    pretraining_optimizer,
+    pretraining_start,
+)
+from qmc_mpi.stages.probing import check_same_potential
+from qmc_mpi.stages.saving import restore
+from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.stages.train import job_optimizer
+from qmc_mpi.stages.vetting import check_same_network
+from qmc_mpi.steps.system import State
+from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.workflows.planning import Plan
+from qmc_mpi.workflows.transfer import transferred
+
+
+def check_same_script(job: Job, checkpoint: Checkpoint) -> None:
+    check_same_network(job, checkpoint)
+    check_same_potential(job.probed.potential_marks, checkpoint)
+
+
+def untrained(job: Job, hartree_fock: HartreeFock | None) -> Snapshot:
+    settings = job.settings
+    populations = hartree_fock.populations if hartree_fock else None
+    walkers = initial_walkers(
+        job.molecule, settings.sampler.walkers, settings.run.seed, settings.run.precision, populations
+    )
+    # Broadcast, since NumPy's random numbers can differ between its versions.
+    first = job.backend.team.broadcast(
+        Snapshot(_first_state(job, with_optimizer=False), walkers, hartree_fock)
+    )
+    return first._replace(
+        state=first.state._replace(optimizer=job_optimizer(job).init(first.state.parameters))
+    )
+
+
+def _first_state(job: Job, *, with_optimizer: bool) -> State:
+    generator = host_generator(job.settings.run.seed, Stream.PARAMETERS)
+    parameters: Any = job.wavefunction.initial_parameters(generator, job.settings.run.precision)
+    optimizer = job_optimizer(job).init(parameters) if with_optimizer else None
+    return State(
+        parameters, optimizer, np.float64(job.settings.sampler.initial_width), np.int32(0), np.int32(0)
+    )
+
+
+def first_snapshot(job: Job, plan: Plan) -> Snapshot:
+    if plan.origin:
+        origin, blank = plan.origin, _first_state(job, with_optimizer=False)
+        job.backend.team.everywhere(lambda: check_same_network(job, origin))
+        start = job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
+        # Ranks' libraries may round the alignment differently.
+        start = job.backend.team.broadcast(start)
+        return start if start.hartree_fock else start._replace(hartree_fock=hartree_fock_reference(job))
+    if not job.settings.pretrain.steps:
+        return untrained(job, None).for_next_stage(stage="burn_in")
+    with job.timing("hartree_fock"):
+        hartree_fock = hartree_fock_start(job)
+    job.pacer.has_progressed = True
+    return pretraining_start(untrained(job, hartree_fock), hartree_fock)
+
+
+def restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:
+    job.backend.team.everywhere(lambda: check_same_script(job, checkpoint))
+    blank = _first_state(job, with_optimizer=with_optimizer and checkpoint.stage == "train")
+    if checkpoint.stage == "pretrain":
+        blank = blank._replace(optimizer=pretraining_optimizer(job, blank.parameters))
+    return job.backend.team.everywhere(lambda: restore(checkpoint, blank))
