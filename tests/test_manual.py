@@ -42,6 +42,8 @@ def clone(tmp_path):
 def test_every_example_runs(path, clone):
     if path.name == "from_python.py":
         assert python(clone / "examples" / path.name, ranks=2, cwd=clone).stdout.count("psi =") == 9
+    elif path.name == "hookes_atom.py":
+        assert "distance: " in python(clone / "examples" / path.name, cwd=clone).stdout
     elif path.suffix == ".py":
         network = TINY_NETWORK if path.stem == "own_optimizer" else {}
         python(path, "run", ROOT / "examples/h2.yaml", *as_overrides(TINY | network), cwd=clone)
@@ -69,6 +71,15 @@ def test_the_python_pages_code_runs(clone):
     (clone / "script.py").write_text("\n".join(blocks("docs/python.md", "python")))
     python("script.py", ranks=2, cwd=clone)
     assert [result(path)["ranks"] for path in sorted(clone.glob("runs/*"))] == [2, 1, 1]
+
+
+def test_the_code_for_a_potential_and_observables_runs(clone):
+    (script,), (pairs,) = (blocks("docs/own-physics.md", language) for language in ("python", "py"))
+    again = (
+        'qmc_mpi.run("LiH", result.settings, "runs/field", potential=in_a_field, observables={"g": pairs})'
+    )
+    python("-c", "\n".join([script, "import numpy as np", pairs, again]), cwd=clone)
+    assert len(result(clone / "runs/field")["observables"]["g"]["value"]) == 60
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,6 +13,8 @@ from systems import dense_derivatives
 
 import qmc_mpi
 from qmc_mpi import ansatz, jets
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.ase import QmcMpi
 from qmc_mpi.jets.elimination import slogdet
 from qmc_mpi.molecule import Nuclei
@@ -64,6 +66,7 @@ def test_every_error_is_a_qmc_error():
 
 def test_the_calculators_arguments(tmp_path):
     options = {"warm_start": False, "communicator": None, "network": None, "optimizer": None}
+    options |= {"potential": None, "observables": None}
     calculator = QmcMpi(ROOT / "examples/h2.yaml", tmp_path, force_error=0.1, max_steps=1000, **options)
     assert ase.Atoms("H", calculator=calculator).calc.results == {}
     assert calculator.result is None
@@ -90,11 +93,11 @@ def every_function(layers: ansatz.Layers, electrons: jets.Value, nuclei: Nuclei,
 
 def test_a_network_of_every_function_has_the_right_derivatives():
     lithium, rng = qmc_mpi.make_molecule("Li"), np.random.default_rng(0)
-    wavefunction = ansatz.Wavefunction(every_function, lithium)
+    wavefunction = Wavefunction(every_function, lithium)
     parameters, electrons = wavefunction.initial_parameters(rng, np.float64), rng.standard_normal((3, 3))
 
     def log_abs(positions):
-        return wavefunction.amplitude(parameters, lithium.nuclei(np.float64), positions).log_abs
+        return wavefunction.amplitude(parameters, Context.of(lithium, np.float64), positions).log_abs
 
     found = jax.jit(lambda x: log_abs(jets.track(x)).laplacian)(electrons)
     np.testing.assert_allclose(
