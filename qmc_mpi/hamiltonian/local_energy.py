@@ -48,22 +48,26 @@ class Hamiltonian:
 
     def local(self, psi: Psi, positions: jax.Array, keys: jax.Array) -> tuple[LocalValues, Terms]:
         """By walker: the energy with all else that its one pass gives, and the potential's terms."""
-        pseudo = None
-        if tables := self.pseudopotentials:
+        tables, pseudo = self.pseudopotentials, None
+        if tables:
             pseudo = tables.energies(
                 psi, positions, random_grids(keys, positions.dtype), self.chunks.sampling
             )
-        return map_in_chunks(
-            lambda each: self._of_walker(psi, *each), (positions, pseudo), self.chunks.energy
-        )
+
+        def of_walker(each: tuple[jax.Array, Any]) -> tuple[LocalValues, Terms]:
+            return self._of_walker(psi, each[0], lambda _: each[1])
+
+        return map_in_chunks(of_walker, (positions, pseudo), self.chunks.energy)
 
     def slopes(self, psi: Psi, positions: jax.Array, keys: jax.Array) -> Slopes:
         """By walker, what the forces are made of."""
         tables = self.pseudopotentials
 
         def energy(moved: Psi, electrons: jax.Array) -> jax.Array:
-            pseudo = tables.local_energy(moved.context.nuclei, electrons) if tables else None
-            return self._of_walker(moved, electrons, pseudo)[0].energy
+            found, _ = self._of_walker(
+                moved, electrons, lambda x: x.local_energy(moved.context.nuclei, electrons)
+            )
+            return found.energy
 
         # A backward pass holds every layer's jets at once.
         found = map_in_chunks(partial(local_slopes, energy, psi), positions, max(1, self.chunks.energy // 4))
@@ -79,9 +83,9 @@ class Hamiltonian:
         return found._replace(energy=found.energy + pairs)
 
     def _of_walker(
-        self, psi: Psi, electrons: jax.Array, pseudo: jax.Array | None
+        self, psi: Psi, electrons: jax.Array, of_tables: Callable[[Pseudopotentials], jax.Array]
     ) -> tuple[LocalValues, Terms]:
-        """The one place where the energy is summed."""
+        """The one place where the energy is summed. `of_tables` gives the pseudopotentials' share."""
         jet: Any
         if self.laplacian == "forward":
             sign, jet = psi.amplitude(jets.track(electrons))
@@ -91,6 +95,7 @@ class Hamiltonian:
             gradient, trace = loop_laplacian(lambda moved: psi.amplitude(moved).log_abs, electrons)
         terms = self.potential(psi.context, electrons)
         energy = -0.5 * (trace + gradient @ gradient) + reduce(add, terms.values())
-        if pseudo is not None:
+        if self.pseudopotentials:
+            pseudo = of_tables(self.pseudopotentials)
             energy, terms = energy + pseudo, terms | {"pseudopotential": pseudo}
         return LocalValues(sign, log_abs, gradient.reshape(electrons.shape), energy), terms

@@ -91,11 +91,12 @@ class Pseudopotentials:
         vector = electrons[electron] - centre
         distance = jnp.linalg.norm(vector)
         points = centre + distance * grid
+        ratios = psi.ratios(electrons, electron, points)
         return Sphere(
             points,
             self._semilocal(distance, row),
             projectors(grid @ vector / distance, self._semilocal.channels),
-            psi.ratios(electrons, electron, points),
+            ratios,
         )
 
     def over_pairs(
