@@ -12,51 +12,62 @@ import pytest
 from processes import FORK_SERVERS, GIVEN, ROOT, WORKERS
 
 STARTUP = ROOT / "tests/startup"
+# Compiling a program in parts, on several threads, takes a third more work, and no core is idle.
+ONE_PART = "--xla_cpu_parallel_codegen_split_count=1"
 # Most tests spend their time compiling, which these flags make three times quicker.
 QUICK_FLAGS = ["--xla_backend_optimization_level=0"]
 if jaxlib.version.__version_info__ < (0, 11):
     QUICK_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
-# Tests with these markers keep the code that users get.
-OPTIMISED_SUITES = ("accuracy", "rig", "gpu")
+# These take no shortcut: no flags, workers, fork servers or stored steps.
+AS_USERS_RUN_IT = ("accuracy", "gpu")
 
 
 def is_marked(item, *markers):
     return any(map(item.get_closest_marker, markers))
 
 
-def choose_flags(*, optimised):
-    os.environ["XLA_FLAGS"] = " ".join([GIVEN["XLA_FLAGS"], *([] if optimised else QUICK_FLAGS)]).strip()
+def set_flags(*flags):
+    os.environ["XLA_FLAGS"] = " ".join([GIVEN["XLA_FLAGS"], *flags]).strip()
 
 
 def pytest_collection_finish(session):
     gc.freeze()
     gc.set_threshold(100_000, 50, 100)
     # XLA reads its flags when a process first computes, which must not depend on the order of the tests.
-    if not any(is_marked(item, *OPTIMISED_SUITES) for item in session.items):
-        choose_flags(optimised=False)
+    if not any(is_marked(item, *AS_USERS_RUN_IT) for item in session.items):
+        set_flags(ONE_PART, *QUICK_FLAGS)
         jax.numpy.zeros(1)
 
 
 def pytest_runtest_setup(item):
-    choose_flags(optimised=is_marked(item, "optimised", *OPTIMISED_SUITES))
-    # Workers, fork servers and stored steps.
-    os.environ["QMC_TEST_SHORTCUTS"] = "" if is_marked(item, "accuracy", "gpu") else "1"
+    if is_marked(item, *AS_USERS_RUN_IT):
+        set_flags()
+    elif is_marked(item, "optimised", "rig"):
+        set_flags(ONE_PART)
+    else:
+        set_flags(ONE_PART, *QUICK_FLAGS)
+    os.environ["QMC_TEST_SHORTCUTS"] = "" if is_marked(item, *AS_USERS_RUN_IT) else "1"
+
+
+def spare_the_cores(patch, folder):
+    patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(STARTUP), GIVEN["PYTHONPATH"]])))
+    patch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")
+    if sys.platform == "linux" and shutil.which("cc"):
+        library = folder / "idle_ranks.so"
+        build = ["cc", "-O2", "-shared", "-fPIC", STARTUP / "idle_ranks.c", "-o", library, "-ldl"]
+        subprocess.run(build, check=True, timeout=60)
+        patch.setenv("LD_PRELOAD", f"{library} {GIVEN['LD_PRELOAD']}".strip())
 
 
 @pytest.fixture(scope="session", autouse=True)
-def economical_processes(tmp_path_factory):
+def economical_processes(request, tmp_path_factory):
     """The tests' jobs share what they compile with one another, and not with the user's."""
     own = tmp_path_factory.getbasetemp()
     common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(common / "cache"))
-        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(STARTUP), GIVEN["PYTHONPATH"]])))
-        patch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")
-        if sys.platform == "linux" and shutil.which("cc"):
-            library = own / "idle_ranks.so"
-            build = ["cc", "-O2", "-shared", "-fPIC", STARTUP / "idle_ranks.c", "-o", library, "-ldl"]
-            subprocess.run(build, check=True, timeout=60)
-            patch.setenv("LD_PRELOAD", f"{library} {GIVEN['LD_PRELOAD']}".strip())
+        if not any(is_marked(item, *AS_USERS_RUN_IT) for item in request.session.items):
+            spare_the_cores(patch, own)
         yield
         FORK_SERVERS.finish()
         WORKERS.finish()
