@@ -133,7 +133,7 @@ def qmc(*arguments, status=0, timeout=400, **options):
     """An ordinary job goes to a long-lived worker, or at least shares its compiled steps."""
     if not is_ordinary(arguments, options):
         return python("-m", "qmc_mpi", *arguments, status=status, timeout=timeout, **options)
-    if status or options.get("ranks") not in (None, 2):
+    if status or "environment" in options or options.get("ranks") not in (None, 2):
         return python(STORED_STEPS, *arguments, status=status, timeout=timeout, **options)
     done = WORKERS.run(arguments, timeout=timeout, **options)
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
@@ -141,11 +141,12 @@ def qmc(*arguments, status=0, timeout=400, **options):
 
 
 def is_ordinary(arguments, options):
-    """It computes, and needs nothing that is settled as a process starts."""
+    """It computes on the usual devices, and how it compiles is not what is tested."""
     return (
         os.environ.get("QMC_TEST_SHORTCUTS")
         and arguments[0] in ("run", "resume", "evaluate", "dmc", "scan")
-        and options.keys() <= {"ranks", "cwd"}
+        and options.keys() <= {"ranks", "cwd", "environment"}
+        and "JAX_LOG_COMPILES" not in options.get("environment", ())
         and not any(
             re.match(r"run[.=].*(backend|device|coordinator|debug|compilation_cache)", str(word))
             for word in arguments

@@ -9,6 +9,8 @@ SHORT = [*TINY_RUN, "train.steps=2", "evaluate.steps=2", "run.debug=true"]
 
 def test_a_whole_job_runs_on_two_ranks_without_jit(tmp_path):
     stages = ["pretrain={steps: 1, basis: sto-3g}", "sampler.burn_in=1", "evaluate.observables=[density]"]
+    # Its thousand tiny programs would slow every later write to the tests' cache.
+    stages.append("run.compilation_cache=null")
     done = qmc("run", "He", "-o", tmp_path, *SHORT, *stages, ranks=2, environment={"JAX_LOG_COMPILES": "1"})
     assert np.isfinite(result(tmp_path)["energy"])
     # Single operations are still compiled, one by one; no step is.

@@ -50,7 +50,9 @@ def test_every_example_runs(path, clone):
     elif path.stem.endswith("-scan"):
         qmc("scan", path, *as_overrides(TINY | TINY_NETWORK), "scan={lengths: 1.2}", "-o", "runs", cwd=clone)
     else:
-        qmc("run", path, *as_overrides(TINY | TINY_NETWORK), cwd=clone)
+        # Hartree-Fock checks its assumed multiplicity, which takes over a minute in the default basis.
+        basis = ["pretrain.basis=sto-3g"] * (path.stem == "benzene")
+        qmc("run", path, *as_overrides(TINY | TINY_NETWORK), *basis, cwd=clone)
     (directory,) = clone.glob("runs/*/")
     assert result(directory)["samples"] == 16
 

@@ -58,9 +58,10 @@ def last_step(directory):
 def test_signals_to_the_launcher_and_time_limits_stop_a_run_that_would_go_on(finished, tmp_path):
     steps, log = [20], finished / "run.log"
     # The ranks tell their own status: MPICH's mpirun can report 0 once it has passed a signal on.
-    program = "import os, qmc_mpi.cli; s = qmc_mpi.cli.main(); os.write(2, b'status %d\\n' % s); exit(s)"
+    program = "import os, qmc_mpi.cli, stored_steps; stored_steps.install(); s = qmc_mpi.cli.main()\n"
+    program += "os.write(2, b'status %d\\n' % s); exit(s)"
     for number in (signal.SIGUSR1, signal.SIGINT):
-        with started("-c", program, "run", *ENDLESS, "-o", finished, ranks=2) as process:
+        with started("-c", program, "run", *ENDLESS, "-o", finished, ranks=2, cwd=KILLED.parent) as process:
             wait_until(
                 lambda: len((finished / "train.csv").read_text().split()) > steps[-1] + 9, 100, log.read_text
             )
