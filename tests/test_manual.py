@@ -76,7 +76,7 @@ def test_the_python_pages_code_runs(clone):
 
 
 def test_the_code_for_a_potential_and_observables_runs(clone):
-    (script,), (pairs,) = (blocks("docs/own-physics.md", language) for language in ("python", "py"))
+    (script,), (_, pairs) = (blocks("docs/own-physics.md", language) for language in ("python", "py"))
     again = (
         'qmc_mpi.run("LiH", result.settings, "runs/field", potential=in_a_field, observables={"g": pairs})'
     )

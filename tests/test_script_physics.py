@@ -18,7 +18,9 @@ from qmc_mpi.hamiltonian import coulomb
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.groups import by_seed
 from qmc_mpi.reporting.runs import read_runs
+from qmc_mpi.reporting.sums import obvious_sums
 from qmc_mpi.stages.probing import probe_script
+from qmc_mpi.storage.marks import are_alike
 
 SCRIPT = ROOT / "tests/scripts/hooke.py"
 JOB = [
@@ -142,7 +144,7 @@ def test_a_report_compares_it_with_no_molecule_and_no_other_potential(alone, tmp
     folders = [str(shutil.copytree(alone[0] / name, tmp_path / name)) for name in ("whole", "stiffer")]
     runs = read_runs(folders)
     assert [run.reference for run in runs] == [None, None]
-    assert len(by_seed(runs)) == 2
+    assert (len(by_seed(runs)), obvious_sums(by_seed(runs))) == (2, [])
     assert main(["report", *folders, "-o", str(tmp_path / "report")]) == 0
     assert "8 values" in (tmp_path / "report/report.html").read_text()
 
@@ -223,6 +225,7 @@ def test_dmc_corrects_for_a_cusp_only_where_the_potential_makes_one():
         ({"potential": lambda electrons, _: np.linalg.norm(electrons)}, r"in line \d+ .* jax.numpy"),
         ({"potential": lambda electrons: 0.0}, r"takes \(electrons, nuclei\)"),
         ({"potential": lambda *_: {"kinetic": 1.0}}, "a built-in one's name"),
+        ({"potential": lambda *walker: coulomb(*walker) + 1}, "returns a dict"),
         ({"observables": ["dipole"]}, "evaluate.observables"),
         ({"observables": {"dipole": well}}, "a built-in one's name"),
         ({"observables": {"a/b": well}}, "letters, digits"),
@@ -237,7 +240,72 @@ def test_a_mistaken_part_is_refused_with_its_remedy(parts, cause):
     assert len(str(raised.value)) < 380
 
 
+def test_a_jastrow_factor_needs_the_repulsion():
+    assert probed("ansatz.jastrow=true", potential=coulomb).potential_marks
+    with pytest.raises(qmc_mpi.InputError, match=r"ansatz\.jastrow=false"):
+        probed("ansatz={cusp: false, jastrow: true}", potential=well)
+
+
+def test_marks_tell_any_change_of_a_cut_off_or_a_name_and_steps_are_not_reused_after_one():
+    state = {"name": "box", "edges": np.array([2.0, 50.0])}
+
+    def box(electrons, _):
+        return {state["name"]: jnp.histogram(jnp.linalg.norm(electrons, axis=1), state["edges"])[0][0]}
+
+    first, again = (probed("ansatz.cusp=false", potential=box) for _ in range(2))
+    assert first == again
+    # No probe lies as far out as the second edge.
+    state["edges"] = np.array([2.0, 51.0])
+    moved = probed("ansatz.cusp=false", potential=box)
+    assert moved.digests != first.digests
+    assert not are_alike(moved.potential_marks, first.potential_marks)
+    assert are_alike(moved.potential_marks | {"traced_by": "a later JAX"}, first.potential_marks)
+    state["name"] = "trap"
+    renamed = probed("ansatz.cusp=false", potential=box)
+    assert renamed.digests != moved.digests
+    assert not are_alike(renamed.potential_marks, moved.potential_marks)
+
+
 def test_a_stored_runs_marks_stay_what_they_are():
     found = probed(potential=coulomb, observables={"z": lambda psi, x: x * psi(x)[1]})
-    marks = [found.potential_marks[5], *np.take(found.observable_marks["z"], [0, 12])]
-    np.testing.assert_allclose(marks, [-14.97839773777554, 9.0, 128.16676913030685], rtol=1e-12)
+    marks = [
+        found.potential_marks["values"]["electron_nucleus"][5],
+        found.observable_marks["z"]["values"]["(3, 3)"][2],
+    ]
+    np.testing.assert_allclose(marks, [-1178.152072492449, 104.30063143003815], rtol=1e-12)
+
+
+CALCULATOR = """
+import sys, ase, numpy as np, qmc_mpi
+from qmc_mpi.ase import QmcMpi
+from qmc_mpi.config.loading import parse_overrides
+from qmc_mpi.hamiltonian import coulomb
+
+def shifted(electrons, nuclei):
+    return coulomb(electrons, nuclei) | {"shift": shift}
+
+def energy(length, calculator):
+    return ase.Atoms("H2", [(0, 0, 0), (0, 0, length)], calculator=calculator).get_potential_energy()
+
+settings, shift = qmc_mpi.make_settings(**parse_overrides(sys.argv[1:])), 0.0
+calculator = QmcMpi(settings, "runs", potential=shifted, observables={"x": lambda *_: 1.0})
+first = energy(0.7, calculator)
+shift = 100.0
+assert 90 < (energy(0.71, calculator) - first) / ase.units.Hartree < 110
+shift, calculator = 0.0, QmcMpi(settings, "runs", potential=shifted, observables={"x": lambda *_: 2.0})
+assert energy(0.7, calculator) == first
+print("x is", calculator.result.observables["x"]["value"])
+"""
+
+
+def test_a_calculator_follows_the_scripts_variables_and_edits(tmp_path):
+    assert python("-c", CALCULATOR, *TINY_RUN, cwd=tmp_path).stdout.endswith("x is 2.0\n")
+
+
+def test_ranks_with_different_observables_are_refused(tmp_path):
+    script = (
+        "import sys, qmc_mpi, qmc_mpi.cli; own = None if qmc_mpi.start().rank else {'x': lambda *_: 1.0}\n"
+        "sys.exit(qmc_mpi.cli.main(observables=own))"
+    )
+    done = python("-c", script, "run", "He", *TINY_RUN, "-o", tmp_path, ranks=2, status=2, timeout=200)
+    assert "differ between ranks 0 and 1" in done.stderr

@@ -81,6 +81,9 @@ class GeometryRuns:
             return min(enough, key=lambda found: found["evaluation"], default=last.fields)
 
         fields = looked_up(self.settings, self.directory, self.communicator, first)
+        # A script's observable may have been added or edited since.
+        owns = {name: found for name, found in last.observables.items() if "marks" in found}
+        fields = {**fields, "observables": fields["observables"] | owns}
         numbers = {key: fields[key] for key in ("energy", "energy_error", "variance")}
         return replace(last, **numbers, warnings=tuple(fields["warnings"]), fields=fields)
 

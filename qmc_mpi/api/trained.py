@@ -21,7 +21,8 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.alignment import to_input, to_network
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling.streams import Stream, stream_key
-from qmc_mpi.stages.probing import check_same_potential, potential_marks
+from qmc_mpi.stages.marking import marked_potential
+from qmc_mpi.stages.probing import check_same_potential
 from qmc_mpi.stages.vetting import check_wrote
 from qmc_mpi.steps.cost import chunk_sizes
 from qmc_mpi.steps.system import Inputs, System, quadrature_keys
@@ -116,5 +117,5 @@ def load_wavefunction(
         wavefunction = build_wavefunction(settings.ansatz, molecule, network)
         check_wrote(wavefunction, checkpoint)
     if potential is not None:
-        check_same_potential(potential_marks(potential, molecule), checkpoint)
+        check_same_potential(marked_potential(potential, molecule).marks, checkpoint)
     return TrainedWavefunction(wavefunction, molecule, settings, checkpoint, own)

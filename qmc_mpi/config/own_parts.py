@@ -27,9 +27,8 @@ class OwnParts:
 
     @property
     def identity(self) -> Hashable:
-        """Equal for the very same parts, while those exist."""
-        observables = tuple((name, id(function)) for name, function in (self.observables or {}).items())
-        return id(self.network), id(self.optimizer), id(self.potential), observables
+        """Equal for the very same network and optimizer, while those exist."""
+        return id(self.network), id(self.optimizer)
 
     @property
     def overrides(self) -> list[str]:

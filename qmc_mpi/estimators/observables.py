@@ -1,6 +1,6 @@
 """From an evaluation's series to result.json's observables, and the reasons to doubt them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def estimate_observables(
     return found
 
 
-def estimate_own(marks: Mapping[str, Sequence[float]], series: Columns) -> dict[str, Any]:
+def estimate_own(marks: Mapping[str, Any], series: Columns) -> dict[str, Any]:
     """A script's observables, each with the marks by which it is recognised."""
     found = {}
     for name in marks:

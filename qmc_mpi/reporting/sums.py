@@ -65,6 +65,8 @@ class Sum:
 
 def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
     """Differences from the first run with the same atoms and cores, and molecules less their atoms."""
+    # Only the user knows what a script's potential may be compared with.
+    groups = [group for group in groups if group.first.settings.potential.is_coulombs]
     by_atoms: dict[frozenset[object], list[Group]] = defaultdict(list)
     for group in groups:
         by_atoms[frozenset(group.first.nuclei.items())].append(group)

@@ -63,6 +63,7 @@ class Job:
 
     def compiled(self, program: Program) -> CompiledStep:
         """Every process must call this."""
+        program = program._replace(name=(program.name, self.probed.digests))
         return self.programs.compiled(program, self.backend, self.settings, self.molecule, self.own)
 
     def moves(self, n_walkers: int) -> Program:

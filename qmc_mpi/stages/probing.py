@@ -1,44 +1,33 @@
-"""Tries a script's potential and observables on fixed walkers, before a job relies on them.
+"""Tries a script's potential and observables before a job relies on them."""
 
-A run directory holds no code. Their values there, the marks, stand for them in checkpoints and results, so
-the probes and the weights must never change.
-"""
-
-import math
-import traceback
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.team import Team
-from qmc_mpi.steps.script_parts import scripts_observable, scripts_potential
+from qmc_mpi.stages.marking import marked_observable, marked_potential, potential_terms, probes
 from qmc_mpi.storage.checkpoint import Checkpoint
-from qmc_mpi.storage.marks import Marks, are_alike
+from qmc_mpi.storage.marks import Marks, are_alike, has_observables
 
-_PROBES = 16
 # Every evaluation step's means stay in memory and in each checkpoint, as float64.
 _MOST_NUMBERS = 25_000_000
+_GAP = 1e-6  # bohr, at which a singularity outweighs all else
 
 
 class Probed(NamedTuple):
+    cusp_charges: tuple[float, ...]  # by atom; 0 where the potential has no Coulomb singularity
     potential_marks: Marks | None
     observable_marks: dict[str, Marks]
-    cusp_charges: tuple[float, ...]  # by atom; 0 where the potential has no Coulomb singularity
+    digests: tuple[str, ...]  # of the functions as they are now, with whatever variables they read
 
 
 def probe_script(team: Team, own: OwnParts, settings: Settings, molecule: Molecule) -> Probed:
     """Every process must call this, and all get the same answer."""
-    if own.potential is None and not own.observables:
-        return Probed(None, {}, molecule.cusp_charges)
     here = team.everywhere(lambda: _probed(own, settings, molecule))
     leaders = team.broadcast(here)
 
@@ -47,22 +36,12 @@ def probe_script(team: Team, own: OwnParts, settings: Settings, molecule: Molecu
             leaders.observable_marks, here.observable_marks, and_no_others=True
         ):
             raise InputError(
-                f"the script's potential or observables differ between ranks 0 and {team.rank}. Give every "
-                "node the same script, and seed any random numbers in it."
+                f"the script's potential or observables differ between ranks 0 and {team.rank}. Pass the "
+                "same ones on every rank, and seed any random numbers in them."
             )
 
     team.everywhere(compare)
     return leaders
-
-
-def has_observables(stored: dict[str, Any], wanted: dict[str, Marks], *, and_no_others: bool = False) -> bool:
-    """Both hold marks by name."""
-    has_all = all(are_alike(stored.get(name), marks) for name, marks in wanted.items())
-    return has_all and not (and_no_others and stored.keys() - wanted.keys())
-
-
-def potential_marks(potential: Callable[..., Any], molecule: Molecule) -> Marks:
-    return _potential_at(potential, molecule, _probes(molecule)).tolist()
 
 
 def check_same_potential(marks: Marks | None, checkpoint: Checkpoint) -> None:
@@ -74,103 +53,56 @@ def check_same_potential(marks: Marks | None, checkpoint: Checkpoint) -> None:
 
 
 def _probed(own: OwnParts, settings: Settings, molecule: Molecule) -> Probed:
-    observables = {name: _observable_marks(name, x, molecule) for name, x in (own.observables or {}).items()}
-    size = sum(int(marks[0]) for marks in observables.values())
+    marked = {name: marked_observable(name, x, molecule) for name, x in (own.observables or {}).items()}
+    size = sum(each.size for each in marked.values())
     if size * settings.evaluate.steps > _MOST_NUMBERS:
         raise InputError(
             f"the script's observables have {size:,} entries, and {settings.evaluate.steps:,} steps of them "
             f"pass the limit of {_MOST_NUMBERS:,} numbers. Make them smaller, or lower evaluate.steps and "
             "raise evaluate.walkers."
         )
+    observables = {name: each.marks for name, each in marked.items()}
+    digests = tuple(name + each.digest for name, each in marked.items())
     if own.potential is None:
-        return Probed(None, observables, molecule.cusp_charges)
-    marks, cusp_charges = _vetted_potential(own.potential, molecule)
-    if settings.flat()["ansatz.cusp"] and cusp_charges != tuple(molecule.cusp_charges):
-        raise InputError(
-            "ansatz.cusp builds in the cusp of a nucleus's -Z/r, which the script's potential lacks. Set "
-            "ansatz.cusp=false. To keep the Coulomb terms, add those of qmc_mpi.hamiltonian.coulomb."
-        )
-    return Probed(marks, observables, cusp_charges)
+        return Probed(molecule.cusp_charges, None, observables, digests)
+    potential = marked_potential(own.potential, molecule)
+    cusp_charges = _vetted_cusps(own.potential, settings, molecule)
+    return Probed(cusp_charges, potential.marks, observables, (*digests, potential.digest))
 
 
-def _vetted_potential(potential: Callable[..., Any], molecule: Molecule) -> tuple[Marks, tuple[float, ...]]:
-    """Its marks, and the charges of the cusps that it makes."""
-    probes, rows = _probes(molecule), np.arange(molecule.n_electrons)
-    batches = [probes]
+def _vetted_cusps(potential: Callable[..., Any], settings: Settings, molecule: Molecule) -> tuple[float, ...]:
+    """Refuses a potential that tells electrons apart, or lacks a singularity that the network expects."""
+    walkers, rows = probes(molecule)[::64], np.arange(molecule.n_electrons)
+    batches = [walkers]
     # These generate every permutation within each spin.
     for channel in np.split(rows, [molecule.n_up]):
         for cycle in (channel[:2], channel):
             order = rows.copy()
             order[cycle] = np.roll(cycle, 1)
-            batches.append(probes[:, order])
-    # The first electron at two tiny distances from each nucleus.
-    gap, near = 1e-6, np.tile(probes[_PROBES // 2], (2, len(molecule.symbols), 1, 1))
-    near[:, :, 0] = molecule.centred_coordinates + gap * np.array([1, 2])[:, None, None] * [0.6, 0, 0.8]
-    found = _potential_at(potential, molecule, np.concatenate([*batches, *near]))
-    marks, *permuted = found[: len(batches) * _PROBES].reshape(-1, _PROBES).tolist()
-    if not np.isfinite(marks).all():
-        raise InputError(
-            "the script's potential is not finite at ordinary positions. Leave out each electron's distance "
-            "to itself, and replace a hard wall by a steep one."
-        )
-    if not np.allclose(permuted, marks, rtol=1e-5, atol=1e-6):
+            batches.append(walkers[:, order])
+    # The first electron at two tiny distances from each nucleus, and from the last electron.
+    usual = walkers[len(walkers) // 2]
+    places = np.vstack([molecule.centred_coordinates, usual[-1]])
+    near = np.tile(usual, (2, len(places), 1, 1))
+    near[:, :, 0] = places + _GAP * np.array([1, 2])[:, None, None] * [0.6, 0, 0.8]
+    found = np.sum([*potential_terms(potential, molecule, np.concatenate([*batches, *near])).values()], 0)
+    given, *permuted = found[: len(batches) * len(walkers)].reshape(len(batches), -1)
+    if not np.allclose(permuted, given, rtol=1e-5, atol=1e-6):
         raise InputError(
             "the script's potential changes when electrons of one spin are exchanged. Treat them alike, as "
             "by a sum over all electrons or all pairs."
         )
-    nearer, farther = found[len(batches) * _PROBES :].reshape(2, -1)
-    is_coulombs = np.isclose(2 * gap * (farther - nearer), molecule.valence_charges, rtol=1e-3)
-    return marks, tuple(np.where(is_coulombs, molecule.cusp_charges, 0.0).tolist())
-
-
-def _potential_at(potential: Callable[..., Any], molecule: Molecule, positions: np.ndarray) -> np.ndarray:
-    def total(context: Context, electrons: jax.Array) -> Any:
-        return sum(scripts_potential(potential, context, electrons).values())
-
-    return _tried("potential", potential, total, molecule, positions)
-
-
-def _observable_marks(name: str, observable: Callable[..., Any], molecule: Molecule) -> Marks:
-    """How many entries it has, and then a weighted sum of them for each probe."""
-
-    def amplitude(_: Context, electrons: Any) -> Amplitude:
-        decays = 1 + 0.1 * np.arange(len(electrons))
-        return Amplitude(jnp.ones(()), -jnp.sqrt(1 + (electrons**2).sum(1)) @ decays)
-
-    def value(context: Context, electrons: jax.Array) -> jax.Array:
-        return scripts_observable(name, observable, Psi(amplitude, context, molecule.n_up), electrons)
-
-    found = _tried(f"observable {name}", observable, value, molecule, _probes(molecule))
-    # Their shape counts too, so that a transposed array is another observable.
-    weights = 2 + np.sin(np.arange(found[0].size) + sum(map(math.sqrt, np.cumprod(found.shape[1:]))))
-    return [found[0].size, *(np.where(np.isfinite(found), found, 0).reshape(_PROBES, -1) @ weights).tolist()]
-
-
-def _tried(
-    what: str, scripts: Any, function: Callable[[Context, jax.Array], Any], molecule: Molecule, at: np.ndarray
-) -> np.ndarray:
-    try:
-        with jax.enable_x64(True), jax.debug_nans(False):
-            return np.asarray(jax.jit(jax.vmap(partial(function, Context.of(molecule, np.float64))))(at))
-    except InputError:
-        raise
-    except Exception as error:
-        file = getattr(getattr(scripts, "__code__", None), "co_filename", None)
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
-        ]
-        cause = str(error).partition("\n")[0][:130].rstrip(".")
-        raise InputError(
-            f"the script's {what} fails{f' in line {lines[-1]}' if lines else ''} ({type(error).__name__}: "
-            f"{cause}). It takes {'(electrons, nuclei)' if what == 'potential' else '(psi, electrons)'} of "
-            "one walker, and must use jax.numpy, with jnp.where in place of if."
-        ) from None
-
-
-def _probes(molecule: Molecule) -> np.ndarray:
-    """(probe, N, 3): each electron near a nucleus, from a tenth of a bohr in the first to ten in the last."""
-    shape = (_PROBES, molecule.n_electrons)
-    atoms = np.indices(shape).sum(0) % len(molecule.symbols)
-    # From whole numbers, so that every machine and every NumPy gives the same.
-    scatter = (7919 * np.arange(1, 3 * math.prod(shape) + 1) ** 2 % 10007 / 5003.5 - 1).reshape(*shape, 3)
-    return molecule.centred_coordinates[atoms] + np.geomspace(0.1, 10, _PROBES)[:, None, None] * scatter
+    nearer, farther = found[len(batches) * len(walkers) :].reshape(2, -1)
+    is_coulombs = np.isclose(2 * _GAP * (farther - nearer), [*molecule.valence_charges, -1], rtol=1e-3)
+    cusp_charges = tuple(np.where(is_coulombs[:-1], molecule.cusp_charges, 0.0).tolist())
+    lacking = {
+        ("cusp", "a nucleus's -Z/r"): cusp_charges != tuple(molecule.cusp_charges),
+        ("jastrow", "the electrons' repulsion 1/r"): len(rows) > 1 and not is_coulombs[-1],
+    }
+    for (key, term), is_lacking in lacking.items():
+        if is_lacking and settings.flat()[f"ansatz.{key}"]:
+            raise InputError(
+                f"ansatz.{key} builds in the cusp of {term}, which the script's potential lacks. Set "
+                f"ansatz.{key}=false. To keep the Coulomb terms, add those of qmc_mpi.hamiltonian.coulomb."
+            )
+    return cusp_charges

@@ -43,6 +43,7 @@ class Plan:
     unfinished: Checkpoint | None = None  # of an evaluation of `start`, to carry on from
     restarted_for: list[str] = field(default_factory=list)  # changed keys that make it start again
     finished: tuple[Path, dict[str, Any]] | None = None  # the result to report, if nothing is left to do
+    measures_another: bool = False  # a finished run has an evaluation of another checkpoint under way
     amended: list[str] = field(default_factory=list)  # changed keys that a finished run records
     damaged: list[Path] = field(default_factory=list)  # passed over
     history: list[str] = field(default_factory=list)
@@ -80,6 +81,7 @@ def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: boo
         )
         directory.check_same_run(stored, asked, free, remedy)
         plan.finished = best_result(directory, start.step, parameters_sha256(start))
+        plan.measures_another = _evaluation_under_way(directory, lambda _: None) is not None
         plan.amended = [key for key in changed_keys(stored, asked) if key in _AMENDABLE]
         return plan
     remedy = f"Its training has ended, at step {start.step}: raise train.steps to go on with the change."

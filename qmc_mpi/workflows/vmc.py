@@ -17,16 +17,14 @@ from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.burn_in import burn_in, settle_added_walkers
 from qmc_mpi.stages.evaluate import density_grid, evaluate
 from qmc_mpi.stages.job import Carried, Job, Listener
-from qmc_mpi.stages.pretrain import (
-    pretrain,
-)
-from qmc_mpi.stages.probing import has_observables
+from qmc_mpi.stages.pretrain import pretrain
 from qmc_mpi.stages.saving import hash_parameters, save_snapshot
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked
 from qmc_mpi.stages.train import job_optimizer, train
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.steps.cost import DAY, forecast_seconds, long_run_warning
+from qmc_mpi.storage.marks import has_observables
 from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.directory_access import amend_finished, open_directory, planned_under_lock
@@ -137,6 +135,7 @@ def _revisit(job: Job, plan: Plan, asked: Settings) -> dict[str, Any]:
     job.backend.team.everywhere(lambda: check_same_script(job, trained))
     measured = {name: found.get("marks") for name, found in result.get("observables", {}).items()}
     if job.settings.evaluate.steps and not has_observables(measured, job.probed.observable_marks):
+        job.backend.team.everywhere(lambda: _check_none_under_way(job, plan))
         job.journal.say("The run is finished, but the script has a new or changed observable to measure.")
         result = _measure_again(job, plan)
     else:
@@ -144,6 +143,14 @@ def _revisit(job: Job, plan: Plan, asked: Settings) -> dict[str, Any]:
     if plan.amended:
         amend_finished(job, asked, plan.amended)
     return result
+
+
+def _check_none_under_way(job: Job, plan: Plan) -> None:
+    if plan.measures_another:
+        raise InputError(
+            f"the script has a new or changed observable to measure, but {job.directory.path} has an "
+            "unfinished evaluation of another checkpoint. Finish that first, with the same evaluate command."
+        )
 
 
 def _restart_for_other_observables(job: Job, plan: Plan) -> None:
