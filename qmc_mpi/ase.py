@@ -88,6 +88,8 @@ class QmcMpi(Calculator):
     def calculate(
         self, atoms: Any = None, properties: Sequence[str] = ("energy",), system_changes: Any = all_changes
     ) -> None:
+        # ASE would make it, and fail on a rank that another has just overtaken.
+        os.makedirs(self.directory, exist_ok=True)
         super().calculate(atoms, properties, system_changes)
         runs = self._runs
         if system_changes or not self.results:

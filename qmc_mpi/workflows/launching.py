@@ -54,8 +54,8 @@ def open_job(
     """
     started = time.monotonic()
     settings, molecule = calculation.settings, calculation.molecule
-    if own:
-        team.everywhere(lambda: check_script_left_jax_alone(team, settings.run))
+    # A script may bring its parts on some ranks only, which is refused below.
+    team.everywhere(lambda: check_script_left_jax_alone(team, settings.run) if own else None)
     backend = start_backend(team, settings.run)
     stop_signals.reclaim()
     carried = carried or new_series()
