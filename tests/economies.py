@@ -15,7 +15,8 @@ STARTUP = ROOT / "tests/startup"
 # Compiling a program in parts, on several threads, takes a third more work, and no core is idle.
 ONE_PART = "--xla_cpu_parallel_codegen_split_count=1"
 # Most tests spend their time compiling, which these flags make three times quicker.
-QUICK_FLAGS = ["--xla_backend_optimization_level=0"]
+UNOPTIMISED = "--xla_backend_optimization_level=0"
+QUICK_FLAGS = [UNOPTIMISED]
 if jaxlib.version.__version_info__ < (0, 11):
     QUICK_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 # These take no shortcut: no flags, workers, fork servers or stored steps.
@@ -42,8 +43,11 @@ def pytest_collection_finish(session):
 def pytest_runtest_setup(item):
     if is_marked(item, *AS_USERS_RUN_IT):
         set_flags()
-    elif is_marked(item, "optimised", "rig"):
+    elif is_marked(item, "optimised"):
         set_flags(ONE_PART)
+    elif is_marked(item, "rig"):
+        # Their environments have other versions of JAX, which refuse a flag that they do not know.
+        set_flags(ONE_PART, UNOPTIMISED)
     else:
         set_flags(ONE_PART, *QUICK_FLAGS)
     os.environ["QMC_TEST_SHORTCUTS"] = "" if is_marked(item, *AS_USERS_RUN_IT) else "1"

@@ -1,4 +1,4 @@
-"""A pytest plugin: how pytest-xdist spreads the tests, a file at a time."""
+"""A pytest plugin: which tests are quick, and how pytest-xdist spreads them all, a file at a time."""
 
 import os
 
@@ -11,14 +11,26 @@ LONGEST_FILES = [
     "builds",
     "hangs",
     "methods",
-    "run",
     "dmc",
-    "observables",
+    "debug",
     "bench",
     "manual",
-    "stopping",
+    "observables",
     "api",
+    "run",
+    "dealing",
+    "backends",
+    "two_hosts",
+    "stopping",
+    "dmc_scales",
+    "compilation_cache",
+    "networks",
 ]
+# The mathematics, the readers, and real jobs on two ranks that stop and resume.
+QUICK_FILES = """
+    attention_networks choices ferminet geometries kfac local_energy placement plain_data progress
+    pseudopotentials resume right_molecule sampling spring statistics text_files training_step
+"""
 MOST_PROCESSES = 8
 
 
@@ -30,6 +42,12 @@ def pytest_xdist_auto_num_workers(config):
     return min((os.cpu_count() or 1) + 1, MOST_PROCESSES)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") in QUICK_FILES.split() and not item.get_closest_marker(
+            "accuracy"
+        ):
+            item.add_marker("quick")
     places = {f"test_{name}": place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))

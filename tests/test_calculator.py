@@ -10,6 +10,7 @@ from processes import ROOT, contents, result
 
 import qmc_mpi
 from qmc_mpi.ase import QmcMpi
+from qmc_mpi.stages.programs import Programs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Run 'qmc-mpi|S\\^2 is)")
 
@@ -26,7 +27,7 @@ TINY = qmc_mpi.make_settings(
 @pytest.fixture(scope="module")
 def calculator():
     """Makes calculators that share their compiled steps."""
-    programs = {}
+    programs = Programs()
 
     def make(directory, settings=TINY, **options):
         made = QmcMpi(settings, directory, **options)

@@ -26,6 +26,7 @@ pytestmark = pytest.mark.rig
 OLDEST_JAX, NEWEST_JAX = re.search(r"jax>=([\d.]+),<=([\d.]+)", (ROOT / "setup.cfg").read_text()).groups()
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("mpi", "library", "jax"), [("mpich", "MPICH", OLDEST_JAX), ("openmpi", "Open MPI", NEWEST_JAX)]
 )

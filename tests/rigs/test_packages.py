@@ -37,19 +37,16 @@ def sources(tmp_path_factory):
     }
 
 
-def new_environment(folder):
-    call(sys.executable, "-m", "venv", folder)
-    return folder / "bin"
-
-
 @pytest.fixture(scope="module")
 def install(sources, tmp_path_factory):
-    """Into one environment without MPI, so that the dependencies are installed once."""
-    programs = new_environment(tmp_path_factory.mktemp("environment"))
+    """Into one environment, so that the dependencies are installed once. It has MPI only with the extra."""
+    programs = tmp_path_factory.mktemp("environment") / "bin"
+    call(sys.executable, "-m", "venv", programs.parent)
 
-    def replace(kind):
-        call(programs / "pip", "uninstall", "-y", "qmc_mpi")
-        call(programs / "pip", "install", "--no-compile", sources[kind])
+    def replace(kind, extra="", **variables):
+        call(programs / "pip", "uninstall", "-y", "qmc_mpi", "mpi4py", "mpi4jax")
+        requirement = f"qmc_mpi{extra} @ {sources[kind]}"
+        call(programs / "pip", "install", "--no-compile", "--no-binary", "mpi4py", requirement, **variables)
         return programs
 
     return replace
@@ -73,7 +70,7 @@ def test_alone_without_mpi(install, serial_rig_job, tmp_path, kind):
     )
 
 
-def test_under_mpirun_with_the_extra(sources, rig_program, serial_rig_job, tmp_path):
+def test_under_mpirun_with_the_extra(install, rig_program, serial_rig_job, tmp_path):
     """One kind stands for all, since they require the same."""
     compiler, launcher = rig_program("mpicc.mpich"), [rig_program("mpirun.mpich"), "-n", 2]
     # As docs/launching.md says. -O0 only saves time, and so does an empty cache in place of none.
@@ -85,8 +82,7 @@ def test_under_mpirun_with_the_extra(sources, rig_program, serial_rig_job, tmp_p
         "PIP_CACHE_DIR": str(tmp_path / "cache"),
         "CUDA_PATH": str(tmp_path),
     }
-    programs, requirement = new_environment(tmp_path / "environment"), f"qmc_mpi[mpi] @ {sources['wheel']}"
-    call(programs / "pip", "install", "--no-compile", "--no-binary", "mpi4py", requirement, **variables)
+    programs = install("wheel", "[mpi]", **variables)
     qmc("run", *RIG_JOB, programs=programs, launcher=launcher, cwd=tmp_path, environment=OUTSIDE)
     assert [result(tmp_path / "runs/He")[key] for key in ("backend", "ranks")] == ["mpi", 2]
     assert_same_energies(tmp_path / "runs/He", serial_rig_job)
