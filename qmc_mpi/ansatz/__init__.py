@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from qmc_mpi.ansatz.anchored import Anchored
+from qmc_mpi.ansatz.atomic_basis import atoms_by_element
 from qmc_mpi.ansatz.ferminet import FermiNet
 from qmc_mpi.ansatz.lapnet import LapNet
 from qmc_mpi.ansatz.layers import Layers
@@ -26,6 +28,8 @@ def build_wavefunction(
     settings: AnsatzSettings, molecule: Molecule, own: Network | PlainFunction | None = None
 ) -> Wavefunction:
     """`own` is the user's, which takes the place of the named network."""
+    if settings.name == "anchored":
+        return Wavefunction(Anchored(settings, atoms_by_element(molecule)), molecule, jastrow=True, cusp=True)
     network: Any = NETWORKS[settings.name](settings) if own is None else own
     if settings.name == "function":
         return PlainWavefunction(network, molecule)

@@ -5,6 +5,7 @@ import numpy as np
 from qmc_mpi import jets
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
+from qmc_mpi.molecule.molecule import Molecule
 
 
 def rounded_distances(distances: Value, nuclei: Nuclei) -> Value:
@@ -12,11 +13,14 @@ def rounded_distances(distances: Value, nuclei: Nuclei) -> Value:
     return distances + _peaks(distances, nuclei) / nuclei.charges[:, None]
 
 
-def log_cusp_factors(electrons: Value, nuclei: Nuclei, shares: np.ndarray | None = None) -> Value:
-    """Each electron's Σ_I exp(-Z_I r_iI), (N, 1). Its slope at a nucleus is Kato's -Z.
+def cusp_shares(molecule: Molecule) -> np.ndarray | None:
+    """(M, 1): the part of each -Z/r that a pseudopotential leaves. None if there is no pseudopotential."""
+    shares = np.divide(molecule.cusp_charges, molecule.valence_charges)[:, None]
+    return shares if molecule.pseudopotentials else None
 
-    `shares` (M, 1) scale the terms, to the part of each -Z/r that a pseudopotential leaves.
-    """
+
+def log_cusp_factors(electrons: Value, nuclei: Nuclei, shares: np.ndarray | None = None) -> Value:
+    """Each electron's Σ_I exp(-Z_I r_iI), (N, 1). Its slope at a nucleus is Kato's -Z."""
     peaks = _peaks(jets.norm(jets.electron_nucleus(electrons, nuclei.positions)), nuclei)
     if shares is not None:
         peaks = peaks * shares.astype(jets.value_of(peaks).dtype)

@@ -28,7 +28,9 @@ class Context(NamedTuple):
     ) -> Self:
         """Centred, and along a network's own `axes` if it has any: see `alignment`."""
         frame = np.mean(molecule.coordinates, 0), np.eye(3) if axes is None else axes
-        return cls(molecule.nuclei(dtype, axes), {"frame": frame} | constants)
+        # Bohr: the size of each atom's innermost orbital, which is large within a pseudopotential.
+        radii = np.array([1 / charge if charge else 1.0 for charge in molecule.cusp_charges], dtype)
+        return cls(molecule.nuclei(dtype, axes), {"frame": frame, "core_radii": radii} | constants)
 
     def to_input(self, positions: jax.Array) -> jax.Array:
         """(..., 3) in the frame of the user's geometry. In float64, since its origin may be far away."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.cusp import log_cusp_factors
+from qmc_mpi.ansatz.cusp import cusp_shares, log_cusp_factors
 from qmc_mpi.ansatz.jastrow import log_jastrow
 from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey, block_name, in_precision
 from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
@@ -19,8 +19,15 @@ from qmc_mpi.jets import Value
 from qmc_mpi.molecule.molecule import Molecule, Nuclei
 
 
+class FactoredOrbitals(NamedTuple):
+    matrices: Value
+    log_factor: Value  # a scalar, of a factor on ψ that no exchange of electrons changes
+
+
 class Network(Protocol):
-    def __call__(self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]) -> Value:
+    def __call__(
+        self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]
+    ) -> Value | FactoredOrbitals:
         """Positions (N, 3) -> orbitals (N, determinant, N). `spins` has the non-empty channels' rows."""
 
 
@@ -44,8 +51,7 @@ class Wavefunction:
         self._network, self._jastrow, self._cusp = network, jastrow, cusp
         self.n_electrons = molecule.n_electrons
         self._spins = spin_channels(molecule)
-        shares = np.divide(molecule.cusp_charges, molecule.valence_charges)[:, None]
-        self._cusp_shares = shares if molecule.pseudopotentials else None
+        self._cusp_shares = cusp_shares(molecule)
 
         survey = Survey()
 
@@ -53,7 +59,7 @@ class Wavefunction:
             orbitals = network(survey, electrons, nuclei, self._spins)
             if jastrow:
                 log_jastrow(survey, electrons, self._spins)
-            return orbitals
+            return orbitals.matrices if isinstance(orbitals, FactoredOrbitals) else orbitals
 
         n = self.n_electrons
         shape: tuple[int, ...] = getattr(
@@ -64,7 +70,7 @@ class Wavefunction:
                 f"the network must return one array of orbitals, ({n}, determinants, {n}), as "
                 f"enveloped_orbitals does{f', not {shape}' if shape else ''}."
             )
-        if cusp and not survey.takes_distances:
+        if cusp and not (survey.takes_distances or getattr(network, "rounds_its_distances", False)):
             raise InputError(
                 "ansatz.cusp needs a network that takes its distances to the nuclei from layers.from_nuclei. "
                 "Do that, or leave the setting out."
@@ -102,7 +108,7 @@ class Wavefunction:
 
     def orbitals(self, parameters: Parameters, context: Context, electrons: jax.Array) -> jax.Array:
         """(N, 3) -> (N, determinant, N). They hold the cusp factor, as Hartree-Fock's roughly do."""
-        orbitals = self._orbitals(Layers(parameters, cusp=self._cusp), context.nuclei, electrons)
+        orbitals, _ = self._orbitals(Layers(parameters, cusp=self._cusp), context.nuclei, electrons)
         if self._cusp:
             orbitals *= jnp.exp(
                 jets.value_of(log_cusp_factors(electrons, context.nuclei, self._cusp_shares))
@@ -147,12 +153,16 @@ class Wavefunction:
         )
         return inputs, cotangents, free
 
-    def _orbitals(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Value:
-        orbitals = self._network(layers, electrons, nuclei, self._spins)
-        return in_precision(orbitals, jnp.result_type(jets.value_of(electrons), nuclei.positions))
+    def _orbitals(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> tuple[Value, Value | None]:
+        found = self._network(layers, electrons, nuclei, self._spins)
+        orbitals, log_factor = found if isinstance(found, FactoredOrbitals) else (found, None)
+        return in_precision(orbitals, jnp.result_type(jets.value_of(electrons), nuclei.positions)), log_factor
 
     def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
-        sign, log_abs = jets.log_determinant_sum(self._orbitals(layers, nuclei, electrons))
+        orbitals, log_factor = self._orbitals(layers, nuclei, electrons)
+        sign, log_abs = jets.log_determinant_sum(orbitals)
+        if log_factor is not None:
+            log_abs += log_factor
         if self._jastrow:
             log_abs += log_jastrow(layers, electrons, self._spins)
         if self._cusp:

@@ -9,6 +9,7 @@ NETWORK_KEYS = {
     "ferminet": (*_SIZE, "pair_width", *_FACTORS),
     "psiformer": (*_SIZE, "heads", *_FACTORS),
     "lapnet": (*_SIZE, "heads", *_FACTORS),
+    "anchored": (*_SIZE, "pair_width"),
     "custom": _FACTORS,
     "function": (),
 }
@@ -52,6 +53,8 @@ def tolerated_keys(section: str, name: str) -> dict[str, Any]:
 
 
 def own_defaults(section: str, name: str) -> dict[str, Any]:
+    if section == "ansatz" and name == "anchored":
+        return {"layers": 1, "width": 32, "pair_width": 16, "determinants": 1}
     if section == "ansatz":
         # A script's network may not take its distances from the layers, which the cusp needs.
         return {"jastrow": name in ("psiformer", "lapnet"), "cusp": name not in ("custom", "function")}

@@ -178,7 +178,7 @@ def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -
         if is_outdated and given.pop(key, None) not in (None, value):
             dropped.append(key)
     dropped = [f"{section}.{key}" for key in dropped if key not in changes[section]]
-    if new == "function" and sections.get("pretrain", {}).pop("steps", 0):
+    if new in ("function", "anchored") and sections.get("pretrain", {}).pop("steps", 0):
         dropped.append("pretrain.steps")
     if not dropped:
         return []

@@ -39,7 +39,7 @@ def warnings_among(notes: tuple[str, ...]) -> list[str]:
 
 def resolve(settings: Settings) -> Calculation:
     molecule, is_assumed = read_molecule(settings.molecule)
-    if settings.pretrain.steps and settings.pretrain.method == "rhf" and molecule.multiplicity > 1:
+    if settings.starts_from_hartree_fock and settings.pretrain.method == "rhf" and molecule.multiplicity > 1:
         raise InputError(
             f"pretrain.method=rhf needs a singlet, not multiplicity {molecule.multiplicity}. Use uhf or rohf."
         )

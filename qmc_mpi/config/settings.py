@@ -37,8 +37,12 @@ Pass = Literal["forward", "backward", "fresh"]
 MOST_POINTS = 1000  # of a scan
 MOST_DMC_STEPS = 10**7  # each takes 80 bytes, in memory and in every checkpoint
 
-# What a plain function can do: it has no dense layers, no orbitals and no forward Laplacian.
-_FUNCTION_DEFAULTS = {"optimizer": {"name": "spring"}, "pretrain": {"steps": 0}, "run": {"laplacian": "loop"}}
+# By network, the defaults of other sections that it changes.
+_NETWORK_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    # It has no dense layers, no orbitals and no forward Laplacian.
+    "function": {"optimizer": {"name": "spring"}, "pretrain": {"steps": 0}, "run": {"laplacian": "loop"}},
+    "anchored": {"sampler": {"name": "scaled"}, "pretrain": {"steps": 0}, "optimizer": {"anneal_steps": 200}},
+}
 
 
 class Section(BaseModel):
@@ -117,7 +121,9 @@ class Choice(Section):
 
 class AnsatzSettings(Choice):
     section = "ansatz"
-    name: Annotated[Literal["ferminet", "psiformer", "lapnet", "custom", "function"], AnyCase] = "ferminet"
+    name: Annotated[Literal["ferminet", "psiformer", "lapnet", "anchored", "custom", "function"], AnyCase] = (
+        "ferminet"
+    )
     layers: Annotated[PositiveCount, Field(le=1000)] = 4
     width: PositiveCount = 256
     pair_width: PositiveCount = 32
@@ -137,7 +143,7 @@ class AnsatzSettings(Choice):
 
 
 class SamplerSettings(Section):
-    name: Annotated[Literal["metropolis", "mala"], AnyCase] = "metropolis"
+    name: Annotated[Literal["metropolis", "scaled", "mala"], AnyCase] = "metropolis"
     walkers: PositiveCount = 4096
     moves: PositiveCount = 10
     jumps: Count = 1
@@ -160,6 +166,7 @@ class OptimizerSettings(Choice):
     name: Annotated[Literal["kfac", "spring", "minsr", "adam", "lamb", "optax"], AnyCase] = "kfac"
     learning_rate: Positive = DEFAULT_LEARNING_RATES["kfac"]
     decay_steps: Positive = 10_000.0
+    anneal_steps: Positive | None = None
     clip: Positive | None = 5.0
     clip_floor: Positive | None = 1.0
     damping: Positive = 1e-3
@@ -329,13 +336,13 @@ class Settings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _defaults_for_a_function(cls, given: Any) -> Any:
+    def _defaults_for_the_network(cls, given: Any) -> Any:
         ansatz = given.get("ansatz") if isinstance(given, dict) else None
-        if not isinstance(ansatz, dict) or chosen_name("ansatz", ansatz) != "function":
+        if not isinstance(ansatz, dict):
             return given
         return given | {
             name: defaults | given.get(name, {})
-            for name, defaults in _FUNCTION_DEFAULTS.items()
+            for name, defaults in _NETWORK_DEFAULTS.get(chosen_name("ansatz", ansatz), {}).items()
             if isinstance(given.get(name, {}), dict)
         }
 
@@ -350,6 +357,16 @@ class Settings(Section):
             if is_asked and self.ansatz.name == "function":
                 raise ValueError(f"{need}, which a plain function lacks; leave the setting out")
         return self
+
+    @model_validator(mode="after")
+    def _anchored_without_pretraining(self) -> Self:
+        if self.ansatz.name == "anchored" and self.pretrain.steps:
+            raise ValueError("the anchored network starts at Hartree-Fock already; leave pretrain.steps out")
+        return self
+
+    @property
+    def starts_from_hartree_fock(self) -> bool:
+        return self.pretrain.steps > 0 or self.ansatz.name == "anchored"
 
     @property
     def evaluation_walkers(self) -> int:

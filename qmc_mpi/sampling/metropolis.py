@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from qmc_mpi import jets
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.fusion import materialised
 from qmc_mpi.sampling.leaps import Leaps
@@ -15,6 +16,7 @@ from qmc_mpi.sampling.walkers import Walkers
 # Rates for `adapted_width`: quick in a burn-in, and slow while the wavefunction changes.
 QUICK_ADAPTATION = 1.0
 SLOW_ADAPTATION = 0.1
+_LARGEST_SCALE = 2.0  # bohr
 
 
 class Sweep(NamedTuple):
@@ -34,6 +36,12 @@ class Metropolis:
         has_both_spins = psi.n_up < len(walker.positions)
         return Leaps(psi.context.nuclei, psi.n_up, self.jumps, self.exchanges if has_both_spins else 0)
 
+    def propose(
+        self, psi: Psi, positions: jax.Array, displacement: jax.Array, width: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """New positions, and the logarithm of the way back's density over the way there's."""
+        return positions + displacement, jnp.zeros((), positions.dtype)
+
     def sweep(self, psi: Psi, key: jax.Array, walker: Walkers, width: jax.Array) -> Sweep:
         """Makes one walker's moves and then its leaps.
 
@@ -52,14 +60,16 @@ class Metropolis:
         def move(now: Sweep, drawn: tuple[jax.Array, ...]) -> tuple[Sweep, None]:
             displacement, threshold, attempt = drawn
             positions = now.walkers.positions
-            proposal = positions + displacement
+            step = partial(self.propose, psi, positions, displacement, width.astype(normals.dtype))
             if attempts:
                 proposal, log_ratio = jax.lax.cond(
                     attempt < 0,
-                    lambda: (positions + displacement, jnp.zeros_like(threshold)),
+                    step,
                     lambda: leaps.propose(attempt, uniforms[attempt], positions),
                 )
-                threshold -= log_ratio
+            else:
+                proposal, log_ratio = step()
+            threshold -= log_ratio
             proposed = materialised(psi.log_abs(materialised(proposal)))
             moved = decide(now, proposal, proposed, threshold)[0]
             # Ages and the acceptance tell whether the move width suits a walker, so leaps do not count.
@@ -76,6 +86,22 @@ class Metropolis:
         start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
         turns = jnp.arange(-1 - moves, attempts, dtype=jnp.int32)
         return jax.lax.scan(move, start, (displacements, thresholds, turns))[0]
+
+
+class ScaledMetropolis(Metropolis):
+    """Each electron's width follows its distance from the nearest nucleus, which suits core and valence."""
+
+    def propose(
+        self, psi: Psi, positions: jax.Array, displacement: jax.Array, width: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        def scales(at: jax.Array) -> jax.Array:
+            vectors = jets.value_of(jets.electron_nucleus(at, psi.context.nuclei.positions))
+            distances = jnp.linalg.norm(vectors, axis=-1) + psi.context.constants["core_radii"]
+            return jnp.minimum(distances.min(1, keepdims=True), _LARGEST_SCALE)
+
+        proposal = positions + (here := scales(positions)) * displacement
+        shrinking = here / scales(proposal)
+        return proposal, (jnp.log(shrinking) + (displacement / width) ** 2 * (1 - shrinking**2) / 2).sum()
 
 
 def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:

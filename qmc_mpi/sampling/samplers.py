@@ -8,7 +8,7 @@ import jax
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.config.settings import SamplerSettings
 from qmc_mpi.sampling.mala import Mala
-from qmc_mpi.sampling.metropolis import Metropolis, Sweep
+from qmc_mpi.sampling.metropolis import Metropolis, ScaledMetropolis, Sweep
 from qmc_mpi.sampling.walkers import Walkers
 
 
@@ -51,4 +51,5 @@ class ThenLeaps:
 def build_sampler(settings: SamplerSettings) -> Sampler:
     if settings.name == "mala":
         return ThenLeaps(Mala(settings.moves), settings.jumps, settings.exchanges)
-    return Metropolis(settings.moves, settings.jumps, settings.exchanges)
+    kind = ScaledMetropolis if settings.name == "scaled" else Metropolis
+    return kind(settings.moves, settings.jumps, settings.exchanges)

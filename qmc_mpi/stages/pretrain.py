@@ -47,7 +47,7 @@ def hartree_fock_start(job: Job) -> HartreeFock:
 
 def hartree_fock_reference(job: Job) -> HartreeFock | None:
     """For a run that starts from another's parameters, and only checks its energy against this one."""
-    if not job.settings.pretrain.steps or not job.settings.potential.is_coulombs:
+    if not job.settings.starts_from_hartree_fock or not job.settings.potential.is_coulombs:
         return None
     try:
         with job.timing("hartree_fock"):
@@ -55,6 +55,11 @@ def hartree_fock_reference(job: Job) -> HartreeFock | None:
     except InputError as error:
         job.journal.warn(f"The energy will not be checked against Hartree-Fock's: {error}")
         return None
+
+
+def starting_state(job: Job, solution: HartreeFock) -> StartingState:
+    projects = job.settings.pretrain.method == "puhf"
+    return StartingState.of(solution, job.wavefunction.determinants, projects=projects)
 
 
 def pretraining_start(start: Snapshot, solution: HartreeFock) -> Snapshot:
@@ -71,7 +76,7 @@ def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
 def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
     """Goes on from `start`, which lies in pretraining or its burn-in."""
     settings = job.settings.pretrain
-    fitted = StartingState.of(solution, job.wavefunction.determinants, projects=settings.method == "puhf")
+    fitted = starting_state(job, solution)
     system, orbitals = job.system(job.settings.sampler.walkers), solution.orbitals
     constants = determinant_constants(fitted, job.wavefunction.determinants, job.settings.run.precision)
     shape = (system.n_walkers, layout_of(orbitals))

@@ -51,6 +51,10 @@ def train_step(
     parameters, optimizer_state, finite, raises = guarded_update(
         optimizer, collectives, state, weighted, learning_rate
     )
+    if settings.anneal_steps:
+        # After the norm constraint, which binds throughout a short run and would undo a lower rate.
+        share = 1 / (1 + state.step.astype(positions.dtype) / settings.anneal_steps)
+        parameters = jax.tree.map(lambda old, new: old + share * (new - old), state.parameters, parameters)
     state = state._replace(
         parameters=parameters,
         optimizer=optimizer_state,

@@ -161,7 +161,7 @@ def introduce(job: Job, notes: tuple[str, ...]) -> None:
     if not settings.potential.is_coulombs:
         start = (
             " Hartree-Fock knows only those, and gives no more than a start."
-            if settings.pretrain.steps
+            if settings.starts_from_hartree_fock
             else ""
         )
         say(f"The script's potential takes the place of all Coulomb terms.{start}")

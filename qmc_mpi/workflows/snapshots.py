@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from qmc_mpi.ansatz.anchoring import anchored_parameters
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import initial_walkers
@@ -13,6 +14,7 @@ from qmc_mpi.stages.pretrain import (
     hartree_fock_start,
     pretraining_optimizer,
     pretraining_start,
+    starting_state,
 )
 from qmc_mpi.stages.probing import check_same_potential
 from qmc_mpi.stages.saving import restore
@@ -62,12 +64,18 @@ def first_snapshot(job: Job, plan: Plan) -> Snapshot:
         # Ranks' libraries may round the alignment differently.
         start = job.backend.team.broadcast(start)
         return start if start.hartree_fock else start._replace(hartree_fock=hartree_fock_reference(job))
-    if not job.settings.pretrain.steps:
+    if not job.settings.starts_from_hartree_fock:
         return untrained(job, None).for_next_stage(stage="burn_in")
     with job.timing("hartree_fock"):
         hartree_fock = hartree_fock_start(job)
     job.pacer.has_progressed = True
-    return pretraining_start(untrained(job, hartree_fock), hartree_fock)
+    start = untrained(job, hartree_fock)
+    if job.settings.pretrain.steps:
+        return pretraining_start(start, hartree_fock)
+    parameters = job.backend.team.on_leader(
+        lambda: anchored_parameters(start.state.parameters, job.molecule, starting_state(job, hartree_fock))
+    )
+    return start._replace(state=start.state._replace(parameters=parameters)).for_next_stage(stage="burn_in")
 
 
 def restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:

@@ -1,0 +1,78 @@
+"""Starts the anchored network at Hartree-Fock, by a least-squares fit of its orbitals on a grid."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qmc_mpi import jets
+from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbourhoods
+from qmc_mpi.ansatz.cusp import cusp_shares, log_cusp_factors
+from qmc_mpi.ansatz.wavefunction import spin_channels
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.spin_projection import StartingState
+
+_SHELLS, _DIRECTIONS = 48, 48  # of each atom's grid
+_RIDGE = 1e-4
+# Of an orbital's norm. Gaussians miss about 0.02 of a true orbital, so some of the misfit is a gain.
+_WORST_MISFIT = 0.3
+# Bohr. A longer reach would spread the density far beyond Hartree-Fock's.
+_JASTROW_REACH = 0.5
+# Of the random coefficients, which tell the copies of a determinant apart.
+_NOISE = 0.01
+
+
+def anchored_parameters(
+    parameters: dict[str, np.ndarray], molecule: Molecule, start: StartingState
+) -> dict[str, np.ndarray]:
+    """`parameters` are the network's random first ones."""
+    points, weights = _grid(molecule)
+    nuclei, atoms = molecule.nuclei(np.float64), atoms_by_element(molecule)
+
+    @jax.jit
+    def sampled(points: jax.Array) -> Any:
+        cusps = jnp.exp(jets.value_of(log_cusp_factors(points, nuclei, cusp_shares(molecule))))
+        basis = jets.value_of(basis_values(neighbourhoods(atoms, points, nuclei)))
+        return basis * cusps, start.orbitals.values(nuclei.positions, points)
+
+    basis, orbitals = (np.sqrt(weights)[:, None] * np.asarray(array) for array in sampled(points))
+    # Each orbital's envelope lies where it does, but has no node.
+    targets = np.hstack([orbitals, np.sqrt((orbitals**2 + (orbitals**2).mean(1, keepdims=True)) / 2)])
+    fitted = np.linalg.solve(basis.T @ basis + _RIDGE * np.eye(basis.shape[1]), basis.T @ targets)
+    coefficients, envelopes = np.split(fitted, 2, axis=1)
+    if (misfit := np.linalg.norm(basis @ coefficients - orbitals, axis=0).max()) > _WORST_MISFIT:
+        raise InputError(
+            f"the anchored network's s, p and d functions miss {misfit:.0%} of a Hartree-Fock orbital, which "
+            "may be an f orbital or a very diffuse one. Set ansatz.name=ferminet."
+        )
+
+    found = dict(parameters)
+    for spin, rows in spin_channels(molecule).items():
+        random = parameters[f"orbitals_{spin}/weight"].reshape(len(fitted), -1, molecule.n_electrons)
+        copies = random.shape[1]
+        shares = start.for_network(copies)[rows[0]]
+        is_copy = np.arange(copies)[:, None] >= start.shares.shape[1]
+        found[f"orbitals_{spin}/weight"] = coefficients[:, None] * shares + _NOISE * is_copy * random
+        found[f"envelopes_{spin}/weight"] = np.tile(envelopes, copies)
+    found |= {name: np.full(1, _JASTROW_REACH) for name in ("jastrow/like", "jastrow/unlike")}
+    return {name: found[name].reshape(old.shape).astype(old.dtype) for name, old in parameters.items()}
+
+
+def _grid(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
+    """Points (P, 3) on shells round every nucleus, and the volumes that they stand for."""
+    centres, order = molecule.centred_coordinates, np.arange(_SHELLS * _DIRECTIONS).reshape(_SHELLS, -1)
+    # A spiral of the golden angle covers a sphere evenly. It goes on turning from shell to shell.
+    heights, angles = (2 * (order % _DIRECTIONS) + 1) / _DIRECTIONS - 1, np.pi * (3 - 5**0.5) * order
+    rings = np.sqrt(1 - heights**2)
+    directions = np.stack([rings * np.cos(angles), rings * np.sin(angles), heights], -1)
+    points, weights = [], []
+    for atom, number in enumerate(molecule.atomic_numbers):
+        radii = np.geomspace(0.02 / number, 20, _SHELLS)
+        own = (centres[atom] + radii[:, None, None] * directions).reshape(-1, 3)
+        volumes = np.repeat(4 * np.pi * radii**3 * np.log(radii[1] / radii[0]) / _DIRECTIONS, _DIRECTIONS)
+        nearness = ((own[:, None] - centres) ** 2).sum(-1) ** -3
+        points.append(own)
+        weights.append(volumes * nearness[:, atom] / nearness.sum(1))
+    return np.concatenate(points), np.concatenate(weights)

@@ -1,0 +1,128 @@
+"""The functions from which the anchored network makes its orbitals: exponentials times solid harmonics.
+
+They depend on the elements alone and move with their nuclei, so a trained network serves other geometries.
+Stored runs hold only the coefficients, which mean nothing with other exponents.
+"""
+
+import math
+from functools import cache, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qmc_mpi import jets
+from qmc_mpi.jets import Value
+from qmc_mpi.molecule import Nuclei
+from qmc_mpi.molecule.molecule import Molecule
+
+_SLOWEST_DECAY, _RATIO = 0.5, 1.6  # 1/bohr, and from each exponent to the next
+# Bohr. Within it, a pseudo-atom's functions turn into Gaussians.
+_SOFTENING = 1.0
+# Added to the overlap's eigenvalues, so that float32 does not lose a function to cancellation.
+_OVERLAP_FLOOR = 1e-5
+# The five real d harmonics, as quadratic forms (x, y, z) -> (x, y, z), each with the mean square 1/15.
+_D_FORMS = np.array(
+    [
+        [[0, 1, 0], [0, 0, 0], [0, 0, 0]],
+        [[0, 0, 0], [0, 0, 1], [0, 0, 0]],
+        [[0, 0, 1], [0, 0, 0], [0, 0, 0]],
+        np.diag([1, -1, 0]) / 2,
+        np.diag([-1, -1, 2]) / math.sqrt(12),
+    ]
+)
+
+
+class Element(NamedTuple):
+    atomic_number: int
+    charge: float  # less the electrons that a pseudopotential replaces
+    has_cusp: bool
+
+
+class Neighbourhood(NamedTuple):
+    """The electrons as seen from the m nuclei of one element."""
+
+    element: Element
+    vectors: Value  # (N, m, 3)
+    depths: Value  # (N, m, 1): distances, rounded off to start from zero with no slope
+
+
+def atoms_by_element(molecule: Molecule) -> dict[Element, list[int]]:
+    found: dict[Element, list[int]] = {}
+    for atom, number in enumerate(molecule.atomic_numbers):
+        element = Element(number, float(molecule.valence_charges[atom]), molecule.cusp_charges[atom] > 0)
+        found.setdefault(element, []).append(atom)
+    return found
+
+
+def neighbourhoods(atoms: dict[Element, list[int]], electrons: Value, nuclei: Nuclei) -> list[Neighbourhood]:
+    found = []
+    for element, own in atoms.items():
+        vectors = jets.electron_nucleus(electrons, jnp.asarray(nuclei.positions)[np.array(own)])
+        depths = jets.elementwise(partial(_depth, element), jets.norm(vectors))
+        found.append(Neighbourhood(element, vectors, jets.stored(depths)))
+    return found
+
+
+def basis_values(around: list[Neighbourhood]) -> Value:
+    """(N, function)."""
+    blocks = []
+    for element, vectors, depths in around:
+        exponents, mixings = _radial_functions(element)
+        dtype = jets.value_of(depths).dtype
+        decays = jets.stored(jets.exp(depths * -exponents.astype(dtype)))
+        for ell, mixing in enumerate(mixings):
+            block = jets.per_feature(partial(_times, mixing.astype(dtype)), decays)
+            if ell:
+                harmonics = vectors if ell == 1 else _d_harmonics(vectors)
+                block = _outer(jets.stored(block), harmonics)
+            blocks.append(jets.per_feature(lambda array: array.reshape(len(array), -1), block))
+    return jets.stored(jets.concatenate(blocks))
+
+
+def _depth(element: Element, r: jax.Array, xp: object = jnp) -> jax.Array:
+    """With a cusp it is r + (exp(-Zr) - 1)/Z, so that the cusp factor alone has a slope at the nucleus."""
+    if element.has_cusp:
+        return r + xp.expm1(-element.charge * r) / element.charge  # type: ignore[attr-defined]
+    return (r**2 + _SOFTENING**2) ** 0.5 - _SOFTENING
+
+
+@cache
+def _radial_functions(element: Element) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Exponents (k,), and for each angular momentum the (k, n) matrix that makes orthonormal functions."""
+    number, z = element.atomic_number, element.charge
+    if element.has_cusp:
+        ranges = [(0, max(2.5 * z, 3.5)), (0.7, max(1.3 * z, 2.5)), (1.2, 3.5 if number <= 18 else z)]
+    else:
+        tightest = max(5 * z, 9)
+        ranges = [(0, tightest), (0.7, tightest if number > 2 else 4), (1.9, 6 if number <= 18 else tightest)]
+    exponents = _SLOWEST_DECAY * _RATIO ** np.arange(1 + int(math.log(ranges[0][1] / _SLOWEST_DECAY, _RATIO)))
+    radii, step = np.geomspace(1e-4, 60, 400), math.log(60 / 1e-4) / 399
+    decays = np.exp(-_depth(element, radii, np)[:, None] * exponents)  # type: ignore[arg-type]
+    mixings = []
+    for ell, (lowest, highest) in enumerate(ranges[: 2 if number <= 2 else 3]):
+        chosen = np.eye(len(exponents))[:, (lowest <= exponents) & (exponents <= highest)]
+        weighted = decays * np.sqrt(4 * np.pi / (1, 3, 15)[ell] * step * radii ** (2 * ell + 3))[:, None]
+        chosen /= np.linalg.norm(weighted @ chosen, axis=0)
+        # Löwdin's choice, which does not depend on the signs that LAPACK gives the eigenvectors.
+        values, vectors = np.linalg.eigh((weighted @ chosen).T @ (weighted @ chosen))
+        mixings.append(chosen @ (vectors / np.sqrt(values + _OVERLAP_FLOOR)) @ vectors.T)
+    return exponents, mixings
+
+
+def _d_harmonics(vectors: Value) -> Value:
+    forms = _D_FORMS.reshape(5, 9).T.astype(jets.value_of(vectors).dtype)
+    return jets.per_feature(partial(_times, forms), _outer(vectors, vectors))
+
+
+def _outer(left: Value, right: Value) -> Value:
+    """(N, m, a) and (N, m, b) -> (N, m, ab)."""
+    product = jets.per_feature(lambda x: x[..., None], left) * jets.per_feature(
+        lambda x: x[..., None, :], right
+    )
+    return jets.per_feature(lambda array: array.reshape(*array.shape[:2], -1), product)
+
+
+def _times(matrix: np.ndarray, array: jax.Array) -> jax.Array:
+    return array @ matrix
