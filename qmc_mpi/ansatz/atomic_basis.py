@@ -6,7 +6,7 @@ Stored runs hold only the coefficients, which mean nothing with other exponents.
 
 import math
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -81,10 +81,10 @@ def basis_values(around: list[Neighbourhood]) -> Value:
     return jets.stored(jets.concatenate(blocks))
 
 
-def _depth(element: Element, r: jax.Array, xp: object = jnp) -> jax.Array:
+def _depth(element: Element, r: Any, xp: Any = jnp) -> Any:
     """With a cusp it is r + (exp(-Zr) - 1)/Z, so that the cusp factor alone has a slope at the nucleus."""
     if element.has_cusp:
-        return r + xp.expm1(-element.charge * r) / element.charge  # type: ignore[attr-defined]
+        return r + xp.expm1(-element.charge * r) / element.charge
     return (r**2 + _SOFTENING**2) ** 0.5 - _SOFTENING
 
 
@@ -99,7 +99,7 @@ def _radial_functions(element: Element) -> tuple[np.ndarray, list[np.ndarray]]:
         ranges = [(0, tightest), (0.7, tightest if number > 2 else 4), (1.9, 6 if number <= 18 else tightest)]
     exponents = _SLOWEST_DECAY * _RATIO ** np.arange(1 + int(math.log(ranges[0][1] / _SLOWEST_DECAY, _RATIO)))
     radii, step = np.geomspace(1e-4, 60, 400), math.log(60 / 1e-4) / 399
-    decays = np.exp(-_depth(element, radii, np)[:, None] * exponents)  # type: ignore[arg-type]
+    decays = np.exp(-_depth(element, radii, np)[:, None] * exponents)
     mixings = []
     for ell, (lowest, highest) in enumerate(ranges[: 2 if number <= 2 else 3]):
         chosen = np.eye(len(exponents))[:, (lowest <= exponents) & (exponents <= highest)]

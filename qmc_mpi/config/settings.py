@@ -143,7 +143,7 @@ class AnsatzSettings(Choice):
 
 
 class SamplerSettings(Section):
-    name: Annotated[Literal["metropolis", "scaled", "mala"], AnyCase] = "metropolis"
+    name: Annotated[Literal["metropolis", "scaled", "single", "mala"], AnyCase] = "metropolis"
     walkers: PositiveCount = 4096
     moves: PositiveCount = 10
     jumps: Count = 1

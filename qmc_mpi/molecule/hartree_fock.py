@@ -27,7 +27,7 @@ def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[H
         from qmc_mpi.molecule import pyscf_bridge
     except ImportError as error:
         raise InputError(
-            f"Hartree-Fock needs PySCF ({error}). Install it, or set ansatz.name=ferminet and pretrain.steps=0."
+            f"Hartree-Fock needs PySCF ({error}). Install it, or train FermiNet with pretrain.steps=0."
         ) from None
 
     method = "uhf" if method == "puhf" else method

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from qmc_mpi import jets
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.fusion import materialised
 from qmc_mpi.sampling.leaps import Leaps
@@ -16,7 +15,6 @@ from qmc_mpi.sampling.walkers import Walkers
 # Rates for `adapted_width`: quick in a burn-in, and slow while the wavefunction changes.
 QUICK_ADAPTATION = 1.0
 SLOW_ADAPTATION = 0.1
-_LARGEST_SCALE = 2.0  # bohr
 
 
 class Sweep(NamedTuple):
@@ -36,6 +34,9 @@ class Metropolis:
         has_both_spins = psi.n_up < len(walker.positions)
         return Leaps(psi.context.nuclei, psi.n_up, self.jumps, self.exchanges if has_both_spins else 0)
 
+    def draw(self, key: jax.Array, walker: Walkers) -> tuple[jax.Array, jax.Array]:
+        return draws(key, walker, self.proposals)
+
     def propose(
         self, psi: Psi, positions: jax.Array, displacement: jax.Array, width: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
@@ -49,7 +50,7 @@ class Metropolis:
         only to learn log|ψ| at the start.
         """
         moves, leaps = self.proposals, self.leaps(psi, walker)
-        normals, thresholds = draws(key, walker, moves)
+        normals, thresholds = self.draw(key, walker)
         attempts = leaps.attempts
         displacements = jnp.pad(width.astype(normals.dtype) * normals, [(1, attempts), (0, 0), (0, 0)])
         thresholds = jnp.pad(thresholds, (1, 0))
@@ -86,22 +87,6 @@ class Metropolis:
         start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
         turns = jnp.arange(-1 - moves, attempts, dtype=jnp.int32)
         return jax.lax.scan(move, start, (displacements, thresholds, turns))[0]
-
-
-class ScaledMetropolis(Metropolis):
-    """Each electron's width follows its distance from the nearest nucleus, which suits core and valence."""
-
-    def propose(
-        self, psi: Psi, positions: jax.Array, displacement: jax.Array, width: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        def scales(at: jax.Array) -> jax.Array:
-            vectors = jets.value_of(jets.electron_nucleus(at, psi.context.nuclei.positions))
-            distances = jnp.linalg.norm(vectors, axis=-1) + psi.context.constants["core_radii"]
-            return jnp.minimum(distances.min(1, keepdims=True), _LARGEST_SCALE)
-
-        proposal = positions + (here := scales(positions)) * displacement
-        shrinking = here / scales(proposal)
-        return proposal, (jnp.log(shrinking) + (displacement / width) ** 2 * (1 - shrinking**2) / 2).sum()
 
 
 def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:

@@ -8,7 +8,8 @@ import jax
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.config.settings import SamplerSettings
 from qmc_mpi.sampling.mala import Mala
-from qmc_mpi.sampling.metropolis import Metropolis, ScaledMetropolis, Sweep
+from qmc_mpi.sampling.metropolis import Metropolis, Sweep
+from qmc_mpi.sampling.scaled import OneAtATime, ScaledMetropolis
 from qmc_mpi.sampling.walkers import Walkers
 
 
@@ -51,5 +52,5 @@ class ThenLeaps:
 def build_sampler(settings: SamplerSettings) -> Sampler:
     if settings.name == "mala":
         return ThenLeaps(Mala(settings.moves), settings.jumps, settings.exchanges)
-    kind = ScaledMetropolis if settings.name == "scaled" else Metropolis
+    kind = {"metropolis": Metropolis, "scaled": ScaledMetropolis, "single": OneAtATime}[settings.name]
     return kind(settings.moves, settings.jumps, settings.exchanges)
