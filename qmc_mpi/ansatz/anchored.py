@@ -14,10 +14,8 @@ from qmc_mpi.jets import Value
 from qmc_mpi.jets.convolution import convolve
 from qmc_mpi.molecule import Nuclei
 
-# Bohr. Pair distances are rounded off over this length, so that the network adds no cusp of its own.
-_PAIR_ROUNDING = 0.2
-_PAIR_DECAYS = np.array([0.5, 1.5, 4.0])  # 1/bohr, of the pair features
-_MESSAGE_DECAY = 0.35
+# 1/bohr, of the functions of a pair's distance; and those of them that also multiply the pair's vector.
+_PAIR_DECAYS, _DIRECTED = np.array([0.6, 1.3, 2.8, 6.0, 13.0]), (1, 3)
 
 
 def faint(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -38,36 +36,63 @@ class Anchored:
         signs = np.concatenate(
             [np.full(len(rows), 1 if spin == "up" else -1) for spin, rows in spins.items()]
         )
-        width, pair_width = self.size.width, self.size.pair_width
+        count, basis = len(signs), basis_values(around)
+        radial, pairs = _pair_features(electrons, signs)
+        features = self._electron_features(layers, around, pairs, signs)
 
+        blocks = [
+            self._orbitals(
+                layers, spin, *(jets.of_electrons(x, rows) for x in (basis, *features)), count=count
+            )
+            for spin, rows in spins.items()
+        ]
+        matrices = jets.per_feature(lambda x: x.reshape(count, -1, count), jets.concatenate(blocks, axis=0))
+        # Summed before the layer, whose block of KFAC's curvature is then exact. Terms of one, two and three
+        # bodies nearly cancel, and are learnt slowly if each has a block of its own. The bias centres it.
+        parts = [*features, jets.mean_over_partners(radial, range(count)) * count]
+        sums = [jets.stored(jets.mean_over_electrons(part, range(count)) * count) for part in parts]
+        return FactoredOrbitals(
+            matrices, jets.total(layers.dense("factor", sums, 1, initializers=(faint, zeros)))
+        )
+
+    def _electron_features(
+        self, layers: Layers, around: list[Neighbourhood], pairs: Value, signs: np.ndarray
+    ) -> tuple[Value, Value]:
+        """Each electron's own, (N, width), and what it last heard from the others, (N, pair_width)."""
+        width, pair_width = self.size.width, self.size.pair_width
         # Up to the first message, all depends on one electron or one pair, and has three gradient slots.
         features = jets.append_constant(jets.concatenate([*map(_nucleus_features, around)]), signs[:, None])
         stream = jets.stored(jets.tanh(layers.dense("embedding", [features], width)))
-        pair_features, fading = _pair_features(electrons, signs)
-        pairs = jets.stored(jets.tanh(layers.dense("pair", [pair_features], pair_width)) * fading)
         for index in range(self.size.layers):
-            filters = layers.dense(f"filter_{index}", [pairs], pair_width, bias=False)
-            offered = layers.dense(f"message_{index}", [stream], pair_width)
-            heard = jets.stored(convolve(jets.stored(filters), jets.stored(offered)))
+            filters = jets.stored(layers.dense(f"filter_{index}", [pairs], pair_width, bias=False))
+            offered = jets.stored(layers.dense(f"message_{index}", [stream], pair_width))
+            gate = jets.stored(layers.dense(f"gate_{index}", [stream], pair_width) * 0.5)
+            heard = jets.stored(jets.stored(convolve(filters, offered)) * gate)
             stream = jets.stored(stream + jets.tanh(layers.dense(f"update_{index}", [stream, heard], width)))
+        return stream, heard
 
-        def correction(name: str, source: Value, outputs: int) -> Value:
-            return layers.dense(name, [source], outputs, bias=False, initializers=(faint, zeros))
-
-        count, basis, blocks = len(signs), basis_values(around), []
+    def _orbitals(self, layers: Layers, spin: str, basis: Value, *features: Value, count: int) -> Value:
+        """Of one spin's n electrons: (n, determinant × N)."""
         columns = self.size.determinants * count
-        for spin, rows in spins.items():
-            functions, own = jets.of_electrons(basis, rows), jets.of_electrons(stream, rows)
-            orbitals = layers.dense(f"orbitals_{spin}", [functions], columns, bias=False)
-            # This second term lets an orbital's own nodes move.
-            envelopes = layers.dense(f"envelopes_{spin}", [functions], columns, bias=False)
-            scaled = jets.stored(orbitals) * (1 + correction(f"scale_{spin}", own, columns))
-            blocks.append(scaled + jets.stored(envelopes) * correction(f"shift_{spin}", own, columns))
-        matrices = jets.per_feature(lambda x: x.reshape(count, -1, count), jets.concatenate(blocks, axis=0))
-        log_factor = jets.total(correction("factor", stream, 1)) + jets.total(
-            correction("pair_factor", pairs, 1)
+
+        def expanded(name: str, outputs: int) -> Value:
+            return jets.stored(layers.dense(f"{name}_{spin}", [basis], outputs, bias=False))
+
+        def correction(name: str, outputs: int) -> Value:
+            return layers.dense(f"{name}_{spin}", features, outputs, bias=False, initializers=(faint, zeros))
+
+        orbitals = expanded("orbitals", columns) + expanded("envelopes", columns) * correction(
+            "shift", columns
         )
-        return FactoredOrbitals(matrices, log_factor)
+        # Backflow to first order: the others displace this electron, and the orbitals follow their slopes.
+        slopes, flow = expanded("slopes", 3 * columns), jets.stored(correction("flow", 3))
+        for axis in range(3):
+            orbitals += _columns(slopes, axis * columns, columns) * _columns(flow, axis, 1)
+        return orbitals
+
+
+def _columns(x: Value, first: int, count: int) -> Value:
+    return jets.per_feature(lambda array: array[..., first : first + count], x)
 
 
 def _nucleus_features(seen: Neighbourhood) -> Value:
@@ -79,14 +104,17 @@ def _nucleus_features(seen: Neighbourhood) -> Value:
 
 
 def _pair_features(electrons: Value, signs: np.ndarray) -> tuple[Value, Value]:
-    """(N, N, 7), and a factor (N, N, 1) that fades with distance and is zero for an electron and itself."""
+    """(N, N, feature): those of the distance alone, and all. They are zero for an electron and itself."""
     vectors = jets.electron_electron(electrons)
     dtype = jets.value_of(vectors).dtype
-    squares = jets.per_feature(lambda array: array.sum(-1, keepdims=True), vectors * vectors)
-    lengths = jets.stored(jets.elementwise(jnp.sqrt, squares + _PAIR_ROUNDING**2))
-    features = jets.concatenate(
-        [2 * jets.exp(lengths * -_PAIR_DECAYS.astype(dtype)), vectors / (1 + lengths)]
-    )
-    others = 1 - np.eye(len(signs), dtype=dtype)[..., None]
-    alike = np.outer(signs, signs)[..., None]
-    return jets.append_constant(features, alike), jets.exp(lengths * -_MESSAGE_DECAY) * others
+    decays, others = _PAIR_DECAYS.astype(dtype), 1 - np.eye(len(signs), dtype=dtype)[..., None]
+    lengths = jets.stored(jets.norm(vectors, zero_diagonal=True))
+    # They have no slope at zero, and so add no cusp.
+    bumps = jets.stored(jets.elementwise(lambda x: (1 + x) * jnp.exp(-x), lengths * decays) * others)
+    # The differences of neighbours are nearer to orthogonal.
+    differences = (np.eye(len(decays)) - np.eye(len(decays), k=-1)).astype(dtype) * np.sqrt(decays)
+    shells = jets.per_feature(lambda array: array @ differences, bumps)
+    alike = np.outer(signs, signs)[..., None].astype(dtype)
+    radial = jets.stored(jets.concatenate([shells, shells * alike]))
+    directed = [vectors * (_columns(bumps, index, 1) * decays[index]) for index in _DIRECTED]
+    return radial, jets.stored(jets.concatenate([radial, *directed, *(x * alike for x in directed)]))

@@ -31,31 +31,40 @@ def anchored_parameters(
     points, weights = _grid(molecule)
     nuclei, atoms = molecule.nuclei(np.float64), atoms_by_element(molecule)
 
+    def values(points: jax.Array) -> jax.Array:
+        return start.orbitals.values(jnp.asarray(nuclei.positions), points)
+
     @jax.jit
     def sampled(points: jax.Array) -> Any:
         cusps = jnp.exp(jets.value_of(log_cusp_factors(points, nuclei, cusp_shares(molecule))))
         basis = jets.value_of(basis_values(neighbourhoods(atoms, points, nuclei)))
-        return basis * cusps, start.orbitals.values(nuclei.positions, points)
+        orbitals, slope = jax.linearize(values, points)
+        return basis * cusps, orbitals, jax.vmap(lambda axis: slope(axis + 0 * points))(jnp.eye(3))
 
-    basis, orbitals = (np.sqrt(weights)[:, None] * np.asarray(array) for array in sampled(points))
+    basis, orbitals, slopes = (np.sqrt(weights)[:, None] * np.asarray(array) for array in sampled(points))
+    # A core orbital's slope is steep, and its electrons are displaced less.
+    slopes /= ((slopes**2).sum((0, 1)) / 3) ** 0.25
     # Each orbital's envelope lies where it does, but has no node.
-    targets = np.hstack([orbitals, np.sqrt((orbitals**2 + (orbitals**2).mean(1, keepdims=True)) / 2)])
-    fitted = np.linalg.solve(basis.T @ basis + _RIDGE * np.eye(basis.shape[1]), basis.T @ targets)
-    coefficients, envelopes = np.split(fitted, 2, axis=1)
-    if (misfit := np.linalg.norm(basis @ coefficients - orbitals, axis=0).max()) > _WORST_MISFIT:
+    envelopes = np.sqrt((orbitals**2 + (orbitals**2).mean(1, keepdims=True)) / 2)
+    overlap = basis.T @ basis + _RIDGE * np.eye(basis.shape[1])
+    # (kind, function, orbital): the orbitals, their envelopes, and their three slopes.
+    fitted = np.linalg.solve(overlap, basis.T @ np.stack([orbitals, envelopes, *slopes]))
+    if (misfit := np.linalg.norm(basis @ fitted[0] - orbitals, axis=0).max()) > _WORST_MISFIT:
         raise InputError(
             f"the anchored network's s, p and d functions miss {misfit:.0%} of a Hartree-Fock orbital, which "
             "may be an f orbital or a very diffuse one. Set ansatz.name=ferminet."
         )
 
     found = dict(parameters)
+    every = np.arange(molecule.n_electrons)[None] if start.picks is None else start.picks
     for spin, rows in spin_channels(molecule).items():
-        random = parameters[f"orbitals_{spin}/weight"].reshape(len(fitted), -1, molecule.n_electrons)
-        copies = random.shape[1]
-        shares = start.for_network(copies)[rows[0]]
-        is_copy = np.arange(copies)[:, None] >= start.shares.shape[1]
-        found[f"orbitals_{spin}/weight"] = coefficients[:, None] * shares + _NOISE * is_copy * random
-        found[f"envelopes_{spin}/weight"] = np.tile(envelopes, copies)
+        random = parameters[f"orbitals_{spin}/weight"].reshape(len(overlap), -1, molecule.n_electrons)
+        order = np.arange(random.shape[1])
+        shares, picked = start.for_network(len(order))[rows[0]], fitted[..., every[order % len(every)]]
+        is_copy = order[:, None] >= start.shares.shape[1]
+        found[f"orbitals_{spin}/weight"] = picked[0] * shares + _NOISE * is_copy * random
+        found[f"envelopes_{spin}/weight"] = picked[1]
+        found[f"slopes_{spin}/weight"] = (picked[2:] * shares).swapaxes(0, 1)
     found |= {name: np.full(1, _JASTROW_REACH) for name in ("jastrow/like", "jastrow/unlike")}
     return {name: found[name].reshape(old.shape).astype(old.dtype) for name, old in parameters.items()}
 

@@ -38,6 +38,7 @@ class Element(NamedTuple):
     atomic_number: int
     charge: float  # less the electrons that a pseudopotential replaces
     has_cusp: bool
+    is_in_anion: bool  # whose last electron is bound weakly
 
 
 class Neighbourhood(NamedTuple):
@@ -51,7 +52,12 @@ class Neighbourhood(NamedTuple):
 def atoms_by_element(molecule: Molecule) -> dict[Element, list[int]]:
     found: dict[Element, list[int]] = {}
     for atom, number in enumerate(molecule.atomic_numbers):
-        element = Element(number, float(molecule.valence_charges[atom]), molecule.cusp_charges[atom] > 0)
+        element = Element(
+            number,
+            float(molecule.valence_charges[atom]),
+            molecule.cusp_charges[atom] > 0,
+            molecule.charge < 0,
+        )
         found.setdefault(element, []).append(atom)
     return found
 
@@ -97,7 +103,12 @@ def _radial_functions(element: Element) -> tuple[np.ndarray, list[np.ndarray]]:
     else:
         tightest = max(5 * z, 9)
         ranges = [(0, tightest), (0.7, tightest if number > 2 else 4), (1.9, 6 if number <= 18 else tightest)]
-    exponents = _SLOWEST_DECAY * _RATIO ** np.arange(1 + int(math.log(ranges[0][1] / _SLOWEST_DECAY, _RATIO)))
+    first = -2 if element.is_in_anion else 0
+    if element.is_in_anion:
+        ranges[1] = (0.3, ranges[1][1])
+    exponents = _SLOWEST_DECAY * _RATIO ** np.arange(
+        first, 1 + int(math.log(ranges[0][1] / _SLOWEST_DECAY, _RATIO))
+    )
     radii, step = np.geomspace(1e-4, 60, 400), math.log(60 / 1e-4) / 399
     decays = np.exp(-_depth(element, radii, np)[:, None] * exponents)
     mixings = []

@@ -1,4 +1,4 @@
-"""FermiNet (Pfau, Spencer, Matthews and Foulkes, 2020) with full determinants."""
+"""FermiNet (Pfau, Spencer, Matthews and Foulkes, 2020)."""
 
 import math
 from dataclasses import dataclass
@@ -32,7 +32,15 @@ class FermiNet:
                 update = layers.dense(f"pair_{index}", [pairs], self.size.pair_width)
                 singles, pairs = jets.stored(singles), jets.stored(_residual(pairs, jets.tanh(update)))
 
-        return enveloped_orbitals(layers, singles, distances, spins, self.size.determinants)
+        return enveloped_orbitals(
+            layers,
+            singles,
+            distances,
+            spins,
+            self.size.determinants,
+            blocks=self.size.blocks,
+            vectors=vectors if self.size.anisotropic else None,
+        )
 
 
 def _residual(old: Value, new: Value) -> Value:

@@ -1,8 +1,10 @@
 """The first and last stages that networks share: features of each electron, and full orbital matrices."""
 
 import math
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,21 +20,55 @@ _SLACK = 0.7
 
 
 def enveloped_orbitals(
-    layers: Layers, features: Value, distances: Value, spins: dict[str, range], determinants: int
+    layers: Layers,
+    features: Value,
+    distances: Value,
+    spins: dict[str, range],
+    determinants: int,
+    *,
+    blocks: bool = False,
+    vectors: Value | None = None,
 ) -> Value:
-    """Features (N, width) and distances to the nuclei (N, M, 1) -> (N, determinant, N)."""
+    """Features (N, width) and distances to the nuclei (N, M, 1) -> (N, determinant, N).
+
+    With `blocks` each spin has only its own orbitals. With `vectors` (N, M, 3), envelopes are anisotropic.
+    """
     n_electrons, n_nuclei, _ = distances.shape
-    columns = determinants * n_electrons
-    blocks = []
+    by_spin = []
     for spin, rows in spins.items():
+        columns = determinants * (len(rows) if blocks else n_electrons)
         linear = layers.dense(f"orbitals_{spin}", [jets.of_electrons(features, rows)], columns, bias=False)
         amplitude = layers.parameter(f"envelope_{spin}/amplitude", (n_nuclei, columns), ones)
-        exponent = layers.parameter(f"envelope_{spin}/exponent", (n_nuclei, columns), ones)
-        # The absolute value keeps the wavefunction normalisable wherever training takes the exponent.
-        terms = jets.exp(jets.of_electrons(distances, rows) * -jnp.abs(exponent)) * amplitude
-        blocks.append(linear * jets.stored(jets.per_feature(lambda array: short_sum(array, 1), terms)))
-    matrices = jets.concatenate(blocks, axis=0)
+        if vectors is None:
+            exponent = layers.parameter(f"envelope_{spin}/exponent", (n_nuclei, columns), ones)
+            # The absolute value keeps the wavefunction normalisable wherever training takes the exponent.
+            decays = jets.of_electrons(distances, rows) * -jnp.abs(exponent)
+        else:
+            stretch = layers.parameter(f"envelope_{spin}/exponent", (n_nuclei, columns, 3, 3), _identities)
+            decays = -_stretched_lengths(stretch, jets.of_electrons(vectors, rows))
+        terms = jets.exp(decays) * amplitude
+        orbitals = linear * jets.stored(jets.per_feature(lambda array: short_sum(array, 1), terms))
+        by_spin.append(
+            jets.per_feature(partial(_in_block, rows, n_electrons), orbitals) if blocks else orbitals
+        )
+    matrices = jets.concatenate(by_spin, axis=0)
     return jets.per_feature(lambda array: array.reshape(n_electrons, determinants, n_electrons), matrices)
+
+
+def _identities(_: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return np.broadcast_to(np.eye(3), shape)
+
+
+def _stretched_lengths(stretch: jax.Array, vectors: Value) -> Value:
+    """(M, column, 3, 3) and (n, M, 3) -> (n, M, column)."""
+    stretched = jets.per_feature(lambda array: short_sum(stretch * array[:, :, None, None], -1), vectors)
+    return jets.per_feature(lambda array: array[..., 0], jets.norm(stretched))
+
+
+def _in_block(rows: range, n_electrons: int, orbitals: jax.Array) -> jax.Array:
+    """(n, determinant × n) -> (n, determinant, N), with zeros for the other spin's orbitals."""
+    by_determinant = orbitals.reshape(len(rows), -1, len(rows))
+    return jnp.pad(by_determinant, [(0, 0), (0, 0), (rows.start, n_electrons - rows.stop)])
 
 
 def fitted_envelopes(parameters: Parameters, ionisation_energy: float) -> Parameters:

@@ -75,7 +75,7 @@ def make_molecule(
     return molecule
 
 
-def make_settings(base: Settings | PathLike | None = None, /, **sections: Mapping[str, Any]) -> Settings:
+def make_settings(base: Settings | PathLike | None = None, /, **sections: Any) -> Settings:
     """The defaults, or a settings file's or other settings' values, changed as in `train={"steps": 50}`."""
     given = _as_given(base)
     for note in apply_changes(given, as_sections(_plain(sections), "make_settings")):

@@ -25,6 +25,7 @@ from qmc_mpi.stages.programs import Programs
 from qmc_mpi.storage.results import results_of
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.array_tasks import own_earlier_run
+from qmc_mpi.workflows.default_recipe import settled
 from qmc_mpi.workflows.requests import TASK, task_directory, with_task_seed
 
 
@@ -77,7 +78,8 @@ class GeometryRuns:
         def first(*_: Any) -> Any:
             step, sha256 = last.fields["train_steps"], last.fields["parameters_sha256"]
             results = results_of(RunDirectory(last.directory), step, sha256).values()
-            enough = [found for found in results if found["steps"] >= self.settings.evaluate.steps]
+            least = settled(self.settings, last.settings).evaluate.steps
+            enough = [found for found in results if found["steps"] >= least]
             return min(enough, key=lambda found: found["evaluation"], default=last.fields)
 
         fields = looked_up(self.settings, self.directory, self.communicator, first)
@@ -133,7 +135,14 @@ class GeometryRuns:
                 yield name, place, stored
 
     def _settings_for(self, molecule: Molecule, stored: Settings | None) -> Settings:
-        settings = self.settings if stored is None else self._with_former_defaults(molecule, stored)
+        # It imports JAX, which must not load before a job has placed it.
+        from qmc_mpi.workflows.transfer import with_earlier_settings
+
+        chosen = with_earlier_settings(calculation_of(molecule, self.settings, self.own), stored).settings
+        # Naming the recipe must not turn FermiNet's sizes into another network's.
+        network = {"name": "ferminet"} if chosen.ansatz.name == "ferminet" else {}
+        settings = make_settings(self.settings, recipe=chosen.recipe, ansatz=network)
+        settings = settings if stored is None else self._with_former_defaults(molecule, settings, stored)
         last = self.last
         if not (self.warm_start and last and _state(last.molecule) == _state(molecule)):
             return settings
@@ -145,17 +154,17 @@ class GeometryRuns:
             settings, train={"steps": following_steps(settings, last.molecule, molecule)}, run=run
         )
 
-    def _with_former_defaults(self, molecule: Molecule, stored: Settings) -> Settings:
+    def _with_former_defaults(self, molecule: Molecule, settings: Settings, stored: Settings) -> Settings:
         """Those that `stored` has, where the script states nothing. Any other change means another run."""
-        asked, there = calculation_of(molecule, self.settings, self.own).settings, stored.flat()
+        asked, there = calculation_of(molecule, settings, self.own).settings, stored.flat()
         if (asked.ansatz.name, asked.optimizer.name) != (stored.ansatz.name, stored.optimizer.name):
-            return self.settings
+            return settings
         former, sections = ADDED | FORMER_DEFAULTS, dict[str, dict[str, Any]]()
         for dotted in inherited_keys(asked, stored):
             if dotted in former and former[dotted] == there[dotted]:
                 name, _, key = dotted.partition(".")
                 sections.setdefault(name, {})[key] = there[dotted]
-        return make_settings(self.settings, **sections)
+        return make_settings(settings, **sections)
 
 
 def _starting_as(stored: Settings, settings: Settings) -> Settings:

@@ -18,6 +18,7 @@ from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
 from qmc_mpi.storage.scan_directory import check_free_for_scan, stored_scan
+from qmc_mpi.workflows.default_recipe import with_default_recipe
 from qmc_mpi.workflows.requests import (
     REQUESTS,
     TASK,
@@ -115,13 +116,15 @@ def _checked_settings(wrapped: Command, task: int | None) -> Settings:
         return load("H", wrapped.overrides).settings
     calculation, directory = REQUESTS[wrapped.name](wrapped, task)
     if isinstance(calculation, Scan):
-        calculation = carried_on(calculation, stored_scan(directory))
+        stored = stored_scan(directory)
+        calculation = carried_on(with_default_recipe(calculation, stored), stored)
         check_free_for_scan(directory, calculation)
-        check_sound(calculation, stored_scan(directory))
+        check_sound(calculation, stored)
     elif wrapped.name == "run":
-        calculation = carried_on(calculation, directory.stored_settings())
+        stored = directory.stored_settings()
+        calculation = carried_on(with_default_recipe(calculation, stored), stored)
         directory.check_free_for(calculation.settings)
-        check_sound(calculation, directory.stored_settings())
+        check_sound(calculation, stored)
     elif wrapped.name == "resume":
         check_sound(calculation, directory.stored_settings())
     elif wrapped.name == "dmc":

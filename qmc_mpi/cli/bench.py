@@ -6,12 +6,12 @@ from typing import Any
 
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
-from qmc_mpi.workflows.requests import Command, load_input
+from qmc_mpi.workflows.requests import Command, as_a_new_run
 
 
 def bench(team: Team, command: Command, arguments: Namespace) -> None:
     task = team.task
-    calculation = team.on_leader(lambda: load_input(command, task))
+    calculation = team.on_leader(lambda: as_a_new_run(command, task))
     from qmc_mpi.workflows.benchmark import benchmark
 
     found = benchmark(

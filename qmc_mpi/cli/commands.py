@@ -11,12 +11,12 @@ from qmc_mpi.cli.report import report
 from qmc_mpi.config.loading import load
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
-from qmc_mpi.workflows.requests import Command, load_input
+from qmc_mpi.workflows.requests import Command, as_a_new_run
 
 
 def inspect(team: Team, command: Command, options: Namespace) -> None:
     def present() -> None:
-        calculation, network = load_input(command), command.own.network
+        calculation, network = as_a_new_run(command), command.own.network
         from qmc_mpi.cli.inspection import describe, facts
 
         if options.json:

@@ -20,7 +20,7 @@ from qmc_mpi.errors import InputError, QmcError
 from qmc_mpi.parallel.local_launch import BACKENDS, LocalLaunch, local_launch
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
-from qmc_mpi.workflows.requests import Command, load_input
+from qmc_mpi.workflows.requests import Command, as_a_new_run
 
 # Hartree. Rounding leaves about 1e-12 after these few steps; in a long run it would change a move.
 TOLERANCE = 1e-8
@@ -46,7 +46,7 @@ def _checked(command: Command, arguments: Namespace) -> tuple[LocalLaunch, Setti
         launcher = shlex.split(arguments.launcher or "")
     except ValueError as error:
         raise InputError(f"--launcher cannot be read ({error}). Write it as a shell command.") from None
-    settings = load_input(command).settings
+    settings = as_a_new_run(command).settings
     if settings.sampler.walkers < arguments.shards:
         raise InputError(f"sampler.walkers is {settings.sampler.walkers}, fewer than --shards. Raise it.")
     if settings.run.debug:
@@ -56,11 +56,14 @@ def _checked(command: Command, arguments: Namespace) -> tuple[LocalLaunch, Setti
 
 def _agreement(launch: LocalLaunch, given: list[str], settings: Settings) -> dict[str, Any]:
     short = [
+        # Stated, since the next settings would otherwise choose FermiNet.
+        f"recipe={settings.recipe}",
+        f"ansatz.name={settings.ansatz.name}",
         f"sampler.burn_in={min(settings.sampler.burn_in, _AGREEMENT_STEPS)}",
         f"pretrain.steps={min(settings.pretrain.steps, _AGREEMENT_STEPS)}",
         f"train.steps={_AGREEMENT_STEPS}",
-        "evaluate={steps: 0, walkers: null, checkpoint: null}",
-        "run={precision: float64, walltime: null}",
+        "evaluate={steps: 0, target_error: null, walkers: null, checkpoint: null}",
+        "run={precision: float64, budget: null, walltime: null}",
     ]
     energies = {}
     with tempfile.TemporaryDirectory(prefix="qmc-mpi-compare-") as folder:

@@ -74,7 +74,7 @@ def inherited_keys(asked: Settings, stored: Settings) -> list[str]:
     for, so a command without it means another run, such as one with no pseudopotential or another seed.
     """
     former, there, stated = ADDED | FORMER_DEFAULTS, stored.flat(), asked.stated_keys()
-    free = (ADJUSTABLE | DMC | SCAN) - LAUNCH
+    free = (ADJUSTABLE | DMC | SCAN | {"run.budget"}) - LAUNCH
     return [
         key
         for key in changed_keys(stored, asked)

@@ -6,7 +6,7 @@ _SIZE = ("layers", "width", "determinants")
 _FACTORS = ("jastrow", "cusp")
 # The last two come from a script: a network of the public layers, and a plain JAX function.
 NETWORK_KEYS = {
-    "ferminet": (*_SIZE, "pair_width", *_FACTORS),
+    "ferminet": (*_SIZE, "pair_width", *_FACTORS, "blocks", "anisotropic"),
     "psiformer": (*_SIZE, "heads", *_FACTORS),
     "lapnet": (*_SIZE, "heads", *_FACTORS),
     "anchored": (*_SIZE, "pair_width"),
@@ -54,7 +54,7 @@ def tolerated_keys(section: str, name: str) -> dict[str, Any]:
 
 def own_defaults(section: str, name: str) -> dict[str, Any]:
     if section == "ansatz" and name == "anchored":
-        return {"layers": 1, "width": 32, "pair_width": 16, "determinants": 1}
+        return {"layers": 1, "width": 32, "pair_width": 32, "determinants": 1}
     if section == "ansatz":
         # A script's network may not take its distances from the layers, which the cusp needs.
         return {"jastrow": name in ("psiformer", "lapnet"), "cusp": name not in ("custom", "function")}

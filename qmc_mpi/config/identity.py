@@ -31,6 +31,7 @@ EXECUTION = LAUNCH | {
 # What decides an evaluation's samples. One that is under way cannot go on with other values.
 SAMPLING = frozenset(
     {
+        "potential.quadrature",
         "evaluate.walkers",
         "evaluate.observables",
         "evaluate.density_spacing",
@@ -49,7 +50,7 @@ SAMPLING = frozenset(
 DMC = frozenset(f"dmc.{name}" for name in DmcSettings.model_fields)
 SCAN = frozenset(f"scan.{name}" for name in ScanSettings.model_fields)
 # What a new measurement of a trained wavefunction may choose for itself.
-MEASUREMENT = EXECUTION | SAMPLING | {"evaluate.steps", "evaluate.checkpoint"}
+MEASUREMENT = EXECUTION | SAMPLING | {"evaluate.steps", "evaluate.target_error", "evaluate.checkpoint"}
 # And what DMC may, besides its own section.
 DMC_CHOICES = EXECUTION | {
     "run.seed",
@@ -62,8 +63,9 @@ DMC_CHOICES = EXECUTION | {
 TUNING = frozenset({"sampler.max_age", "train.average_steps", "train.runaway", "train.spin_penalty"}) | {
     f"optimizer.{name}" for name in OptimizerSettings.model_fields if name != "name"
 }
+LENGTHS = frozenset({"train.steps", "evaluate.steps"})
 # What a run can change as it carries on.
-ADJUSTABLE = EXECUTION | TUNING | (SAMPLING - {"run.seed"}) | {"train.steps", "evaluate.steps"}
+ADJUSTABLE = EXECUTION | TUNING | (SAMPLING - {"run.seed"}) | LENGTHS | {"evaluate.target_error"}
 _TOO_LONG_TO_SHOW = ("molecule.atoms", "molecule.ecp_tables")
 
 

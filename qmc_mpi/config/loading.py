@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerated_keys
+from qmc_mpi.config.identity import LENGTHS
 from qmc_mpi.config.pseudopotentials import each_source, located
+from qmc_mpi.config.recipes import defaults_beneath, network_of
 from qmc_mpi.config.resolution import SOURCES, YAML_SUFFIXES, Calculation, resolve
-from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.config.settings import RunSettings, SamplerSettings, Settings, by_dotted_key
 from qmc_mpi.config.stored import DMC_HEADER, completed, is_stored
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml
@@ -21,10 +23,16 @@ from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.molecule.presets import PRESETS, is_preset
 from qmc_mpi.text_files import read_text
 
-Sections = dict[str, dict[str, Any]]
+Sections = dict[str, Any]  # the keys of each section, and the name of the recipe
 
 # The settings that describe one geometry, each with the value that nobody would miss.
 _OF_A_GEOMETRY = {"unit": "angstrom", "charge": 0, "multiplicity": 1, "frame": None}
+# Values that suit the anchored network suit no other, and the reverse.
+_OF_A_KIND_OF_NETWORK = (
+    *("ansatz.layers", "ansatz.width", "ansatz.pair_width", "ansatz.determinants"),
+    *("pretrain.steps", "pretrain.active_space"),
+    *("optimizer.anneal_steps", "optimizer.damping", "optimizer.learning_rate"),
+)
 _SCAN_LENGTHS = {"lengths", "start", "stop"}
 
 
@@ -57,9 +65,12 @@ def parse_overrides(overrides: Sequence[str]) -> Sections:
 def apply_changes(sections: Sections, changes: Sections) -> list[str]:
     """Changes `sections`, and returns notes for the user."""
     notes = _drop_outdated_geometry(sections, changes)
+    notes += _drop_other_kinds_tuning(sections, changes)
     notes += [
         note for name in ("ansatz", "optimizer") for note in _drop_outdated_method(name, sections, changes)
     ]
+    notes += _drop_outdated_lengths(sections, changes)
+    _check_recipe_can_act(sections, changes)
     if "ecp" in changes.get("molecule", {}):
         # A file of the same name is read again.
         sections.get("molecule", {}).pop("ecp_tables", None)
@@ -97,8 +108,11 @@ def read_source(source: str) -> Sections:
 def as_sections(raw: Any, source: str) -> Sections:
     if not isinstance(raw, dict):
         raise InputError(f"{source} holds no settings. It needs at least 'molecule: {{preset: He}}'.")
-    sections = {}
+    sections: Sections = {}
     for name, keys in raw.items():
+        if name == "recipe":
+            sections |= {} if keys is None else {name: keys}
+            continue
         if name not in Settings.model_fields:
             raise unknown_key(str(name))
         if keys is not None and not isinstance(keys, dict):
@@ -123,7 +137,32 @@ def _parse_override(override: str) -> Sections:
 
 def _merge(sections: Sections, changes: Sections) -> None:
     for name, keys in changes.items():
-        sections.setdefault(name, {}).update(keys)
+        sections[name] = keys if name == "recipe" else sections.get(name, {}) | keys
+
+
+def _drop_outdated_lengths(sections: Sections, changes: Sections) -> list[str]:
+    """A budget among the overrides takes the place of the input's numbers of steps."""
+    if not changes.get("run", {}).get("budget"):
+        return []
+    dropped = []
+    for name, _, key in (dotted.partition(".") for dotted in sorted(LENGTHS)):
+        if sections.get(name, {}).pop(key, None) is not None and key not in changes.get(name, {}):
+            dropped.append(f"{name}.{key}")
+    return [f"Left out of the input, since run.budget is given: {', '.join(dropped)}."] if dropped else []
+
+
+def _check_recipe_can_act(sections: Sections, changes: Sections) -> None:
+    is_resolved = (
+        "recipe" in sections and sections.get("sampler", {}).keys() >= SamplerSettings.model_fields.keys()
+    )
+    if (
+        is_resolved
+        and str(changes.get("recipe", sections["recipe"])).lower() != str(sections["recipe"]).lower()
+    ):
+        raise InputError(
+            "a stored run's settings are all spelt out, so another recipe would change none of them. Start "
+            "a new run from the geometry."
+        )
 
 
 def _drop_outdated_geometry(sections: Sections, changes: Sections) -> list[str]:
@@ -158,6 +197,24 @@ def _is_same_geometry(old: dict[str, Any], new: dict[str, Any]) -> bool:
     return old == new and "preset" not in new
 
 
+def _drop_other_kinds_tuning(sections: Sections, changes: Sections) -> list[str]:
+    """Removes what suited the anchored network and its optimizer alone, or any network but that."""
+    old, asked = network_of(sections), by_dotted_key(changes)
+    new = str(asked.get("ansatz.name", old)).strip().lower()
+    given, outdated = by_dotted_key(sections), []
+    optimizers = {chosen_name("optimizer", x.get("optimizer", {})) for x in (sections, changes)}
+    if (old == "anchored") != (new == "anchored") and (new == "anchored" or "ansatz.name" in given):
+        outdated = [*_OF_A_KIND_OF_NETWORK, *["pretrain.method"] * (given.get("pretrain.method") == "casscf")]
+    elif old == "anchored" and "optimizer.name" in asked and len(optimizers) > 1:
+        # A resolved config.yaml spells them out.
+        tuned = by_dotted_key({"optimizer": defaults_beneath(sections).get("optimizer", {})})
+        outdated = [key for key, value in tuned.items() if given.get(key) == value]
+    for name, _, key in (dotted.partition(".") for dotted in outdated):
+        sections.get(name, {}).pop(key, None)
+    dropped = ", ".join(key for key in outdated if given.get(key) and key not in asked)
+    return [f"Left out of the input, since they belong to another method: {dropped}."] if dropped else []
+
+
 def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -> list[str]:
     """Removes the input's settings that belonged to a network or an optimizer which the overrides replace."""
     given = sections.get(section, {})
@@ -178,7 +235,7 @@ def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -
         if is_outdated and given.pop(key, None) not in (None, value):
             dropped.append(key)
     dropped = [f"{section}.{key}" for key in dropped if key not in changes[section]]
-    if new in ("function", "anchored") and sections.get("pretrain", {}).pop("steps", 0):
+    if new == "function" and sections.get("pretrain", {}).pop("steps", 0):
         dropped.append("pretrain.steps")
     if not dropped:
         return []

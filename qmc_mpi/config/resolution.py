@@ -3,9 +3,10 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from qmc_mpi.config.pseudopotentials import each_source, located, saved_tables, with_pseudopotentials
-from qmc_mpi.config.settings import MoleculeSettings, Settings
+from qmc_mpi.config.settings import MoleculeSettings, Section, Settings
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.formats import read_geometry
@@ -17,8 +18,10 @@ from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.presets import find_preset
 from qmc_mpi.text_files import read_text
 
+S = TypeVar("S", bound=Section)
 SOURCES = ("atoms", "file", "preset")
 YAML_SUFFIXES = (".yaml", ".yml", ".json")
+_FEW_ELECTRONS, _DETERMINANTS_FOR_FEW = 6, 4
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,36 @@ def resolve(settings: Settings) -> Calculation:
         raise InputError(
             f"pretrain.method=rhf needs a singlet, not multiplicity {molecule.multiplicity}. Use uhf or rohf."
         )
+    if settings.evaluate.target_error and not settings.evaluate.steps:
+        raise InputError("evaluate.target_error needs an evaluation, but evaluate.steps is 0. Raise it.")
     origin = settings.run.start_from and os.path.realpath(os.path.expanduser(settings.run.start_from))
     run = settings.run.model_copy(update={"start_from": origin})
     pretrain = settings.pretrain.model_copy(update={"basis": each_source(located, settings.pretrain.basis)})
     settings = settings.model_copy(
         update={"molecule": as_settings(molecule), "pretrain": pretrain, "run": run}
     )
-    return Calculation(settings, molecule, is_assumed, molecule.notes)
+    return Calculation(sized_for(molecule, settings), molecule, is_assumed, molecule.notes)
+
+
+def sized_for(molecule: Molecule, settings: Settings) -> Settings:
+    """With few electrons, more determinants cost the anchored network little."""
+    ansatz, start = settings.ansatz, settings.pretrain
+    if ansatz.name != "anchored" or molecule.n_electrons > _FEW_ELECTRONS:
+        return settings
+    ansatz = _unless_stated(ansatz, "determinants", max(ansatz.determinants, _DETERMINANTS_FOR_FEW))
+    # In beryllium, boron, carbon and their like, 2s² mixes strongly with 2p², which training is slow to find.
+    has_2s_pair = len(molecule.symbols) == 1 and molecule.n_down >= 2 and not molecule.pseudopotentials
+    if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
+        start = _unless_stated(start, "method", "casscf")
+    return settings.model_copy(update={"ansatz": ansatz, "pretrain": start})
+
+
+def _unless_stated(section: S, key: str, value: object) -> S:
+    if key in section.model_fields_set:
+        return section
+    changed = section.model_copy(update={key: value})
+    changed.model_fields_set.discard(key)
+    return changed
 
 
 def as_settings(molecule: Molecule) -> MoleculeSettings:

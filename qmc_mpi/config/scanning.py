@@ -103,6 +103,8 @@ def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
                 sections.get("scan", {}).pop(key, None)
     notes = apply_changes(sections, changes)
     settings = validate(sections)
+    if settings.run.budget:
+        raise InputError("run.budget does not apply to a scan. Set train.steps and scan.steps instead.")
     asked_scan = settings.scan
     is_bond = any((asked_scan.bond, asked_scan.lengths, *(getattr(asked_scan, key) for key in _RANGE)))
     if is_bond and asked_scan.frames:

@@ -1,6 +1,6 @@
-"""Every setting, with its type and default. The defaults suit production on a GPU."""
+"""Every setting, with its type and its default under recipe=production."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_serializer, model_validator
@@ -31,18 +31,13 @@ from qmc_mpi.config.fields import (
     TableText,
     duration_seconds,
 )
+from qmc_mpi.config.recipes import defaults_beneath
 
 Observable = Literal["forces", "dipole", "spin_squared", "energy_terms", "density"]
 Pass = Literal["forward", "backward", "fresh"]
 MOST_POINTS = 1000  # of a scan
 MOST_DMC_STEPS = 10**7  # each takes 80 bytes, in memory and in every checkpoint
-
-# By network, the defaults of other sections that it changes.
-_NETWORK_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
-    # It has no dense layers, no orbitals and no forward Laplacian.
-    "function": {"optimizer": {"name": "spring"}, "pretrain": {"steps": 0}, "run": {"laplacian": "loop"}},
-    "anchored": {"sampler": {"name": "scaled"}, "pretrain": {"steps": 0}, "optimizer": {"anneal_steps": 200}},
-}
+_LONGEST_EXTENSION = 100  # times evaluate.steps, in pursuit of evaluate.target_error
 
 
 class Section(BaseModel):
@@ -75,6 +70,7 @@ class MoleculeSettings(Section):
 
 class PotentialSettings(Section):
     name: Annotated[Literal["coulomb", "custom"], AnyCase] = "coulomb"
+    quadrature: Annotated[Literal["full", "thin"], AnyCase] = "full"
 
     @property
     def is_coulombs(self) -> bool:
@@ -131,6 +127,8 @@ class AnsatzSettings(Choice):
     determinants: PositiveCount = 16
     jastrow: bool = False
     cusp: bool = True
+    blocks: bool = False
+    anisotropic: bool = False
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
@@ -139,6 +137,12 @@ class AnsatzSettings(Choice):
                 f"ansatz.heads ({self.heads}) must divide ansatz.width ({self.width}), since each head takes "
                 "an equal share of it; change one of them"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _one_cusp(self) -> Self:
+        if self.anisotropic and self.cusp:
+            raise ValueError("anisotropic envelopes have cusps of their own; add ansatz.cusp=false")
         return self
 
 
@@ -155,7 +159,8 @@ class SamplerSettings(Section):
 
 class PretrainSettings(Section):
     steps: Count = 1000
-    method: Annotated[Literal["puhf", "uhf", "rhf", "rohf"], AnyCase] = "puhf"
+    method: Annotated[Literal["puhf", "uhf", "rhf", "rohf", "casscf"], AnyCase] = "puhf"
+    active_space: tuple[PositiveCount, PositiveCount] | None = None  # electrons and orbitals
     basis: TableSource = "auto"
     optimizer: Annotated[Literal["adam", "lamb"], AnyCase] = "adam"
     learning_rate: Positive = 3e-3
@@ -190,6 +195,7 @@ class TrainSettings(Section):
 
 class EvaluateSettings(Section):
     steps: Count = 2000
+    target_error: Positive | None = None
     walkers: PositiveCount | None = None
     observables: Annotated[tuple[Annotated[Observable, AnyCase], ...], OneOrSeveral, Distinct] = ()
     density_spacing: Positive = 0.2
@@ -202,6 +208,16 @@ class EvaluateSettings(Section):
         if value == 1:
             raise ValueError("an error bar needs 2 steps or more; 0 skips the evaluation")
         return value
+
+    @property
+    def most_steps(self) -> int:
+        return self.steps * (_LONGEST_EXTENSION if self.target_error else 1)
+
+    def is_met_by(self, result: Mapping[str, Any]) -> bool:
+        is_precise = result["steps"] >= self.most_steps or (result["energy_error"] or 0) <= (
+            self.target_error or 0
+        )
+        return result["steps"] >= self.steps and is_precise
 
 
 class DmcSettings(Section):
@@ -274,6 +290,7 @@ class RunSettings(Section):
     keep_every: PositiveCount | None = None
     keep_steps: Annotated[tuple[PositiveCount, ...], OneOrSeveral] = ()
     start_from: PathText | None = None
+    budget: Duration | None = None
     walltime: Duration | None = None
     watchdog: Duration | None = "5m"
     debug: bool = False
@@ -295,7 +312,7 @@ class RunSettings(Section):
             return None
         return "auto" if word in ("auto", "true", "on", "yes") else value
 
-    @field_validator("walltime", mode="before")
+    @field_validator("budget", "walltime", mode="before")
     @classmethod
     def _empty_is_no_limit(cls, value: Any) -> Any:
         return value or None
@@ -322,6 +339,10 @@ class RunSettings(Section):
 
 
 class Settings(Section):
+    # If it is not stated, a job chooses it for the machine.
+    recipe: Annotated[
+        Literal["quick", "standard", "production", "ferminet-2020", "psiformer-2023"], AnyCase
+    ] = "production"
     molecule: MoleculeSettings = MoleculeSettings()
     potential: PotentialSettings = PotentialSettings()
     ansatz: AnsatzSettings = AnsatzSettings()
@@ -334,17 +355,21 @@ class Settings(Section):
     scan: ScanSettings = ScanSettings()
     run: RunSettings = RunSettings()
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _defaults_for_the_network(cls, given: Any) -> Any:
-        ansatz = given.get("ansatz") if isinstance(given, dict) else None
-        if not isinstance(ansatz, dict):
-            return given
-        return given | {
-            name: defaults | given.get(name, {})
-            for name, defaults in _NETWORK_DEFAULTS.get(chosen_name("ansatz", ansatz), {}).items()
+    def _on_the_recipe(cls, given: Any, validate: Any) -> Any:
+        if not isinstance(given, dict):
+            return validate(given)
+        beneath = {
+            name: keys
+            for name, keys in defaults_beneath(given).items()
             if isinstance(given.get(name, {}), dict)
         }
+        settings = validate(given | {name: keys | given.get(name, {}) for name, keys in beneath.items()})
+        # What the recipe supplies does not count as stated.
+        for name in beneath:
+            getattr(settings, name).model_fields_set.intersection_update(given.get(name, {}))
+        return settings
 
     @model_validator(mode="after")
     def _within_a_functions_reach(self) -> Self:
@@ -359,9 +384,13 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _anchored_without_pretraining(self) -> Self:
+    def _a_start_that_suits_the_network(self) -> Self:
         if self.ansatz.name == "anchored" and self.pretrain.steps:
             raise ValueError("the anchored network starts at Hartree-Fock already; leave pretrain.steps out")
+        if self.pretrain.method == "casscf" and self.ansatz.name != "anchored":
+            raise ValueError("pretrain.method=casscf needs ansatz.name=anchored; add that, or use puhf")
+        if self.pretrain.active_space and self.pretrain.method != "casscf":
+            raise ValueError("pretrain.active_space needs pretrain.method=casscf; add that, or leave it out")
         return self
 
     @property
@@ -378,16 +407,31 @@ class Settings(Section):
 
     def flat(self) -> dict[str, Any]:
         """Values by dotted key."""
-        sections = self.model_dump(mode="json")
-        return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
+        return by_dotted_key(self.model_dump(mode="json"))
 
     def stated_keys(self) -> set[str]:
         """The dotted keys that were given, rather than left to their defaults."""
-        return {f"{name}.{key}" for name, section in self for key in section.model_fields_set}
+        sections = ((name, section) for name, section in self if isinstance(section, Section))
+        dotted = {f"{name}.{key}" for name, section in sections for key in section.model_fields_set}
+        return dotted | ({"recipe"} & self.model_fields_set)
 
     def taking(self, other: "Settings", keys: Iterable[str]) -> "Settings":
         """These settings, with another's values for some dotted keys."""
-        sections, theirs = self.model_dump(), other.model_dump()
-        for name, _, key in (dotted.partition(".") for dotted in keys):
-            sections[name][key] = theirs[name][key]
+        theirs = by_dotted_key(other.model_dump())
+        return self.changed({key: theirs[key] for key in keys})
+
+    def changed(self, values: Mapping[str, Any]) -> "Settings":
+        """With these values by dotted key. All settings then count as stated."""
+        sections = self.model_dump()
+        for dotted, value in values.items():
+            name, _, key = dotted.rpartition(".")
+            (sections[name] if name else sections)[key] = value
         return Settings.model_validate(sections)
+
+
+def by_dotted_key(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe lies in no section, and so has no dot."""
+    found: dict[str, Any] = {}
+    for name, keys in sections.items():
+        found |= {name: keys} if name == "recipe" else {f"{name}.{key}": x for key, x in keys.items()}
+    return found

@@ -1,5 +1,6 @@
 """How a stored run keeps its settings when a default changes or a setting is added."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,9 @@ def is_stored(path: Path, text: str) -> bool:
     return is_a_runs or text.startswith((RUN_HEADER, SCAN_HEADER, DMC_HEADER))
 
 
-def completed(stored: dict[str, dict[str, Any]], *, is_dmcs: bool = False) -> dict[str, dict[str, Any]]:
+def completed(stored: dict[str, Any], *, is_dmcs: bool = False) -> dict[str, Any]:
     """Stored sections, with the settings that they lack. `is_dmcs` if DMC stored them, and not a run."""
-    sections = {name: dict(keys) for name, keys in stored.items()}
+    sections: dict[str, Any] = {"recipe": "production"} | deepcopy(stored)
     for dotted, value in (ADDED | FORMER_DEFAULTS).items():
         name, _, key = dotted.partition(".")
         section = sections.setdefault(name, {})

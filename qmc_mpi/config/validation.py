@@ -22,7 +22,7 @@ def validate(raw: Mapping[str, Any]) -> Settings:
     if first["type"] == "extra_forbidden":
         raise unknown_key(key)
     message = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if len(first["loc"]) <= 1:
+    if len(first["loc"]) <= 1 and key != "recipe":
         raise InputError(f"{message}.")
     raise InputError(f"{key} cannot be {reprlib.repr(first['input'])}: {message}.")
 
@@ -41,5 +41,8 @@ def unknown_key(key: str) -> InputError:
         hint = hint or f" The settings of {section} are {', '.join(names)}."
     else:
         hint = did_you_mean(key, [*_KEYS, *Settings.model_fields])
-        hint = hint or f" The sections are {', '.join(Settings.model_fields)}."
+        hint = (
+            hint
+            or f" The sections are {', '.join(name for name in Settings.model_fields if name != 'recipe')}."
+        )
     return InputError(f"there is no setting {key!r}.{hint}")

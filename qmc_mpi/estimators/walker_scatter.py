@@ -33,6 +33,11 @@ def scatter_error(sums: np.ndarray | None) -> float:
     return float(np.sqrt(excess @ excess * walkers / (walkers - 1)) / counts.sum())
 
 
+def energy_error(energies: np.ndarray, sums: np.ndarray | None) -> float:
+    """Of the mean of the steps' energies: the larger of the two estimates."""
+    return max(reblock(energies).error, scatter_error(sums))
+
+
 def trapped_walkers(evaluation: Columns) -> list[Doubt]:
     scatter, blocking = scatter_error(evaluation.get("walkers/sums")), reblock(evaluation["energy"]).error
     if len(evaluation["energy"]) < FEWEST_STEPS or scatter <= max(_NOTABLE * blocking, _ROUNDING):

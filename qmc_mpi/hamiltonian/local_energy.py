@@ -41,6 +41,7 @@ class Hamiltonian:
     laplacian: str = "forward"
     pseudopotentials: Pseudopotentials | None = None
     potential: Potential = coulomb_potential
+    is_thin: bool = False  # the quadrature of the energy; that of the forces never is
 
     @property
     def is_local(self) -> bool:
@@ -49,7 +50,9 @@ class Hamiltonian:
     def local(self, psi: Psi, positions: jax.Array, keys: jax.Array) -> tuple[LocalValues, Terms]:
         """By walker: the energy with all else that its one pass gives, and the potential's terms."""
         tables, pseudo = self.pseudopotentials, None
-        if tables:
+        if tables and self.is_thin:
+            pseudo = tables.thin_energies(psi, positions, keys, self.chunks.sampling)
+        elif tables:
             pseudo = tables.energies(
                 psi, positions, random_grids(keys, positions.dtype), self.chunks.sampling
             )

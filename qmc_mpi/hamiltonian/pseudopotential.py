@@ -22,6 +22,14 @@ POINTS = np.array(
     [np.roll([0, a, b * _GOLDEN], turn) for turn in range(3) for a in (1, -1) for b in (1, -1)]
 ) / np.hypot(1, _GOLDEN)
 
+# The thin rules, by the number of channels. Each is exact for ψ's harmonics up to two above the last channel.
+_THIN_RULES = {
+    1: np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / 3**0.5,
+    2: np.vstack([np.eye(3), -np.eye(3)]),
+}
+# Hartree. A thin quadrature takes a weaker pair only by chance, and weighs it up to make good the others.
+_CERTAIN_STRENGTH = 0.05
+
 
 class Sphere(NamedTuple):
     """One electron, moved to each quadrature point on its sphere round one atom."""
@@ -82,8 +90,11 @@ class Pseudopotentials:
 
     def near(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
         """(N, 3) -> (N, atom with non-local channels): the pairs that are not skipped."""
+        return self._strengths(nuclei, electrons) >= TOLERANCE
+
+    def _strengths(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
         sizes = jnp.abs(self._semilocal(self._semilocal.distances(nuclei, electrons)))
-        return (sizes * (2 * jnp.arange(self._semilocal.channels) + 1)).sum(-1) >= TOLERANCE
+        return (sizes * (2 * jnp.arange(self._semilocal.channels) + 1)).sum(-1)
 
     def sphere(self, psi: Psi, electrons: jax.Array, grid: jax.Array, electron: Any, row: Any) -> Sphere:
         """Of one walker, and one pair of those that `near` lists."""
@@ -128,21 +139,46 @@ class Pseudopotentials:
             lambda *pair: self.sphere(psi, *pair).energy, nuclei, positions, grids, chunk
         )
 
+    def thin_energies(self, psi: Psi, positions: jax.Array, keys: jax.Array, chunk: int) -> jax.Array:
+        """As `energies` on average, from fewer pairs and fewer points."""
+        nuclei = psi.context.nuclei
+        local = jax.vmap(self.local_energy, (None, 0))(nuclei, positions)
+        if self.is_local:
+            return local
+        rule = _THIN_RULES.get(self._semilocal.channels, POINTS)
+
+        def draw(key: jax.Array, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
+            for_grid, for_pairs = jax.random.split(key)
+            strengths = self._strengths(nuclei, electrons)
+            chances = jnp.minimum(strengths / _CERTAIN_STRENGTH, 1)
+            is_taken = (jax.random.uniform(for_pairs, chances.shape, chances.dtype) < chances) & (
+                strengths >= TOLERANCE
+            )
+            return random_grid(for_grid, electrons.dtype, rule), jnp.where(is_taken, 1 / chances, 0)
+
+        grids, weights = jax.vmap(draw)(keys, positions)
+
+        def of_pair(walker: jax.Array, electron: jax.Array, row: jax.Array) -> jax.Array:
+            return self.sphere(psi, jnp.asarray(positions)[walker], grids[walker], electron, row).energy
+
+        pairs = map_where(of_pair, weights > 0, pairs_at_a_time(chunk, len(rule)))
+        return local + (weights * pairs).sum((1, 2))
+
 
 def pseudopotentials_of(molecule: Molecule) -> Pseudopotentials | None:
     return Pseudopotentials(molecule) if molecule.pseudopotentials else None
 
 
-def pairs_at_a_time(chunk: int) -> int:
+def pairs_at_a_time(chunk: int, points: int = len(POINTS)) -> int:
     # A power of two fills whole vectors.
-    return 1 << (chunk // len(POINTS)).bit_length()
+    return 1 << (chunk // points).bit_length()
 
 
-def random_grid(key: jax.Array, dtype: np.dtype) -> jax.Array:
-    """The points (12, 3), turned uniformly at random, which makes the rule unbiased at any degree."""
+def random_grid(key: jax.Array, dtype: np.dtype, rule: np.ndarray = POINTS) -> jax.Array:
+    """The points (point, 3), turned uniformly at random, which makes the rule unbiased at any degree."""
     quaternion = jax.random.normal(key, (4,), dtype)
     scalar, axis = jnp.split(quaternion / jnp.linalg.norm(quaternion), [1])
-    points = POINTS.astype(dtype)
+    points = rule.astype(dtype)
     return points + 2 * jnp.cross(axis, jnp.cross(axis, points) + scalar * points)
 
 
@@ -156,4 +192,4 @@ def projectors(cosines: jax.Array, channels: int) -> jax.Array:
     legendre = [jnp.ones_like(cosines), cosines]
     for ell in range(2, channels):
         legendre.append(((2 * ell - 1) * cosines * legendre[-1] - (ell - 1) * legendre[-2]) / ell)
-    return jnp.stack([(2 * ell + 1) / len(POINTS) * legendre[ell] for ell in range(channels)])
+    return jnp.stack([(2 * ell + 1) / len(cosines) * legendre[ell] for ell in range(channels)])

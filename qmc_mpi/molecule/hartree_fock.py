@@ -30,7 +30,7 @@ def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[H
             f"Hartree-Fock needs PySCF ({error}). Install it, or train FermiNet with pretrain.steps=0."
         ) from None
 
-    method = "uhf" if method == "puhf" else method
+    method = {"puhf": "uhf", "casscf": "uhf"}.get(method, method)
     chosen = pyscf_bridge.chosen_bases(molecule, basis, diffuse=False)
     solver, stable = pyscf_bridge.run_scf(molecule, method, chosen)
     # An unbound electron means that the basis squeezes it, as in an anion or triplet helium. Training

@@ -1,4 +1,4 @@
-"""Everything that calls PySCF."""
+"""Hartree-Fock, bases and pseudopotentials from PySCF."""
 
 import os
 import warnings

@@ -18,11 +18,20 @@ from qmc_mpi.molecule.hartree_fock import HartreeFock
 _NOTABLE_CONTAMINATION = 0.02
 
 
+def determinants_to_project(solution: HartreeFock) -> int:
+    """How many make its spin pure, or 0 if it is so already."""
+    spin = (solution.orbitals.up.shape[1] - solution.orbitals.down.shape[1]) / 2
+    # About one for each broken pair, and each pair can add one to S.
+    excess = solution.spin_squared - spin * (spin + 1)
+    return 0 if excess < _NOTABLE_CONTAMINATION else math.ceil((math.ceil(excess) + 1) / 2)
+
+
 class StartingState(NamedTuple):
     """What pretraining fits and samples: the sum of some determinants."""
 
     orbitals: GaussianOrbitals
     shares: np.ndarray  # (electron, determinant, orbital): how much of the orbital has that electron's spin
+    picks: np.ndarray | None = None  # (determinant, orbital): which of `orbitals`, if not all in their order
 
     @classmethod
     def of(cls, solution: HartreeFock, most: int, *, projects: bool) -> Self:
@@ -30,11 +39,9 @@ class StartingState(NamedTuple):
         n_up, n_down = (each.shape[1] for each in (solution.orbitals.up, solution.orbitals.down))
         spin, is_up = (n_up - n_down) / 2, np.arange(n_up + n_down) < n_up
         is_own_spin = is_up[:, None] == is_up
-        # About one for each broken pair, and each pair can add one to S.
-        excess = solution.spin_squared - spin * (spin + 1)
-        if not projects or excess < _NOTABLE_CONTAMINATION:
+        if not projects or not (needed := determinants_to_project(solution)):
             return cls(solution.orbitals, is_own_spin[:, None].astype(np.float64))
-        cosines, weights = roots_jacobi(min(most, math.ceil((math.ceil(excess) + 1) / 2)), 0, 2 * spin)
+        cosines, weights = roots_jacobi(min(most, needed), 0, 2 * spin)
         kept, turned = np.sqrt((1 + cosines) / 2)[:, None], np.sqrt((1 - cosines) / 2)[:, None]
         shares = np.where(is_own_spin[:, None], kept, turned * np.where(is_up, -1, 1)[:, None, None])
         weights = weights / kept[:, 0] ** (2 * spin)

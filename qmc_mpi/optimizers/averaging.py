@@ -16,3 +16,8 @@ _SHARE = 0.1
 def averaged(mean: Tree, newest: Tree, steps_done: jax.Array, longest_memory: int) -> Tree:
     novelty = 1 / jnp.clip(_SHARE * steps_done.astype(jnp.float64), 1, longest_memory)
     return jax.tree.map(lambda old, new: new + (old - new) * (1 - novelty).astype(new.dtype), mean, newest)
+
+
+def annealed(steps_done: jax.Array, anneal_steps: float) -> jax.Array:
+    """The share of a step that is taken. The jitter falls with it."""
+    return 1 / (1 + steps_done.astype(jnp.float64) / anneal_steps)

@@ -16,6 +16,7 @@ from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
+from qmc_mpi.optimizers.averaging import annealed
 from qmc_mpi.optimizers.curvature import Curvature, chunk_sums, means
 from qmc_mpi.optimizers.damping import factorise_surely
 from qmc_mpi.optimizers.dealing import Group, owners, solve_groups
@@ -84,13 +85,14 @@ class Kfac:
             lambda old, new: materialised(old + (new - old) * novelty), state.average, fresh
         )
 
+        damping = self._damping(state)
         if self.settings.inverse_period == 1:
             inverted = state.inverted
-            natural, raises = self._solve_afresh(collectives, average, gradient)
+            natural, raises = self._solve_afresh(collectives, average, gradient, damping)
         else:
             is_due = (state.updates % self.settings.inverse_period == 0) | ~jnp.asarray(state.has_inverted)
             inverted, raises = jax.lax.cond(
-                is_due, lambda: self._invert_all(average), lambda: (state.inverted, jnp.int32(0))
+                is_due, lambda: self._invert_all(average, damping), lambda: (state.inverted, jnp.int32(0))
             )
             every = stacks(self.wavefunction.dense_layers)
             cholesky = [stack.factors(inverted.dense, padding_diagonal=True) for stack in every]
@@ -108,20 +110,25 @@ class Kfac:
         """With the inverses that a step may have left unformed."""
         if state.has_inverted:
             return state
-        inverted, _ = jax.device_get(self._invert_outside_a_step(state.average))
+        inverted, _ = jax.device_get(self._invert_outside_a_step(state._replace(updates=state.updates - 1)))
         return state._replace(inverted=inverted, has_inverted=np.True_)
 
     @cached_property
-    def _invert_outside_a_step(self) -> Callable[[Curvature], tuple[Curvature, jax.Array]]:
-        return jax.jit(self._invert_all)
+    def _invert_outside_a_step(self) -> Callable[[KfacState], tuple[Curvature, jax.Array]]:
+        return jax.jit(lambda state: self._invert_all(state.average, self._damping(state)))
+
+    def _damping(self, state: KfacState) -> Any:
+        """It anneals with the step, so the directions that it holds back keep their first pace."""
+        steps = self.settings.anneal_steps
+        return self.settings.damping * annealed(state.updates, steps) if steps else self.settings.damping
 
     def _solve_afresh(
-        self, collectives: Collectives, average: Curvature, gradient: Blocks
+        self, collectives: Collectives, average: Curvature, gradient: Blocks, damping: Any
     ) -> tuple[Blocks, jax.Array]:
         """If there are several groups and shards, each group is solved by one, and a sum shares them."""
 
         def solved(group: Group, diagonal: Parameters) -> tuple[Blocks, jax.Array]:
-            inverted, raises = self._invert_surely(stacks(group), average.dense, diagonal)
+            inverted, raises = self._invert_surely(stacks(group), average.dense, diagonal, damping)
             return _solve(stacks(group), inverted, gradient), raises
 
         def if_owner(owner: int, group: Group, diagonal: Parameters) -> tuple[Blocks, jax.Array]:
@@ -137,10 +144,10 @@ class Kfac:
         blocks, raises = zip(*found, strict=True)
         return reduce(or_, blocks), reduce(jnp.maximum, raises)
 
-    def _invert_all(self, average: Curvature) -> tuple[Curvature, jax.Array]:
+    def _invert_all(self, average: Curvature, damping: Any) -> tuple[Curvature, jax.Array]:
         found, most_raises = Curvature({}, {}), jnp.int32(0)
         for group, diagonal in zip(*self._groups(average), strict=True):
-            (cholesky, damped), raises = self._invert_surely(stacks(group), average.dense, diagonal)
+            (cholesky, damped), raises = self._invert_surely(stacks(group), average.dense, diagonal, damping)
             for stack, factors in zip(stacks(group), cholesky, strict=True):
                 found.dense.update(stack.factors_by_layer(factors))
             found.diagonal.update(damped)
@@ -153,7 +160,7 @@ class Kfac:
         return groups, [curvature.diagonal, *({} for _ in groups[1:])]
 
     def _invert_surely(
-        self, layers: list[Stack], dense: dict[str, Factors], diagonal: Parameters
+        self, layers: list[Stack], dense: dict[str, Factors], diagonal: Parameters, least: Any
     ) -> tuple[Stacked, jax.Array]:
         given = [stack.factors(dense) for stack in layers], diagonal
 
@@ -165,7 +172,7 @@ class Kfac:
             return cholesky, {name: values.astype(jnp.float64) + damping for name, values in diagonal.items()}
 
         blank = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float64), given)
-        return factorise_surely(invert, _has_finite_diagonals, given, blank, self.settings.damping)
+        return factorise_surely(invert, _has_finite_diagonals, given, blank, least)
 
     def _by_parameter(self, by_block: dict[str, jax.Array]) -> Parameters:
         steps = {name: by_block[name] for name in self.wavefunction.free_parameters}

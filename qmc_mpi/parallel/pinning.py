@@ -6,6 +6,7 @@ import subprocess
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 
 from qmc_mpi.config.settings import RunSettings
 from qmc_mpi.errors import InputError
@@ -62,6 +63,14 @@ def pin(team: Team, settings: RunSettings, launch: Launch | None, *, most_cards:
 def cards_given(launch: Launch | None) -> int:
     """How many this process could see before it was pinned."""
     return len(_given_cards(launch))
+
+
+def expects_gpu(settings: RunSettings) -> bool:
+    """Whether a job will compute on one, as far as can be told without starting JAX."""
+    if settings.device != "auto":
+        return settings.device == "gpu"
+    has_plugin = find_spec("jax_plugins") is not None and os.environ.get("JAX_PLATFORMS") != "cpu"
+    return has_plugin and bool(_given_cards(None))
 
 
 def _show_only(cards: tuple[Card, ...]) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from qmc_mpi.config.identity import MEASUREMENT, differences
+from qmc_mpi.config.identity import LENGTHS, MEASUREMENT, differences
 from qmc_mpi.reporting.runs import Run
 from qmc_mpi.storage.marks import are_alike
 
 # What may differ between repeats of one calculation.
-_FREE = MEASUREMENT - {"sampler.walkers", "run.precision", "run.matmul_precision"}
+_FREE = MEASUREMENT - {"sampler.walkers", "run.precision", "run.matmul_precision"} | {"recipe"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +59,16 @@ def by_seed(runs: Sequence[Run]) -> list[Group]:
 
 
 def _are_repeats(one: Run, other: Run) -> bool:
+    # Each seed fits its own number of steps into a budget.
+    fill_budgets = all(
+        x.settings.run.budget and x.train_steps == x.settings.train.steps for x in (one, other)
+    )
     return (
         one.settings.run.seed != other.settings.run.seed
-        and (one.train_steps, one.is_provisional, one.network)
-        == (other.train_steps, other.is_provisional, other.network)
+        and (fill_budgets or one.train_steps == other.train_steps)
+        and (one.is_provisional, one.network) == (other.is_provisional, other.network)
         and are_alike(one.potential_marks, other.potential_marks)
-        and not differences(one.settings, other.settings, _FREE)
+        and not differences(one.settings, other.settings, _FREE | LENGTHS if fill_budgets else _FREE)
     )
 
 

@@ -22,6 +22,7 @@ def shown_settings(
 ) -> dict[str, dict[str, Any]]:
     """`finished` are DMC results. The run's own `dmc` section is left out: no walk need have used it."""
     sections = settings.model_dump(mode="json", exclude={"dmc"})
+    sections["recipe"] = {"name": settings.recipe}
     sections |= {name: walk_settings(dmc) for name, dmc in finished.items()}
     if unfinished:
         own = {

@@ -1,12 +1,15 @@
 """Measures the energy and the observables, with the parameters and the move width frozen."""
 
+import math
 from functools import partial
 
 import numpy as np
 
+from qmc_mpi.config.settings import EvaluateSettings
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.density import Grid
-from qmc_mpi.estimators.walker_scatter import add_energies, empty_sums
+from qmc_mpi.estimators.trust import FEWEST_STEPS
+from qmc_mpi.estimators.walker_scatter import add_energies, empty_sums, energy_error
 from qmc_mpi.molecule.alignment import to_input
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import resized
@@ -23,6 +26,9 @@ from qmc_mpi.steps.evaluate import evaluate_step
 from qmc_mpi.steps.measurement import COLUMNS
 from qmc_mpi.steps.observing import VECTORS
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
+
+# Judging it more often would favour an error bar that is small by chance.
+_EXTENSION = 1.25
 
 
 def evaluation_chain(job: Job, start: Snapshot, repeat: int) -> Chain:
@@ -46,7 +52,8 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
         start = burn_in(job, start, Stream.EVALUATE_BURN_IN, adaptation=0.0, repeat=repeat)
     start = start.entering("evaluate")
     done = int(start.state.step)
-    steps = max(done, job.settings.evaluate.steps)
+    asked = job.settings.evaluate
+    steps = _next_length(asked, done) if asked.target_error else max(done, asked.steps)
     series = Series(steps, done, start.columns or {})
     columns, grid = series.columns, density_grid(job)
     counts = start.density if start.density is not None or grid is None else np.zeros(grid.shape, np.int64)
@@ -55,11 +62,29 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
     start = start._replace(columns=columns, density=counts, walker_sums=sums)
     chain = evaluation_chain(job, start, repeat)
     total = columns["energy"][:done].sum() if done else 0.0
+
+    def is_precise_enough(number: int) -> bool:
+        nonlocal steps
+        if number < steps or not asked.target_error:
+            return False
+        error = job.backend.team.broadcast(energy_error(columns["energy"], sums))
+        if error <= asked.target_error:
+            return True
+        job.journal.say(
+            f"The error bar is {error:.2g} Ha after {number} steps. Reaching {asked.target_error:g} "
+            f"will take about {number * (error / asked.target_error) ** 2:,.0f} in all."
+        )
+        steps = progress.total = _next_length(asked, number)
+        series.resize(steps)
+        return False
+
     with (
         job.table("evaluate", done) as table,
         Progress(job.journal, "evaluate", steps, done=done, lines=10) as progress,
     ):
-        for number, report in take_steps(job, chain, steps, save, table):
+        for number, report in take_steps(
+            job, chain, max(done, asked.most_steps), save, table, is_precise_enough
+        ):
             row = {name: report[name] for name in (*COLUMNS, "spin_squared")}
             table.append({"step": number} | row)
             if report["samples"] == 0:
@@ -80,6 +105,14 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
             progress.update(number, f"energy {total / number:.5f} Ha")
     totals = {"density/counts": counts, "walkers/sums": sums}
     return columns | {name: values for name, values in totals.items() if values is not None}
+
+
+def _next_length(asked: EvaluateSettings, done: int) -> int:
+    """The error bar is judged only at these lengths, so that a resumed evaluation ends at the same step."""
+    length = max(asked.steps, FEWEST_STEPS)
+    while length <= done:
+        length = math.ceil(length * _EXTENSION)
+    return max(done, min(length, asked.most_steps))
 
 
 def density_grid(job: Job) -> Grid | None:

@@ -9,7 +9,7 @@ from qmc_mpi.ansatz.orbitals import fitted_envelopes
 from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.trust import UNCONVERGED_START
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
-from qmc_mpi.molecule.spin_projection import StartingState
+from qmc_mpi.molecule.spin_projection import StartingState, determinants_to_project
 from qmc_mpi.optimizers.first_order import DIRECTIONS, initial_state
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.burn_in import burn_in
@@ -35,7 +35,7 @@ def hartree_fock_start(job: Job) -> HartreeFock:
     )
     spin = (job.molecule.multiplicity - 1) / 2
     # The energy and S² are the determinant's, before any projection.
-    method = settings.method.removeprefix("p").upper()
+    method = "UHF" if settings.method in ("puhf", "casscf") else settings.method.upper()
     job.journal.say(
         f"{method}/{basis}: energy {solution.energy:.6f} Ha, "
         f"S^2 = {solution.spin_squared:.4f} (a pure spin state has {spin * (spin + 1):g})"
@@ -58,7 +58,22 @@ def hartree_fock_reference(job: Job) -> HartreeFock | None:
 
 
 def starting_state(job: Job, solution: HartreeFock) -> StartingState:
-    projects = job.settings.pretrain.method == "puhf"
+    if (settings := job.settings.pretrain).method == "casscf":
+        # It imports PySCF, which only the leader has to have.
+        from qmc_mpi.molecule.active_space import solve_active_space
+
+        job.journal.activity = "CASSCF is running"
+        found = solve_active_space(
+            job.molecule, settings.basis, settings.active_space, job.wavefunction.determinants
+        )
+        job.journal.say(found.description)
+        return found.state
+    # Block determinants cannot hold a projection.
+    projects = job.settings.pretrain.method == "puhf" and not job.settings.ansatz.blocks
+    if projects and (needed := determinants_to_project(solution)) > job.wavefunction.determinants:
+        job.journal.say(
+            f"The start keeps a little of higher spins. With ansatz.determinants={needed} it would be pure."
+        )
     return StartingState.of(solution, job.wavefunction.determinants, projects=projects)
 
 

@@ -55,11 +55,11 @@ def check_same_potential(marks: Marks | None, checkpoint: Checkpoint) -> None:
 def _probed(own: OwnParts, settings: Settings, molecule: Molecule) -> Probed:
     marked = {name: marked_observable(name, x, molecule) for name, x in (own.observables or {}).items()}
     size = sum(each.size for each in marked.values())
-    if size * settings.evaluate.steps > _MOST_NUMBERS:
+    if size * settings.evaluate.most_steps > _MOST_NUMBERS:
         raise InputError(
-            f"the script's observables have {size:,} entries, and {settings.evaluate.steps:,} steps of them "
-            f"pass the limit of {_MOST_NUMBERS:,} numbers. Make them smaller, or lower evaluate.steps and "
-            "raise evaluate.walkers."
+            f"the script's observables have {size:,} entries, and {settings.evaluate.most_steps:,} steps "
+            f"of them pass the limit of {_MOST_NUMBERS:,} numbers. Make them smaller, or lower "
+            "evaluate.steps and raise evaluate.walkers."
         )
     observables = {name: each.marks for name, each in marked.items()}
     digests = tuple(name + each.digest for name, each in marked.items())
@@ -100,6 +100,11 @@ def _vetted_cusps(potential: Callable[..., Any], settings: Settings, molecule: M
         ("jastrow", "the electrons' repulsion 1/r"): len(rows) > 1 and not is_coulombs[-1],
     }
     for (key, term), is_lacking in lacking.items():
+        if is_lacking and settings.ansatz.name == "anchored":
+            raise InputError(
+                f"the anchored network has the cusp of {term}, which the script's potential lacks. Set "
+                f"ansatz.name=ferminet and ansatz.{key}=false."
+            )
         if is_lacking and settings.flat()[f"ansatz.{key}"]:
             raise InputError(
                 f"ansatz.{key} builds in the cusp of {term}, which the script's potential lacks. Set "

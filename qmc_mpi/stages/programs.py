@@ -16,10 +16,16 @@ if TYPE_CHECKING:
 
 # Settings, by the start of their keys, that no step reads, or that reach it as an argument or in its name.
 _NOT_COMPILED_IN = (
-    *("molecule.atoms", "pretrain.", "dmc.", "scan."),
+    *("recipe", "run.budget", "molecule.atoms", "pretrain.", "dmc.", "scan."),
     *("sampler.walkers", "sampler.burn_in", "sampler.initial_width"),
     *("train.steps", "train.runaway"),
-    *("evaluate.steps", "evaluate.walkers", "evaluate.checkpoint", "evaluate.density_"),
+    *(
+        "evaluate.steps",
+        "evaluate.target_error",
+        "evaluate.walkers",
+        "evaluate.checkpoint",
+        "evaluate.density_",
+    ),
     *("run.seed", "run.start_from", "run.checkpoint_every", "run.keep_", "run.walltime", "run.watchdog"),
 )
 

@@ -24,7 +24,7 @@ _FAULTS = {
 class Progress:
     def __init__(self, journal: Journal, label: str, total: int, *, done: int = 0, lines: int = 5) -> None:
         """Logs at least `lines` lines over the whole stage."""
-        self._journal, self._label, self._total = journal, label, total
+        self._journal, self._label, self.total = journal, label, total
         self._line_every = max(1, total // lines)
         self._first_step = done + 1
         self._first_step_end = self._last_draw = time.monotonic()
@@ -32,7 +32,7 @@ class Progress:
         self._faults: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
-        if self._first_step <= self._total:
+        if self._first_step <= self.total:
             self._journal.activity = f"{self._label}: compiling"
             self._journal.report_activity()
             if self._journal.columns:
@@ -62,8 +62,8 @@ class Progress:
         else:
             self.seconds_per_step = (now - self._first_step_end) / (step - self._first_step)
 
-        is_last = step == self._total
-        self._journal.activity = f"{self._label} {step}/{self._total}  {status}{self._pace(step)}"
+        is_last = step == self.total
+        self._journal.activity = f"{self._label} {step}/{self.total}  {status}{self._pace(step)}"
         if is_last:
             self._journal.say(self._journal.activity)
         elif step % self._line_every == 0:
@@ -73,12 +73,12 @@ class Progress:
             layout = "{desc} {n}/{total} |{bar}| " + status + self._pace(step, with_rate=False)
             width = self._journal.columns - 1
             self._journal.show_bar(
-                tqdm.format_meter(step, self._total, 0, width, self._label, True, bar_format=layout)
+                tqdm.format_meter(step, self.total, 0, width, self._label, True, bar_format=layout)
             )
 
     def _pace(self, step: int, *, with_rate: bool = True) -> str:
         if self.seconds_per_step is None:
             return ""
         rate = f"  {self.seconds_per_step:.3g} s/step" if with_rate else ""
-        left = tqdm.format_interval(self.seconds_per_step * (self._total - step))
-        return f"{rate}  {left} left" if step < self._total else rate
+        left = tqdm.format_interval(self.seconds_per_step * (self.total - step))
+        return f"{rate}  {left} left" if step < self.total else rate

@@ -19,6 +19,13 @@ class Series:
         for name, value in row.items():
             self._column(name, np.shape(value))[number - 1] = value
 
+    def resize(self, steps: int) -> None:
+        """Drops the rows after so many steps, or makes room for more."""
+        self._steps = steps
+        for name, values in [*self.columns.items()]:
+            del self.columns[name]
+            self._column(name, values.shape[1:])[: len(values)] = values[:steps]
+
     def _column(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in self.columns:
             self.columns[name] = np.full((self._steps, *shape), np.nan)

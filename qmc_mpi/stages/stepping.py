@@ -18,9 +18,11 @@ def take_steps(
     steps: int,
     save: Callable[[Job, Chain], Snapshot],
     table: StepTable | None = None,
+    is_enough: Callable[[int], bool] = lambda _: False,
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yields each step's number and report, up to step `steps`, and saves between steps when that is due.
 
+    `is_enough`, given a step's number, ends the stage early, and must say the same on every process.
     The caller saves the stage's end. Raises Stopped or Parted, on every process at the same step.
     """
     pacer, watchdog = job.pacer, job.backend.team.watchdog
@@ -49,9 +51,12 @@ def take_steps(
             if job.on_step:
                 told = {key: x for key, x in report.items() if key != "checkpoint_due" and "/" not in key}
                 job.on_step(stage, number, told)
-            if table and (report["checkpoint_due"] or number == steps):
+            is_last = number == steps or is_enough(number)
+            if table and (report["checkpoint_due"] or is_last):
                 table.sync()
-            if report["checkpoint_due"] and number < steps:
+            if is_last:
+                return
+            if report["checkpoint_due"]:
                 stop_if_asked(job, save(job, chain))
     finally:
         if watchdog:

@@ -67,8 +67,8 @@ def forecast_seconds(
 
 def long_run_warning(seconds: float) -> str:
     return (
-        f"These settings will take about {seconds / DAY:,.1f} days on this hardware. The defaults suit GPUs. "
-        "For a trial, lower train.steps, sampler.walkers and ansatz.width, as the files in examples/ do."
+        f"These settings will take about {seconds / DAY:,.1f} days on this hardware. For a trial, "
+        "take recipe=quick, or lower train.steps, sampler.walkers and ansatz.width."
     )
 
 

@@ -1,5 +1,6 @@
 """One DMC step of one shard: move, gather, reweight, branch. It makes three collective calls."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -132,7 +133,8 @@ def _move(
     proposed = jnp.where(is_first, positions, proposed)
 
     keys = quadrature_keys(inputs, state.step, ids)
-    new, _ = system.hamiltonian.local(system.psi(state, inputs), proposed, keys)
+    # Noise in the energy would add to the time step's error.
+    new, _ = replace(system.hamiltonian, is_thin=False).local(system.psi(state, inputs), proposed, keys)
 
     density = jax.vmap(Proposal.log_density)
     log_ratio = density(proposal_at(proposed, new.gradient), positions) - density(there, proposed)

@@ -73,7 +73,13 @@ class System:
         own: OwnParts = NO_PARTS,
     ) -> Self:
         potential = coulomb_potential if own.potential is None else partial(scripts_potential, own.potential)
-        hamiltonian = Hamiltonian(chunks, settings.run.laplacian, pseudopotentials_of(molecule), potential)
+        hamiltonian = Hamiltonian(
+            chunks,
+            settings.run.laplacian,
+            pseudopotentials_of(molecule),
+            potential,
+            settings.potential.quadrature == "thin",
+        )
         observables = {
             name: partial(scripts_observable, name, x) for name, x in (own.observables or {}).items()
         }

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from qmc_mpi.chunks import Tree
 from qmc_mpi.fusion import materialised
-from qmc_mpi.optimizers.averaging import averaged
+from qmc_mpi.optimizers.averaging import annealed, averaged
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
@@ -53,8 +53,8 @@ def train_step(
     )
     if settings.anneal_steps:
         # After the norm constraint, which binds throughout a short run and would undo a lower rate.
-        share = 1 / (1 + state.step.astype(positions.dtype) / settings.anneal_steps)
-        parameters = jax.tree.map(lambda old, new: old + share * (new - old), state.parameters, parameters)
+        taken = annealed(state.step, settings.anneal_steps).astype(positions.dtype)
+        parameters = jax.tree.map(lambda old, new: old + taken * (new - old), state.parameters, parameters)
     state = state._replace(
         parameters=parameters,
         optimizer=optimizer_state,

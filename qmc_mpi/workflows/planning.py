@@ -12,6 +12,7 @@ from qmc_mpi.config.identity import (
     ADJUSTABLE,
     DMC,
     EXECUTION,
+    LENGTHS,
     MEASUREMENT,
     SAMPLING,
     SCAN,
@@ -29,7 +30,6 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.lineage import check_own
 from qmc_mpi.workflows.transfer import read_origin
 
-_LENGTHS = {"train.steps", "evaluate.steps"}
 # What still has an effect on a finished run.
 _AMENDABLE = DMC | {"run.keep_every", "run.keep_steps"}
 
@@ -72,9 +72,11 @@ def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: boo
 
     stored = directory.stored_settings() or asked
     results = results_of(directory, start.step, parameters_sha256(start))
-    is_measured = any(found["steps"] >= asked.evaluate.steps for found in results.values())
+    is_measured = any(map(asked.evaluate.is_met_by, results.values()))
     if _is_concluded(directory, start) and is_measured:
-        free = EXECUTION | {"evaluate.steps"} | ({"train.steps"} if resuming else set())
+        free = (
+            EXECUTION | {"evaluate.steps", "evaluate.target_error"} | ({"train.steps"} if resuming else set())
+        )
         remedy = (
             f"It is finished, at training step {start.step}: raise train.steps to go on with the change, "
             "measure again with 'qmc-mpi evaluate', or choose another directory with -o."
@@ -156,7 +158,7 @@ def _changes(start: Checkpoint, asked: Settings) -> list[str]:
     return [
         f"After {start.stage} step {start.step}, {key} changed from {before[key]} to {after[key]}."
         for key in changed_keys(start.settings, asked)
-        if key not in EXECUTION | DMC | SCAN | _LENGTHS
+        if key not in EXECUTION | DMC | SCAN | LENGTHS | {"evaluate.target_error"}
     ]
 
 

@@ -13,7 +13,7 @@ from qmc_mpi.config.loading import load, load_run_settings, parse_overrides
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import SOURCES, Calculation
 from qmc_mpi.config.scanning import load_scan
-from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.config.settings import RunSettings, Settings, by_dotted_key
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.job_arrays import ArrayTask
@@ -21,6 +21,7 @@ from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import stored_scan
+from qmc_mpi.workflows.default_recipe import with_default_recipe
 
 # In the arguments of an independent task or of a job array's, this stands for the task's number.
 TASK = "{task}"
@@ -56,6 +57,17 @@ def load_input(command: Command, task: int | None = None, loader: Loader = load)
     if not {f"molecule.{key}" for key in SOURCES} & _overridden(command, task):
         calculation = _with_recorded_doubts(calculation, Path(_filled(command.subject, task)))
     return _noting_repeats(calculation, given)
+
+
+def as_a_new_run(command: Command, task: int | None = None) -> Calculation:
+    """The input with the recipe that `run` would give it in an empty directory."""
+    calculation = load_input(command, task)
+    if not calculation.settings.run.start_from:
+        return with_default_recipe(calculation)
+    # It imports JAX.
+    from qmc_mpi.workflows.transfer import with_earlier_settings
+
+    return with_earlier_settings(calculation, None)
 
 
 def _with_recorded_doubts(calculation: Calculation, config: Path) -> Calculation:
@@ -201,8 +213,7 @@ def _is_dmc_unfinished(directory: RunDirectory) -> bool:
 
 
 def _overridden(command: Command, task: int | None) -> set[str]:
-    changes = parse_overrides([_filled(word, task or 0) for word in command.overrides])
-    return {f"{name}.{key}" for name, keys in changes.items() for key in keys}
+    return set(by_dotted_key(parse_overrides([_filled(word, task or 0) for word in command.overrides])))
 
 
 def _stored_request(

@@ -11,7 +11,7 @@ from qmc_mpi.estimators.density import Density, Grid
 from qmc_mpi.estimators.observables import estimate_observables, estimate_own, observable_doubts
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
-from qmc_mpi.estimators.walker_scatter import scatter_error, trapped_walkers
+from qmc_mpi.estimators.walker_scatter import energy_error, trapped_walkers
 from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Snapshot
@@ -47,6 +47,10 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     else:
         found = doubts(evaluation, training, hf_energy)
         found += stuck_walkers(evaluation, job.settings.sampler.max_age) or trapped_walkers(evaluation)
+        target = job.settings.evaluate.target_error
+        if target and energy_error(evaluation["energy"], evaluation.get("walkers/sums")) > target:
+            text = "The error bar is above evaluate.target_error. Raise evaluate.steps or evaluate.walkers."
+            found.append(Doubt("target_error", text))
         observables = estimate_observables(
             job.settings.evaluate.observables, evaluation, job.molecule, is_coulombs=is_coulombs
         )
@@ -136,7 +140,7 @@ def _statistics(evaluation: Columns) -> dict[str, float]:
     estimate = reblock(evaluation["energy"])
     return {
         "energy": estimate.mean,
-        "energy_error": max(estimate.error, scatter_error(evaluation.get("walkers/sums"))),
+        "energy_error": energy_error(evaluation["energy"], evaluation.get("walkers/sums")),
         # Within the steps, plus between them.
         "variance": float(evaluation["variance"].mean() + evaluation["energy"].var()),
         "autocorrelation_time": estimate.autocorrelation_time,

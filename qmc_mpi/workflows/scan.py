@@ -109,7 +109,7 @@ def _calculation(scan: Scan, point: Point, place: RunDirectory, journal: Journal
     kept = frozenset[str]()
     if max(place.saved.training_steps(), default=-1) >= asked.settings.train.steps:
         result = place.read_result()
-        is_measured = result is not None and result["steps"] >= asked.settings.evaluate.steps
+        is_measured = result is not None and asked.settings.evaluate.is_met_by(result)
         kept = ADJUSTABLE - EXECUTION if is_measured else TUNING | {"train.steps"}
     if changed := [key for key in changed_keys(stored, asked.settings) if key in kept]:
         journal.say(f"It has been trained already, and keeps its own {', '.join(changed)}.")

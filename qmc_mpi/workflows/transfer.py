@@ -21,18 +21,20 @@ from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.default_recipe import with_default_recipe
 from qmc_mpi.workflows.lineage import check_own
 
 
 def with_earlier_settings(calculation: C, stored: Settings | None) -> C:
     """With what it leaves unstated taken from the run that it carries on, or that it starts from."""
-    if stored is not None or not calculation.settings.run.start_from:
-        return carried_on(calculation, stored)
-    # A bad source is refused when the run is planned.
-    with suppress(InputError):
-        origin = _training_checkpoint(Path(calculation.settings.run.start_from), lambda _: None)
-        return with_network_of(calculation, origin.settings)
-    return calculation
+    if stored is None and (source := calculation.settings.run.start_from):
+        origin = None
+        # A bad source is refused when the run is planned.
+        with suppress(InputError):
+            origin = _training_checkpoint(Path(source), lambda _: None).settings
+        if origin:
+            return with_network_of(with_default_recipe(calculation, origin), origin)
+    return carried_on(with_default_recipe(calculation, stored), stored)
 
 
 def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> Checkpoint:

@@ -1,6 +1,7 @@
 """The whole jobs: a run from a molecule to an energy, and a new evaluation of a trained run."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from qmc_mpi.steps.cost import DAY, forecast_seconds, long_run_warning
 from qmc_mpi.storage.marks import has_observables
 from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.budget import open_lengths, within_budget
 from qmc_mpi.workflows.directory_access import amend_finished, open_directory, planned_under_lock
 from qmc_mpi.workflows.launching import check_memory, introduce, open_job
 from qmc_mpi.workflows.planning import Plan, check_can_run, plan_evaluation, plan_run
@@ -50,6 +52,9 @@ def run(
 
     `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic().
     """
+    lengths = team.on_leader(
+        lambda: () if directory.stored_settings() else open_lengths(calculation.settings)
+    )
     calculation = team.on_leader(lambda: with_earlier_settings(calculation, directory.stored_settings()))
     # Before the lock too, which must not be put into someone else's directory.
     team.on_leader(lambda: check_can_run(calculation.settings, directory))
@@ -77,9 +82,14 @@ def run(
         if plan.finished:
             return _revisit(job, plan, calculation.settings)
         _restart_for_other_observables(job, plan)
-        _begin(job, plan)
+        _begin(job, plan, is_budgeted=bool(lengths))
+        if job.settings.run.budget and not (lengths or plan.start):
+            job.journal.say("Both numbers of steps are given, so run.budget has nothing to choose.")
         vet_network(job)
         snapshot = restored(job, plan.unfinished or plan.start) if plan.start else first_snapshot(job, plan)
+        if lengths:
+            job = within_budget(job, snapshot, lengths, began or job.started)
+            calculation = replace(calculation, settings=job.settings)
         # Not before now: a refused basis must leave no directory that the corrected run would find taken.
         open_directory(job, plan, calculation.settings)
         if plan.start:
@@ -248,7 +258,7 @@ def _report(job: Job, path: Path, result: dict[str, Any]) -> None:
         job.journal.say(line)
 
 
-def _begin(job: Job, plan: Plan) -> None:
+def _begin(job: Job, plan: Plan, *, is_budgeted: bool = False) -> None:
     introduce(job, plan.calculation.notes)
     check_memory(job, trains=plan.trains)
     # Now, and not after days of training.
@@ -269,7 +279,8 @@ def _begin(job: Job, plan: Plan) -> None:
         job.journal.warn(
             f"train.steps is {job.settings.train.steps}, but training is at step {done}, and ends there."
         )
-    _forecast(job, min(done, job.settings.train.steps) if plan.trains else job.settings.train.steps)
+    if not is_budgeted:
+        _forecast(job, min(done, job.settings.train.steps) if plan.trains else job.settings.train.steps)
 
 
 def _forecast(job: Job, steps_done: int) -> None:
