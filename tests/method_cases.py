@@ -14,8 +14,8 @@ _TINY = "ansatz={layers: 1, width: 4, determinants: 1}"
 CASES = {
     "kfac": ("custom", ["sampler.exchanges=1"]),
     "spring": ("function", ["run.chunk_size=2"]),
-    "minsr": (None, [_TINY, "ansatz.name=lapnet", "optimizer.name=minsr"]),
+    "minsr": (None, [_TINY, "ansatz.name=lapnet", "optimizer.name=minsr", "sampler.name=single"]),
     "adam": (None, [_TINY, "ansatz.name=psiformer", "optimizer.name=adam"]),
     "lamb": (None, [_TINY, "ansatz.cusp=true", "optimizer.name=lamb", "sampler={name: mala, exchanges: 2}"]),
-    "optax": (None, [_TINY]),
+    "optax": (None, [_TINY, "ansatz={name: anchored, pair_width: 2}", "optimizer.anneal_steps=3"]),
 }

@@ -48,6 +48,8 @@ def compute(tree, folder, names):
     for name, precision in ((name, precision) for name in names for precision in PRECISIONS):
         source, *changes = CASES[name]
         directory = str(folder / f"{name}-{precision}")
+        # Stated, since its default differs between recipes.
+        changes += [] if any("ansatz.name" in word for word in changes) else ["ansatz.pair_width=32"]
         words = ["run", source, *COMMON, *changes, f"run.precision={precision}", "-o", directory]
         commands.append((words, name == "optax"))
         if name in WITH_DMC:

@@ -22,6 +22,7 @@ NETWORKS = {
     "ferminet": SMALL,
     "psiformer": "ansatz={name: psiformer, layers: 2, width: 6, heads: 2, determinants: 2}",
     "lapnet": "ansatz={name: lapnet, layers: 2, width: 6, heads: 2, determinants: 2}",
+    "anchored": "ansatz={name: anchored, layers: 2, width: 6, pair_width: 4, determinants: 2}",
     "custom": "ansatz.name=custom",
     "function": "ansatz.name=function",
 }

@@ -92,7 +92,7 @@ def started(tmp_path_factory):
 
 def test_bench_takes_the_very_steps_that_run_does(started, tmp_path):
     _, chain, overrides = started
-    qmc("run", "He", *overrides, "-o", tmp_path)
+    qmc("run", "He", *overrides, "recipe=production", "-o", tmp_path)
     energies = [chain.advance()["energy"] for _ in range(2)]
     np.testing.assert_allclose(energies, columns(tmp_path / "train.csv")["energy"][1:], rtol=0, atol=1e-10)
 

@@ -15,10 +15,13 @@ from qmc_mpi.storage.run_directory import RunDirectory
         ("ansatz.heads=4", "ansatz.heads applies to psiformer and lapnet, not to ferminet"),
         (
             "ansatz.name=psiformer ansatz.pair_width=32",
-            "ansatz.pair_width applies to ferminet, not to psiformer",
+            "ansatz.pair_width applies to ferminet and anchored, not to psiformer",
         ),
         ("ansatz.name=lapnet ansatz.width=30", "ansatz.heads (4) must divide ansatz.width (30)"),
-        ("ansatz.name=custom ansatz.layers=2", "ansatz.layers applies to ferminet, psiformer and lapnet,"),
+        (
+            "ansatz.name=custom ansatz.layers=2",
+            "ansatz.layers applies to ferminet, psiformer, lapnet and anchored,",
+        ),
         ("ansatz.name=function ansatz.cusp=true", "ansatz.cusp applies to"),
         ("ansatz.name=function optimizer.name=kfac", "optimizer.name=kfac needs dense layers"),
         ("ansatz.name=function pretrain.steps=5", "pretrain.steps above 0 needs orbitals"),

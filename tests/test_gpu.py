@@ -109,9 +109,16 @@ def test_pseudopotentials_observables_and_dmc_give_the_cpus_values(tmp_path):
     np.testing.assert_allclose(*found, atol=1e-7)
 
 
-def test_timings_of_the_default_network_on_n2():
+def test_timings_of_the_production_network_on_n2():
     walkers = 16 if REHEARSAL else 4096
-    words = ["bench", "N2", f"sampler={{walkers: {walkers}, burn_in: 2}}", "run.backend=serial", "--json"]
+    words = [
+        "bench",
+        "N2",
+        "recipe=production",
+        f"sampler={{walkers: {walkers}, burn_in: 2}}",
+        "run.backend=serial",
+        "--json",
+    ]
     shown = on_device(*words, "--steps=10").stdout
     print(f"\n{shown}")
     assert (json.loads(shown)["device"], json.loads(shown)["warnings"]) == (DEVICE, [])

@@ -280,5 +280,5 @@ def test_examples_load(path):
 
 
 def test_the_docs_list_every_setting():
-    listed = re.findall(r"^\| `(\w+\.\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `(recipe|\w+\.\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
     assert listed == list(Settings().flat())

@@ -31,7 +31,7 @@ def test_a_close_call_warns():
 
 
 def test_the_estimate_is_near_a_real_jobs_peak():
-    job = ["He", *TINY_RUN[1:], "ansatz={layers: 2, width: 768}", "--json"]
+    job = ["He", *TINY_RUN[1:], "recipe=production", "ansatz={layers: 2, width: 768}", "--json"]
     estimate = json.loads(qmc("inspect", *job).stdout)["memory_mb"]
     peak = json.loads(
         qmc("bench", *job, "--steps=1", "--no-phases", environment=USUAL_GARBAGE, fresh=True).stdout

@@ -29,7 +29,7 @@ SYSTEMS = {
 
 
 def with_factors(network):
-    return [] if network == "function" else ["ansatz.jastrow=true", "ansatz.cusp=true"]
+    return [] if network in ("function", "anchored") else ["ansatz.jastrow=true", "ansatz.cusp=true"]
 
 
 def fastest_laplacian(network):
@@ -37,7 +37,9 @@ def fastest_laplacian(network):
 
 
 def test_no_network_is_left_out():
-    assert NETWORKS.keys() == NETWORK_KEYS.keys() == ansatz.NETWORKS.keys() | {"custom", "function"}
+    assert (
+        NETWORKS.keys() == NETWORK_KEYS.keys() == ansatz.NETWORKS.keys() | {"anchored", "custom", "function"}
+    )
 
 
 @every_network
@@ -66,6 +68,19 @@ def test_laplacian_equals_a_dense_hessian(network, system):
     for electrons in found.positions:
         for actual, expected in zip(ours(electrons), theirs(electrons), strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-8, atol=1e-8, equal_nan=False)
+
+
+def test_the_first_ferminet_is_a_product_of_blocks_with_envelopes_that_depend_on_direction():
+    found = trial(*FIVE_ELECTRONS, "recipe=ferminet-2020", "ansatz.layers=1")
+    electrons = found.positions[0]
+    matrices = np.asarray(jax.jit(found.wavefunction.orbitals)(found.parameters, found.context, electrons))
+    up, down = (np.linalg.det(matrices[rows, :, rows].swapaxes(0, 1)) for rows in (slice(3), slice(3, 5)))
+    assert jax.jit(found.log_abs)(electrons) == pytest.approx(np.log(abs(up @ down)))
+    assert found.parameters["envelope_down/exponent"].shape == (2, 2 * 2, 3, 3)
+    ours, theirs = (
+        jax.jit(partial(x, found.log_abs))(electrons) for x in (LAPLACIANS["forward"], dense_derivatives)
+    )
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-8, atol=1e-8), ours, theirs)
 
 
 FERMINET = "ansatz={layers: 3, width: 64, pair_width: 16, determinants: 4}"
@@ -149,7 +164,7 @@ def energies_on_approach(found, pairs):
 
 @every_layered_network
 def test_with_the_cusp_the_energy_stays_finite_at_each_nucleus(network):
-    found = trial("LiH", "ansatz.cusp=true", network=network)
+    found = trial("LiH", *with_factors(network)[1:], network=network)
     near, nearer = energies_on_approach(found, zip((0, 3), found.nuclei.positions, strict=True)).T
     np.testing.assert_allclose(nearer, near, rtol=0.01, atol=0.1, equal_nan=False)
 

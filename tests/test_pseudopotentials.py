@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pyscf import gto, scf
+from scipy import stats
+from scipy.special import eval_legendre, spherical_in
 from systems import molecule, psi_from, trial
 
 import qmc_mpi
@@ -88,6 +90,23 @@ def test_the_random_turn_makes_the_rule_right_on_average_beyond_its_degree():
     )
     assert found.std() > 1
     assert abs(found.mean()) < 4 * found.std() / np.sqrt(len(found))
+
+
+@pytest.mark.parametrize(("symbol", "charge", "radius"), [("O", 5, 0.4), ("O", 5, 0.8), ("Cl", 6, 0.6)])
+def test_the_thin_quadrature_is_right_on_average(symbol, charge, radius):
+    """For exp(k·r), the projection on each channel is a modified spherical Bessel function."""
+    atom = molecule("H", f"molecule={{atoms: {symbol} 0 0 0, charge: {charge}, ecp: ccecp}}")
+    psi = psi_from(lambda electrons: (1.0, 2 * electrons[0, 2]), atom.nuclei(np.float64))
+    positions = np.tile(radius * np.array([0.8, 0, 0.6]), (4000, 1, 1))
+    keys = jax.random.split(jax.random.key(0), len(positions))
+    found = np.asarray(jax.jit(lambda: Pseudopotentials(atom).thin_energies(psi, positions, keys, 256))())
+    shares = [(2 * x + 1) * spherical_in(x, 2 * radius) * eval_legendre(x, 0.6) for x in range(2)]
+    exact = sum(radial("ccecp", symbol, x, radius) * share for x, share in enumerate(shares)) / np.exp(
+        1.2 * radius
+    )
+    assert (
+        abs(found.mean() - radial("ccecp", symbol, -1, radius) - exact) < 4 * stats.sem(found) < 0.15 * exact
+    )
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])

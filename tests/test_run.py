@@ -179,8 +179,8 @@ def test_someone_elses_files_are_not_overwritten(tmp_path, name):
         RunDirectory(tmp_path).check_free_for(load("He").settings)
 
 
-def test_the_defaults_warn_of_days_on_a_cpu_before_anything_runs(tmp_path, on_a_terminal):
-    with started("-m", "qmc_mpi", "run", "CH4", "-o", tmp_path) as process:
+def test_the_production_settings_warn_of_days_on_a_cpu_before_anything_runs(tmp_path, on_a_terminal):
+    with started("-m", "qmc_mpi", "run", "CH4", "recipe=production", "-o", tmp_path) as process:
         last = next(line for line in process.stdout if "WARNING" in line or "UHF" in line)
     assert re.search(r"will take about [\d,.]+ days", last)
     assert "days" not in on_a_terminal[1]
@@ -192,6 +192,7 @@ def test_inspect_prints_one_json_document_and_neither_compiles_nor_writes(tmp_pa
         "lih",
         "--json",
         "molecule.charge=1",
+        "recipe=production",
         ranks=2,
         cwd=tmp_path,
         environment={"JAX_LOG_COMPILES": "1"},

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,13 +10,20 @@ from hypothesis import strategies as st
 from scipy import stats
 from systems import molecule, positive_psi
 
+from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.sampling import mala
 from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, Metropolis, adapted_width
+from qmc_mpi.sampling.scaled import OneAtATime, ScaledMetropolis
 from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
 from qmc_mpi.sampling.walkers import Walkers, initial_walkers
 
-SAMPLERS = {"metropolis": Metropolis(10), "mala": mala.Mala(10)}
+SAMPLERS = {
+    "metropolis": Metropolis(10),
+    "mala": mala.Mala(10),
+    "scaled": ScaledMetropolis(10),
+    "single": OneAtATime(10),
+}
 
 
 def two_exponentials(electrons):
@@ -23,7 +31,10 @@ def two_exponentials(electrons):
 
 
 def compiled_sweep(log_abs, sampler="metropolis"):
-    move = partial(SAMPLERS[sampler].sweep, positive_psi(log_abs, molecule("He").nuclei(np.float64)))
+    move = partial(
+        SAMPLERS[sampler].sweep,
+        replace(positive_psi(log_abs), context=Context.of(molecule("He"), np.float64)),
+    )
 
     @jax.jit
     def advance(walkers, width, step):
@@ -52,7 +63,7 @@ def radial_p_values(positions, stretch=1.0):
     return [stats.kstest(found, law.cdf).pvalue for found, law in zip(radii, laws, strict=True)]
 
 
-@pytest.mark.parametrize("sampler", ["metropolis", "mala"])
+@pytest.mark.parametrize("sampler", SAMPLERS)
 def test_a_sampler_follows_psi_squared_and_tunes_its_width(sampler):
     positions, missed = equilibrated(sampler)
     assert abs(missed) < 0.02
