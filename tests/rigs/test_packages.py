@@ -45,7 +45,7 @@ def install(sources, tmp_path_factory):
 
     def replace(kind, extra="", **variables):
         call(programs / "pip", "uninstall", "-y", "qmc_mpi", "mpi4py", "mpi4jax")
-        requirement = f"qmc_mpi{extra} @ {sources[kind]}"
+        requirement = f"qmc_mpi{extra} @ {sources[kind]}" if extra else sources[kind]
         call(programs / "pip", "install", "--no-compile", "--no-binary", "mpi4py", requirement, **variables)
         return programs
 
