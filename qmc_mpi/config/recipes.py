@@ -91,11 +91,8 @@ def network_of(given: dict[str, Any]) -> str:
 
 def defaults_beneath(given: dict[str, Any]) -> Defaults:
     """For settings that are not validated yet. A mistake in them is left for the validation to report."""
-    recipe, sections, network = (
-        _recipe_of(given),
-        _sections(given),
-        network_of({"recipe": "production"} | given),
-    )
+    recipe, sections = _recipe_of(given), _sections(given)
+    network = network_of({"recipe": "production"} | given)
     found: Defaults = {"ansatz": {"name": network}}
     for layer in (recipe.common, _OF_NETWORKS.get(network, {}), recipe.by_network.get(network, {})):
         for name, keys in layer.items():

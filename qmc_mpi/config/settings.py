@@ -214,10 +214,9 @@ class EvaluateSettings(Section):
         return self.steps * (_LONGEST_EXTENSION if self.target_error else 1)
 
     def is_met_by(self, result: Mapping[str, Any]) -> bool:
-        is_precise = result["steps"] >= self.most_steps or (result["energy_error"] or 0) <= (
-            self.target_error or 0
-        )
-        return result["steps"] >= self.steps and is_precise
+        if self.target_error and self.steps <= result["steps"] < self.most_steps:
+            return result["energy_error"] <= self.target_error
+        return result["steps"] >= self.steps
 
 
 class DmcSettings(Section):

@@ -22,6 +22,7 @@ from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import DirectoryLock
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.tables import StepTable
+from qmc_mpi.version import installed_versions
 
 T = TypeVar("T")
 # Is told each step's stage, number and report.
@@ -70,6 +71,17 @@ class Job:
         """Those that sample the network."""
         system = self.system(n_walkers)
         return Program(partial(move_step, system, system.psi), (move_step, n_walkers))
+
+    def launch_fields(self) -> dict[str, Any]:
+        """Where and with what it runs, as a result and a benchmark record it."""
+        return {
+            "backend": self.backend.name,
+            "ranks": self.backend.team.size,
+            "shards": self.backend.shards,
+            "device": self.backend.hardware.platform,
+            "placement": self.placement,
+            "versions": installed_versions(),
+        }
 
     def write(self, action: Callable[[], T]) -> T:
         """Runs `action` on the leader, if the directory is still this job's. Every process must call this."""

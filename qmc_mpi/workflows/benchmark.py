@@ -21,7 +21,6 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import job_optimizer, training_chain
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.run_directory import RunDirectory
-from qmc_mpi.version import installed_versions
 from qmc_mpi.workflows.launching import check_memory, open_job
 from qmc_mpi.workflows.phases import communication_phase, compute_phases
 from qmc_mpi.workflows.snapshots import untrained
@@ -141,10 +140,5 @@ def _setting(job: Job) -> dict[str, Any]:
         "parameters": job.wavefunction.n_parameters,
         "walkers": settings.sampler.walkers,
         "precision": settings.run.precision,
-        "backend": job.backend.name,
-        "ranks": job.backend.team.size,
-        "shards": job.backend.shards,
-        "device": job.backend.hardware.platform,
-        "placement": job.placement,
-        "versions": installed_versions(),
+        **job.launch_fields(),
     }

@@ -19,7 +19,6 @@ from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.results import best_result, dmc_fields, results_of
 from qmc_mpi.storage.tables import read_rows_so_far
-from qmc_mpi.version import installed_versions
 
 _STATISTICS = (
     "energy",
@@ -88,12 +87,7 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         "seed": job.settings.run.seed,
         "precision": job.settings.run.precision,
         "matmul_precision": job.settings.run.matmul_precision,
-        "backend": job.backend.name,
-        "ranks": job.backend.team.size,
-        "shards": job.backend.shards,
-        "device": job.backend.hardware.platform,
-        "placement": job.placement,
-        "versions": installed_versions(),
+        **job.launch_fields(),
         "timings": job.timings | {"total": round(time.monotonic() - job.started, 3)},
     }
     if job.probed.potential_marks:
