@@ -43,7 +43,7 @@ def test_presets_agree_with_pyscf_in_any_letter_case(name):
     mole = gto.M(atom=PRESETS[name].atoms, unit="bohr", charge=found.charge, spin=found.multiplicity - 1)
     assert (found.n_up, found.n_down) == mole.nelec
     assert found.nuclear_repulsion == pytest.approx(mole.energy_nuc(), abs=1e-12)
-    assert found.formula == name.rstrip("+-").replace("H2O", "OH2")
+    assert found.formula == name.rstrip("+-")
     assert found.charge == name.count("+") - name.count("-")
 
 

@@ -80,7 +80,7 @@ def molfile(symbols, bonds, end=""):
 )
 def test_other_programs_files_give_the_water_cation(tmp_path, name, text):
     found = from_file(tmp_path, text, name)
-    assert (found.molecule.formula, found.molecule.charge, found.molecule.multiplicity) == ("OH2", 1, 2)
+    assert (found.molecule.formula, found.molecule.charge, found.molecule.multiplicity) == ("H2O", 1, 2)
     assert found.molecule.nuclear_repulsion == pytest.approx((16 + 0.5**0.5) * BOHR / 0.96)
     assert not found.warnings
 
@@ -114,12 +114,12 @@ def test_a_molden_file_gives_the_charge_and_spin_of_its_orbitals(tmp_path, metho
         *((comment, "Fe", (3, 6)) for comment in ("Fe3+", "Fe+3", "Fe(III)", "Fe^{3+}", "Fe+++")),
         *((comment, "SO4", (-2, 1)) for comment in ("SO4^2-", "SO42-", "SO4 2- anion", "SO₄²⁻")),
         ("CH3CH2O- at B3LYP/6-31+G*", "C2H5O", (-1, 1)),
-        ("water cation at the neutral geometry", "OH2", (1, 2)),
-        ("water in the triplet state", "OH2", (0, 3)),
+        ("water cation at the neutral geometry", "H2O", (1, 2)),
+        ("water in the triplet state", "H2O", (0, 3)),
         ("singlet O2 at 1.2 A", "O2", (0, 1)),
         ("O2 spin=2", "O2", (0, 3)),
         ("O2 X3Sigma", "O2", (0, 3)),
-        *((comment, "OH2", (0, 1)) for comment in ("H2O - O-H scan", "H2O 6-31G", "charge=0 spin=1")),
+        *((comment, "H2O", (0, 1)) for comment in ("H2O - O-H scan", "H2O 6-31G", "charge=0 spin=1")),
         ("sodium hydroxide", "NaOH", (0, 1)),
         ("written in C++", "CO", (0, 1)),
         *(
@@ -141,28 +141,28 @@ def test_a_comment_that_names_the_state_is_read(tmp_path, comment, formula, stat
 @pytest.mark.parametrize(
     ("comment", "formula", "key"),
     [
-        ("water at the cation geometry", "OH2", "charge"),
-        ("water (H2O+ geometry)", "OH2", "charge"),
-        ("optimised from the anion", "OH2", "charge"),
-        ("cation-water complex", "LiOH2", "charge"),
+        ("water at the cation geometry", "H2O", "charge"),
+        ("water (H2O+ geometry)", "H2O", "charge"),
+        ("optimised from the anion", "H2O", "charge"),
+        ("cation-water complex", "LiH2O", "charge"),
         ("OH- + H2O", "O2H3", "charge"),
         ("protonated water", "OH3", "charge"),
-        ("water+", "OH2", "charge"),
-        ("q=1", "OH2", "charge"),
-        ("1 2 from the paper", "OH2", "charge"),
-        ("water in the triplet geometry", "OH2", "multiplicity"),
-        ("S=1", "OH2", "multiplicity"),
+        ("water+", "H2O", "charge"),
+        ("q=1", "H2O", "charge"),
+        ("1 2 from the paper", "H2O", "charge"),
+        ("water in the triplet geometry", "H2O", "multiplicity"),
+        ("S=1", "H2O", "multiplicity"),
         ("O2 a1Delta", "O2", "multiplicity"),
         ("spin=1", "O2", "multiplicity"),
         ("Properties=species:S:1:pos:R:3 spin=1", "NH", "multiplicity"),
         ("spin=2", "Fe", "multiplicity"),
-        ("water at the B3LYP/6-31G* cation geometry", "OH2", "charge"),
-        ("H2O in the geometry of H2O+", "OH2", "charge"),
-        ("water, geometry optimized for the cation", "OH2", "charge"),
-        ("doubly charged water cation", "OH2", "charge"),
-        ("fluoride-water complex", "FOH2", "charge"),
+        ("water at the B3LYP/6-31G* cation geometry", "H2O", "charge"),
+        ("H2O in the geometry of H2O+", "H2O", "charge"),
+        ("water, geometry optimized for the cation", "H2O", "charge"),
+        ("doubly charged water cation", "H2O", "charge"),
+        ("fluoride-water complex", "H2OF", "charge"),
         *((comment, "Ne", "charge") for comment in ("Ne IX", "He-like neon", "nelec=2")),
-        ("water, lowest triplet excitation 7.2 eV", "OH2", "multiplicity"),
+        ("water, lowest triplet excitation 7.2 eV", "H2O", "multiplicity"),
         *((comment, "C", "multiplicity") for comment in ("C 1D", "C(¹D)")),
         *((comment, "O2", "multiplicity") for comment in ("¹O₂", "O2 a 1Dg", "O2 closed shell")),
     ],

@@ -24,10 +24,14 @@ LAUNCH = frozenset(
     )
 )
 # How a run is carried out. None of them changes its answer beyond rounding.
-EXECUTION = LAUNCH | {
-    f"run.{name}"
-    for name in ("laplacian", "chunk_size", "checkpoint_every", "keep_last", "keep_every", "keep_steps")
-}
+EXECUTION = (
+    LAUNCH
+    | {
+        f"run.{name}"
+        for name in ("laplacian", "chunk_size", "checkpoint_every", "keep_last", "keep_every", "keep_steps")
+    }
+    | {"run.tensorboard", "reference.method"}
+)
 # What decides an evaluation's samples. One that is under way cannot go on with other values.
 SAMPLING = frozenset(
     {

@@ -219,6 +219,15 @@ class EvaluateSettings(Section):
         return result["steps"] >= self.steps
 
 
+class ReferenceSettings(Section):
+    method: Annotated[Literal["auto", "ccsd(t)", "mp2"], AnyCase] | None = "auto"
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _none_is_null(cls, value: Any) -> Any:
+        return None if str(value).lower() in ("none", "false") else value
+
+
 class DmcSettings(Section):
     """As given. DMC chooses for the molecule what is None."""
 
@@ -292,6 +301,7 @@ class RunSettings(Section):
     budget: Duration | None = None
     walltime: Duration | None = None
     watchdog: Duration | None = "5m"
+    tensorboard: bool = False
     debug: bool = False
 
     @field_validator("watchdog")
@@ -350,6 +360,7 @@ class Settings(Section):
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    reference: ReferenceSettings = ReferenceSettings()
     dmc: DmcSettings = DmcSettings()
     scan: ScanSettings = ScanSettings()
     run: RunSettings = RunSettings()

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from qmc_mpi.estimators.reblocking import reblock, trend
-from qmc_mpi.estimators.trust import FEWEST_BLOCKS, FEWEST_STEPS, SIGNIFICANT, Columns, Doubt
+from qmc_mpi.estimators.reblocking import reblock
+from qmc_mpi.estimators.trust import FEWEST_BLOCKS, FEWEST_STEPS, SIGNIFICANT, Columns, Doubt, drift
 
 # Of imaginary time, in 1/hartree: several times what a neutral atom's valence excitation takes to decay.
 # An ion is quicker, and takes the share `relaxation` of them.
@@ -110,10 +110,9 @@ def series_doubts(series: Columns, found: dict[str, Any], relaxation: float = 1.
             "dmc_too_short",
             f"{at}, {steps} steps are too few for a reliable error bar. Set dmc.steps={wanted}.",
         )
-    rise, error = trend(values)
-    if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
-        text = f"{at}, the energy drifts by {1e3 * rise:.2f} mHa. Raise dmc.equilibration."
-        yield Doubt("dmc_drift", text)
+    if drifting := drift(values):
+        text = f"{at}, the energy drifts by {1e3 * drifting[0]:.2f} mHa."
+        yield Doubt("dmc_drift", f"{text} Set dmc.equilibration={skipped + steps}.")
     if (elapsed := skipped * time_step) < settling / 5:
         text = f"{at}, the equilibration lasts only {elapsed:.2g}/Ha. Raise dmc.equilibration."
         yield Doubt("dmc_unequilibrated", text)

@@ -54,8 +54,7 @@ def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule
     if (spin := found.get("spin_squared")) and spin["value"] - spin["expected"] > SPIN_TOLERANCE:
         text = (
             f"S^2 is {spin['value']:.3f} +/- {spin['error']:.3f}, not the {spin['expected']:g} of "
-            f"multiplicity {molecule.multiplicity}: a state of higher spin is mixed in, or has taken over. "
-            "Train for longer, or with a larger penalty, as in train.spin_penalty=1."
+            f"multiplicity {molecule.multiplicity}: a state of higher spin is mixed in, or has taken over."
         )
         doubts.append(Doubt("spin_contamination", text))
     if "forces" in found and (lost := int(series["samples"].sum() - series["forces/samples"].sum())):

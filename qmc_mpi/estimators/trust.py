@@ -15,12 +15,12 @@ FEWEST_BLOCKS = 8
 SIGNIFICANT = 4  # error bars
 # Hartree. Any long training falls by many error bars over its second half; only this much matters.
 NOTABLE_FALL = 1e-3
+# Error bars. With one electron Hartree-Fock is all but exact, and half of all sound runs lie above it.
+_SURELY_ABOVE = 3
 _LARGEST_GAIN = 0.01  # as a share of the energy
 
 # The kinds that concern one evaluation's samples, not the wavefunction.
 SAMPLING_DOUBTS = frozenset({"too_short", "drift", "masked_samples", "stuck_walkers"})
-
-_TRAIN_LONGER = "Run 'qmc-mpi resume DIR' with a larger train.steps."
 
 
 class Doubt(NamedTuple):
@@ -35,17 +35,25 @@ UNCONVERGED_START = Doubt(
 )
 
 
-def doubts(evaluation: Columns, training: Columns | None, hf_energy: float | None) -> list[Doubt]:
+def doubts(
+    evaluation: Columns, training: Columns | None, hf_energy: float | None, moves: int = 10
+) -> list[Doubt]:
     """`evaluation` and `training` are the columns of the two CSV logs; None if the second is lost."""
     estimate = reblock(evaluation["energy"])
-    found = [*_about_sampling(evaluation, estimate), *_about_training(training, estimate)]
-    if hf_energy is not None and estimate.mean > hf_energy:
-        text = (
-            f"The energy is {_millihartree(estimate.mean - hf_energy, estimate.error)} above Hartree-Fock, "
-            f"which a trained network beats. {_TRAIN_LONGER}"
-        )
+    found = [*_about_sampling(evaluation, estimate, moves), *_about_training(training, estimate)]
+    if hf_energy is not None and estimate.mean - hf_energy > _SURELY_ABOVE * estimate.error:
+        gap = _millihartree(estimate.mean - hf_energy, estimate.error)
+        text = f"The energy is {gap} above Hartree-Fock, which a trained network beats."
         found.append(Doubt("above_hartree_fock", text))
     return found
+
+
+def drift(series: np.ndarray) -> tuple[float, float] | None:
+    """Its rise and that rise's error, if it is beyond a noise that enough blocks have measured."""
+    rise, error = trend(series)
+    noise = reblock(series - rise * np.arange(len(series)) / len(series))
+    is_noise_known = noise.settled and noise.blocks >= FEWEST_BLOCKS and len(series) >= 2 * FEWEST_BLOCKS
+    return (rise, error) if is_noise_known and abs(rise) > SIGNIFICANT * error else None
 
 
 def stuck_walkers(evaluation: Columns, max_age: int | None) -> list[Doubt]:
@@ -59,7 +67,7 @@ def stuck_walkers(evaluation: Columns, max_age: int | None) -> list[Doubt]:
     return [Doubt("stuck_walkers", text)]
 
 
-def _about_sampling(evaluation: Columns, estimate: Estimate) -> Iterator[Doubt]:
+def _about_sampling(evaluation: Columns, estimate: Estimate, moves: int) -> Iterator[Doubt]:
     steps = len(evaluation["energy"])
     if steps < FEWEST_STEPS or not estimate.settled or estimate.blocks < FEWEST_BLOCKS:
         yield Doubt(
@@ -67,12 +75,11 @@ def _about_sampling(evaluation: Columns, estimate: Estimate) -> Iterator[Doubt]:
             f"The evaluation is too short ({steps} steps) for a reliable error bar. "
             f"Run 'qmc-mpi evaluate DIR evaluate.steps={max(4 * steps, 5 * FEWEST_STEPS)}'.",
         )
-    rise, error = trend(evaluation["energy"])
-    if steps >= 2 * FEWEST_BLOCKS and abs(rise) > SIGNIFICANT * error:
+    if found := drift(evaluation["energy"]):
         yield Doubt(
             "drift",
-            f"The energy drifts by {_millihartree(rise, error)} during the evaluation, so the walkers are "
-            "not in equilibrium. Run 'qmc-mpi evaluate DIR' with a larger sampler.moves.",
+            f"The energy drifts by {_millihartree(*found)} during the evaluation, so the walkers are "
+            f"not in equilibrium. Run 'qmc-mpi evaluate DIR sampler.moves={4 * moves}'.",
         )
     if masked := int(evaluation["masked"].sum()):
         yield Doubt(
@@ -94,7 +101,7 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
         yield Doubt(
             "still_falling",
             f"Training was too short ({len(energies)} steps) to converge: the energy is probably still "
-            f"falling. {_TRAIN_LONGER}",
+            "falling.",
         )
     else:
         # Clipping biases the level but not the trend, and takes out most of the noise.
@@ -105,7 +112,7 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
                 yield Doubt(
                     "still_falling",
                     f"The training energy was still falling, by {_millihartree(fall, noise)} over the second "
-                    f"half of training. {_TRAIN_LONGER}",
+                    "half of training.",
                 )
                 break
     if len(energies) >= 2 * FEWEST_BLOCKS:
@@ -116,7 +123,7 @@ def _about_training(training: Columns | None, estimate: Estimate) -> Iterator[Do
             yield Doubt(
                 "disagrees_with_training",
                 f"The energy disagrees with the end of training by {_millihartree(gap, error)}: training had "
-                f"not settled, or the walkers lag behind it. {_TRAIN_LONGER}",
+                "not settled, or the walkers lag behind it.",
             )
 
 

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
+from qmc_mpi.molecule.formula import formula_of
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
 
 Position = tuple[float, float, float]
@@ -96,8 +97,7 @@ class Molecule:
 
     @property
     def formula(self) -> str:
-        counts = {symbol: self.symbols.count(symbol) for symbol in self.symbols}
-        return "".join(symbol + (str(count) if count > 1 else "") for symbol, count in counts.items())
+        return formula_of(self.symbols)
 
     @property
     def description(self) -> str:

@@ -54,6 +54,13 @@ def run_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool]:
         return _downhill(solver)
 
 
+def solved(mole: Any, *, is_restricted: bool) -> Any:
+    """RHF, or a stable UHF."""
+    solver = _converge(_solver("rhf" if is_restricted else "uhf", mole), None)
+    # The search is dear, and serves to break a singlet's symmetry.
+    return solver if is_restricted or mole.spin else _downhill(solver)[0]
+
+
 def _has_empty_orbitals(mole: Any) -> bool:
     return any(0 < count < mole.nao for count in mole.nelec)
 
@@ -145,7 +152,7 @@ def chosen_bases(molecule: Molecule, basis: Basis, *, diffuse: bool) -> dict[str
             candidates(molecule, basis, symbol, diffuse=diffuse),
             molecule.pseudopotential_of(symbol),
         )
-        name = next((name for name in names if _shells(name, symbol)), None)
+        name = next((name for name in names if basis_shells(name, symbol)), None)
         remedy = "Correct pretrain.basis, or leave it out." if table else _OTHER_BASIS
         if name is None and os.sep in names[0]:
             raise InputError(f"{names[0]} is no file with a basis for {symbol}. {remedy}")
@@ -160,7 +167,7 @@ def chosen_bases(molecule: Molecule, basis: Basis, *, diffuse: bool) -> dict[str
     return chosen
 
 
-def _shells(name: str, symbol: str) -> list[Any]:
+def basis_shells(name: str, symbol: str) -> list[Any]:
     if name == EVEN_TEMPERED:
         return even_tempered(symbol)
     if os.path.isfile(name) or "\n" in name:
@@ -177,17 +184,21 @@ def _shells(name: str, symbol: str) -> list[Any]:
         return []
 
 
-def _build(molecule: Molecule, basis: Basis) -> Any:
-    chosen = chosen_bases(molecule, basis, diffuse=False)
-    mole = gto.M(
+def mole_in(molecule: Molecule, shells: dict[str, list[Any]]) -> Any:
+    return gto.M(
         atom=list(zip(molecule.symbols, molecule.coordinates, strict=True)),
         unit="bohr",
-        basis={symbol: _shells(name, symbol) for symbol, name in chosen.items()},
+        basis=shells,
         ecp={table.symbol: table.for_pyscf() for table in molecule.pseudopotentials},
         charge=molecule.charge,
         spin=molecule.multiplicity - 1,
         verbose=0,
     )
+
+
+def _build(molecule: Molecule, basis: Basis) -> Any:
+    chosen = chosen_bases(molecule, basis, diffuse=False)
+    mole = mole_in(molecule, {symbol: basis_shells(name, symbol) for symbol, name in chosen.items()})
     if mole.nao < molecule.n_up:
         raise InputError(
             f"pretrain.basis={described(chosen)} has {mole.nao} orbitals, too few for {molecule.n_up} "
@@ -209,7 +220,7 @@ def _lacks_core(basis: str, symbol: str) -> bool:
         table = parse_pseudopotential(read_text(Path(basis)), symbol, basis)
     else:
         table = named_pseudopotential(_family(basis).lstrip("-").removeprefix("aug"), symbol)
-    s_shells = [shell for shell in _shells(basis, symbol) if shell[0] == 0]
+    s_shells = [shell for shell in basis_shells(basis, symbol) if shell[0] == 0]
     if (table and table.core) or not s_shells:
         return True
     ion = gto.M(atom=[(symbol, (0, 0, 0))], basis={symbol: s_shells}, charge=charge - 1, spin=1, verbose=0)

@@ -56,12 +56,17 @@ def walk(job: Job, trained: Snapshot, time_step: float) -> tuple[dict[str, Any],
     scales, skipped = scales_of(job.molecule, asked), equilibration(job.molecule, asked, time_step)
     steps = skipped + asked.steps
     folder = _folder(job.settings, run, hash_parameters(trained.state.parameters), time_step)
-    job = replace(job, directory=folder)
+    job = replace(job, directory=folder, within=run.path)
     start = _start(job, trained, time_step)
     done = int(start.state.step)
     series = Series(max(steps, done), done, start.columns or {})
     if done:
-        job.journal.say(f"Time step {time_step:g} has {done} of its {steps} steps in {job.directory.path}")
+        count = (
+            f"{done} steps, of which {steps} are asked for,"
+            if done > steps
+            else f"{done} of its {steps} steps"
+        )
+        job.journal.say(f"Time step {time_step:g} has {count} in {job.directory.path}")
     if done < steps:
         _take(job, dmc_chain(job, start._replace(columns=series.columns), time_step), series, steps)
     columns = {name: values[:steps] for name, values in series.columns.items()}

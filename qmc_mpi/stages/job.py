@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from qmc_mpi.ansatz.wavefunction import Wavefunction
@@ -36,6 +37,7 @@ class Carried:
     programs: Programs
     pacer: Pacer = field(default_factory=Pacer)
     stored: Settings | None = None  # of the series, if an earlier command began it
+    lengthened_by: tuple[Path, str] | None = None  # the series' directory, and its key for this job's steps
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,12 @@ class Job:
     own: OwnParts = NO_PARTS
     warnings: tuple[str, ...] = ()  # of this process's set-up
     on_step: Listener | None = None
+    lengthened_by: tuple[Path, str] | None = None  # as in `Carried`
+    within: Path | None = None  # the run, if `directory` is only a folder of it, as a DMC walk's is
+
+    @property
+    def run_path(self) -> Path:
+        return self.within or self.directory.path
 
     def system(self, n_walkers: int) -> System:
         chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)

@@ -43,7 +43,7 @@ def save(job: Job, chain: Chain) -> Snapshot:
 
 def parted_and_saved(job: Job, saved: Snapshot, cause: str) -> Parted:
     return Parted(
-        f"{cause} The work up to {saved.place} is saved in {job.directory.path}. Check the devices with "
+        f"{cause} The work up to {saved.place} is saved in {job.run_path}. Check the devices with "
         "'qmc-mpi doctor', or take other nodes, and run the same command again to carry on."
     )
 

@@ -68,6 +68,6 @@ def stop_if_asked(job: Job, saved: Snapshot, *, before_compiling: bool = False) 
     reasons = job.backend.team.gather(job.pacer.reason_to_stop(before_compiling=before_compiling))
     if reason := next(filter(None, reasons), None):
         raise Stopped(
-            f"{reason} stopped the job at {saved.place}. It is saved in {job.directory.path}: "
+            f"{reason} stopped the job at {saved.place}. It is saved in {job.run_path}: "
             "run the same command again to carry on."
         )

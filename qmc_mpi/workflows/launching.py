@@ -84,6 +84,7 @@ def open_job(
             lock=lock,
             own=own,
             on_step=on_step,
+            lengthened_by=carried.lengthened_by,
             warnings=(*backend.hardware.warnings, *filter(None, [cache_warning])),
         )
         with _failures_recorded(job), _memory_explained(job):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
 from qmc_mpi.estimators.walker_scatter import energy_error, trapped_walkers
 from qmc_mpi.reporting.observables import observable_lines
+from qmc_mpi.reporting.verdict import verdict_lines
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.results import best_result, dmc_fields, results_of
 from qmc_mpi.storage.tables import read_rows_so_far
+from qmc_mpi.workflows.advice import Adviser
+from qmc_mpi.workflows.judging import UNBOUND, is_unbound, reference_of, verdict_on
 
 _STATISTICS = (
     "energy",
@@ -44,7 +48,7 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     if evaluation is None:
         found = [Doubt("not_evaluated", "No energy was measured, since evaluate.steps is 0.")]
     else:
-        found = doubts(evaluation, training, hf_energy)
+        found = doubts(evaluation, training, hf_energy, job.settings.sampler.moves)
         found += stuck_walkers(evaluation, job.settings.sampler.max_age) or trapped_walkers(evaluation)
         target = job.settings.evaluate.target_error
         if target and energy_error(evaluation["energy"], evaluation.get("walkers/sums")) > target:
@@ -64,8 +68,12 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         found.append(UNCONVERGED_START)
     told = {doubt.text for doubt in found}
     found += [Doubt("input", text) for text in recorded_doubts(job.directory.config) if text not in told]
-    result = {
-        **(dict.fromkeys(_STATISTICS) if evaluation is None else _statistics(evaluation)),
+    measures: dict[str, Any] = dict.fromkeys((*_STATISTICS, "reference"))
+    if evaluation is not None:
+        measures = _statistics(evaluation) | {"reference": reference_of(job, start, training)}
+        found += [UNBOUND] * is_unbound(job, start, measures)
+    result: dict[str, Any] = {
+        **measures,
         "hf_energy": hf_energy,
         "hf_spin_squared": start.spin_squared if start else None,
         "observables": observables,
@@ -89,7 +97,9 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
         "matmul_precision": job.settings.run.matmul_precision,
         **job.launch_fields(),
         "timings": job.timings | {"total": round(time.monotonic() - job.started, 3)},
+        "date": datetime.now().astimezone().isoformat(timespec="seconds"),
     }
+    result["verdict"] = None if evaluation is None else verdict_on(result, Adviser(job, step, training))
     if job.probed.potential_marks:
         result["potential_marks"] = job.probed.potential_marks
     earlier = results_of(job.directory, step, measured.parameters_sha256).values()
@@ -117,6 +127,8 @@ def announce(journal: Journal, result: dict[str, Any], symbols: Sequence[str]) -
         journal.say(line)
     for text in result["warnings"]:
         journal.warn(text)
+    for line in verdict_lines(result):
+        journal.say(line)
 
 
 def write_density(job: Job, evaluation: Columns) -> None:
@@ -130,7 +142,7 @@ def write_density(job: Job, evaluation: Columns) -> None:
     )
 
 
-def _statistics(evaluation: Columns) -> dict[str, float]:
+def _statistics(evaluation: Columns) -> dict[str, Any]:
     estimate = reblock(evaluation["energy"])
     return {
         "energy": estimate.mean,
@@ -176,7 +188,7 @@ def _training_columns(job: Job, steps: int) -> Columns | None:
         return dict.fromkeys(("energy", "clipped_energy"), np.zeros(0))
     try:
         columns = read_rows_so_far(job.directory.table("train"))
-        if steps not in columns["step"] or not {"energy", "clipped_energy"} <= columns.keys():
+        if steps not in columns["step"] or not {"energy", "clipped_energy", "variance"} <= columns.keys():
             return None
         return {name: values[columns["step"] <= steps] for name, values in columns.items()}
     except (InputError, KeyError):

@@ -75,6 +75,8 @@ def run_scan(
             place = RunDirectory(directory.path / point.name)
             calculation = team.on_leader(partial(_calculation, scan, point, place, journal))
             calculation = replace(calculation, notes=(*calculation.notes, *doubts))
+            key = "scan.steps" if point.neighbour else "train.steps"
+            carried = replace(carried, lengthened_by=(directory.path, key))
             try:
                 results[point] = vmc.run(team, calculation, place, began=began, own=own, carried=carried)
             except InputError as error:

@@ -249,7 +249,8 @@ def _next_evaluation(directory: RunDirectory, trained: Snapshot, path: Path, *, 
 def _report(job: Job, path: Path, result: dict[str, Any]) -> None:
     job.journal.say(
         f"{job.directory.path} holds this run, finished at training step {result['train_steps']}. "
-        "'qmc-mpi evaluate' measures it again, and a larger train.steps extends it."
+        "'qmc-mpi evaluate' measures it again, and a larger "
+        f"{job.lengthened_by[1] if job.lengthened_by else 'train.steps'} extends it."
     )
     if path != job.directory.result:
         job.journal.say(f"Its result is {path}, since result.json is of another evaluation.")

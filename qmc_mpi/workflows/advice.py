@@ -1,0 +1,101 @@
+"""The command that overcomes a run's limit, and the time that it would take."""
+
+import math
+import os
+import shlex
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qmc_mpi.ansatz import build_wavefunction
+from qmc_mpi.config.own_parts import OWN_NETWORKS
+from qmc_mpi.estimators.trust import FEWEST_STEPS, Columns
+from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Limit
+from qmc_mpi.stages.job import Job
+from qmc_mpi.steps.cost import forecast_seconds
+
+_FEWEST_ADVISED_STEPS, _FEWEST_ADVISED_WALKERS, _NARROWEST_ADVISED = 1000, 256, 32
+# An evaluation's step lacks the update.
+_EVALUATION_COST = 0.8
+
+
+class Advice(NamedTuple):
+    command: str
+    seconds: float | None  # on the ranks that this job has
+
+
+@dataclass(frozen=True)
+class Adviser:
+    job: Job
+    steps: int  # of training, behind the energy
+    training: Columns | None
+
+    def against(self, limit: Limit, error: float) -> Advice | None:
+        if limit == "steps":
+            return self.more_steps()
+        if limit == "walkers":
+            walkers = max(4 * self.job.settings.sampler.walkers, _FEWEST_ADVISED_WALKERS)
+            return self.more_steps(
+                f"sampler.walkers={walkers}", cost=walkers / self.job.settings.sampler.walkers
+            )
+        if limit == "spin":
+            penalty = self.job.settings.train.spin_penalty
+            return self.more_steps(
+                f"train.spin_penalty={max(4 * penalty if isinstance(penalty, float) else 0, 1):g}"
+            )
+        if limit == "sampling":
+            return self._longer_evaluation(error)
+        return self._wider_network() if limit == "network" else None
+
+    def more_steps(self, *others: str, cost: float = 1) -> Advice:
+        """`cost` is that of a step with the `others` settings, over today's."""
+        steps = max(2 * self.steps, self.job.settings.train.steps, _FEWEST_ADVISED_STEPS)
+        path, key = self.job.lengthened_by or (self.job.directory.path, "train.steps")
+        seconds = self._seconds(cost * (steps - self.steps), cost * self.job.settings.evaluate.steps)
+        return Advice(self._command("resume", str(path), f"{key}={steps}", *others), seconds)
+
+    def _longer_evaluation(self, error: float) -> Advice:
+        needed = self.job.settings.evaluate.steps * max((3 * error / CHEMICAL_ACCURACY) ** 2, 4)
+        steps = max(math.ceil(min(needed, 1e7) / FEWEST_STEPS), 5) * FEWEST_STEPS
+        command = self._command("evaluate", str(self.job.directory.path), f"evaluate.steps={steps}")
+        return Advice(command, self._seconds(0, steps))
+
+    def _wider_network(self) -> Advice | None:
+        settings, directory = self.job.settings, self.job.directory
+        if settings.ansatz.name in OWN_NETWORKS:
+            return None
+        sizes = settings.flat()
+        changes = {"ansatz.width": max(2 * settings.ansatz.width, _NARROWEST_ADVISED)}
+        if heads := sizes["ansatz.heads"]:
+            changes["ansatz.width"] += -changes["ansatz.width"] % heads
+        elif settings.ansatz.pair_width < _NARROWEST_ADVISED:
+            changes["ansatz.pair_width"] = _NARROWEST_ADVISED
+        if self.steps < _FEWEST_ADVISED_STEPS:
+            changes["train.steps"] = _FEWEST_ADVISED_STEPS
+        wider = settings.changed(changes)
+        network = build_wavefunction(wider.ansatz, self.job.molecule)
+        # A narrow network's time goes mostly to what does not grow with its width.
+        cost = math.sqrt(
+            forecast_seconds(network, settings, 0, 1)
+            / forecast_seconds(self.job.wavefunction, settings, 0, 1)
+        )
+        words = [f"{key}={value}" for key, value in changes.items()]
+        words += ["run.start_from=null"] * bool(settings.run.start_from)
+        beside = directory.path if directory.path.name not in ("", "..") else os.path.abspath(directory.path)
+        command = self._command("run", str(directory.config), "-o", f"{beside}-wider", *words)
+        return Advice(command, self._seconds(cost * wider.train.steps, cost * settings.evaluate.steps))
+
+    def _command(self, *words: str) -> str:
+        return f"{'python SCRIPT.py' if self.job.own else 'qmc-mpi'} {shlex.join(words)}"
+
+    def _seconds(self, training_steps: float, evaluation_steps: float) -> float | None:
+        # The first step compiles.
+        times = (self.training or {}).get("seconds", np.zeros(0))[1:][-FEWEST_STEPS:]
+        if not np.isfinite(times).any():
+            return None
+        settings = self.job.settings
+        evaluation = (
+            _EVALUATION_COST * evaluation_steps * settings.evaluation_walkers / settings.sampler.walkers
+        )
+        return float(np.nanmedian(times) * (training_steps + evaluation))
