@@ -63,7 +63,7 @@ def make_molecule(
         sections["molecule"] = read_source(os.fspath(source)).get("molecule", {})
     else:
         geometry = from_object(source)
-    apply_changes(sections, {"molecule": {key: _plain(x) for key, x in given.items() if x is not None}})
+    apply_changes(sections, {"molecule": {key: plain(x) for key, x in given.items() if x is not None}})
     molecule, _ = read_molecule(validate(sections).molecule, geometry)
     if isinstance(source, Molecule):
         # Doubts about the first reading still hold.
@@ -78,7 +78,7 @@ def make_molecule(
 def make_settings(base: Settings | PathLike | None = None, /, **sections: Any) -> Settings:
     """The defaults, or a settings file's or other settings' values, changed as in `train={"steps": 50}`."""
     given = _as_given(base)
-    for note in apply_changes(given, as_sections(_plain(sections), "make_settings")):
+    for note in apply_changes(given, as_sections(plain(sections), "make_settings")):
         warnings.warn(note.removeprefix(WARNING), stacklevel=2)
     return validate(given)
 
@@ -128,9 +128,9 @@ def run_directory(path: PathLike) -> RunDirectory:
     return RunDirectory(own_earlier_run(array_task(os.environ), Path(os.path.expanduser(path))))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: plain(each) for key, each in value.items()}
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -7,19 +7,25 @@ from typing import Any, Literal
 
 import numpy as np
 
+from qmc_mpi.api.arithmetic import Summable
 from qmc_mpi.api.building import PathLike, run_directory
-from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.reporting.condition import Condition
+from qmc_mpi.reporting.dmc import own_warnings
+from qmc_mpi.reporting.groups import Group
+from qmc_mpi.reporting.runs import Run
 from qmc_mpi.storage.results import results_of, standing_result
-from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.run_directory import RunDirectory, load_stored
 from qmc_mpi.storage.tables import read_rows_so_far
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Summable):
+    """Results add, subtract and scale, as in `water - oxygen - 2 * hydrogen`."""
+
     energy: float | None  # hartree; this and the next two are None if evaluate.steps is 0
     energy_error: float | None  # one standard error, from sampling alone
     variance: float | None  # of one local energy
@@ -34,6 +40,47 @@ class Result:
     def observables(self) -> Mapping[str, Any]:
         """By name, each with its `value`, `error` and `unit`."""
         return self.fields.get("observables", {})
+
+    @property
+    def dmc_energy(self) -> float | None:
+        return self.fields.get("dmc", {}).get("energy")
+
+    @property
+    def dmc_energy_error(self) -> float | None:
+        return self.fields.get("dmc", {}).get("energy_error")
+
+    @property
+    def verdict(self) -> Mapping[str, Any] | None:
+        """What limits the energy, and the command that would help."""
+        return self.fields.get("verdict")
+
+    def _factors(self) -> dict[Group, float]:
+        if self.energy is None:
+            raise InputError(f"{self.directory} has no energy to add. Measure one with qmc_mpi.evaluate.")
+        # From the fields alone: the directory may have gone on since, or lie on another rank's host.
+        fields, dmc = dict(self.fields), self.fields.get("dmc")
+        run = Run(
+            name=self.directory.name,
+            # A result that was loaded twice is one measurement, and its errors are not independent.
+            key=f"{fields['parameters_sha256']} {self.energy!r} {self.dmc_energy!r}",
+            condition=Condition("finished"),
+            settings=self.settings,
+            molecule=self.molecule,
+            training={},
+            evaluation={},
+            state="finished",
+            train_steps=fields["train_steps"],
+            energy=self.energy,
+            error=self.energy_error,
+            variance=self.variance,
+            is_provisional=False,
+            hf_energy=self.hf_energy,
+            warnings=(*self.warnings, *own_warnings(dmc or {})),
+            parameters=fields.get("parameters"),
+            dmc=dmc,
+            result=fields,
+        )
+        return {Group(run.name, (run,)): 1.0}
 
     def table(self, stage: Literal["pretrain", "train", "evaluate"]) -> dict[str, np.ndarray]:
         """The columns of that stage's CSV file; none if it took no step."""
@@ -74,4 +121,4 @@ def stored_calculation(run: RunDirectory) -> Calculation:
         raise InputError(
             f"{run.path} holds no run: it has no config.yaml of one. Give run's output directory."
         )
-    return load(str(run.config))
+    return load_stored(run.config)

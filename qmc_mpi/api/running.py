@@ -19,6 +19,7 @@ from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.parallel.launch import script_team
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.stages.programs import Programs
+from qmc_mpi.storage.journal import quietly
 from qmc_mpi.workflows.agreement import check_settings_agree
 from qmc_mpi.workflows.array_tasks import array_task_of, own_run, task_number
 from qmc_mpi.workflows.requests import task_directory, with_task_seed
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 
 class Step(NamedTuple):
-    stage: str  # pretrain_burn_in, pretrain, burn_in, train, evaluate_burn_in or evaluate
+    stage: str  # pretrain_burn_in, pretrain, burn_in, train, evaluate_burn_in, evaluate or dmc
     number: int  # in its stage, from 1
     values: Mapping[str, float]  # over all ranks, by the names of the stage's CSV columns
 
@@ -44,7 +45,7 @@ def start(settings: Settings | PathLike | None = None, *, communicator: Any = No
     `run` does this itself. A script calls it first if it uses JAX or MPI before `run`, on all ranks.
     """
     launch = make_settings(settings).run
-    with _team(launch, communicator) as team:
+    with joined(launch, communicator) as team:
         from qmc_mpi.parallel.start import check_can_be_placed, start_devices, take_seat
 
         team.everywhere(lambda: check_can_be_placed(team, launch))
@@ -63,14 +64,17 @@ def run(
     optimizer: Any = None,
     potential: Any = None,
     observables: Any = None,
+    quiet: bool = False,
 ) -> Result:
     """Pretrains, trains and evaluates, or carries on with what `directory` lacks. Every rank gets the result.
 
     All ranks must call it, or all of an mpi4py `communicator`. `on_step` is called on the first of them.
+    With `quiet`, only run.log is told how it goes.
     Raises InputError, Diverged or, if a time limit or a signal ends it early, Stopped.
     """
     own = OwnParts(network, optimizer, potential, observables)
-    return run_with(None, molecule, settings, directory, on_step, communicator, own)
+    with quietly(quiet):
+        return run_with(None, molecule, settings, directory, on_step, communicator, own)
 
 
 def run_with(
@@ -86,7 +90,7 @@ def run_with(
 ) -> Result:
     """`run`, which takes compiled steps from `programs` and adds its own. `series` is the last run's."""
     began, launch = time.monotonic(), _launch_settings(settings)
-    with stop_signals.listening(), _team(launch, communicator) as team:
+    with stop_signals.listening(), joined(launch, communicator) as team:
         in_array = array_task_of(team)
         task = task_number(team, in_array, [os.fspath(directory)])
         calculation = team.everywhere(lambda: calculation_of(molecule, settings, own))
@@ -110,7 +114,7 @@ def looked_up(
     settings: Settings, directory: str, communicator: Any, look: Callable[[int | None, ArrayTask | None], T]
 ) -> T:
     """What the first rank finds, given its task's number and its place in a job array. All must call this."""
-    with _team(settings.run, communicator) as team:
+    with joined(settings.run, communicator) as team:
         in_array = array_task_of(team)
         return team.on_leader(lambda: look(task_number(team, in_array, [directory]), in_array))
 
@@ -124,7 +128,7 @@ def _launch_settings(settings: Settings | PathLike | None) -> RunSettings:
 
 
 @contextmanager
-def _team(settings: RunSettings, communicator: Any) -> Iterator[Team]:
+def joined(settings: RunSettings, communicator: Any) -> Iterator[Team]:
     team = script_team(settings, communicator)
     stop_signals.reclaim()
     limit = duration_seconds(settings.watchdog) if settings.watchdog else None

@@ -20,7 +20,8 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.alignment import to_input, to_network
 from qmc_mpi.molecule.molecule import Molecule
-from qmc_mpi.sampling.streams import Stream, stream_key
+from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
+from qmc_mpi.sampling.walkers import Walkers, resized
 from qmc_mpi.stages.marking import marked_potential
 from qmc_mpi.stages.probing import check_same_potential
 from qmc_mpi.stages.vetting import check_wrote
@@ -35,7 +36,7 @@ _CHUNK_BYTES = 2**22
 class TrainedWavefunction:
     """Positions are (..., electron, 3), in bohr, in the input's own frame and with the up spins first.
 
-    It computes in float64, and returns NumPy arrays of shape (...). ψ is not normalised.
+    Apart from `log_abs`, it computes in float64, and returns NumPy arrays. ψ is not normalised.
     """
 
     def __init__(
@@ -49,12 +50,13 @@ class TrainedWavefunction:
             array_group(saved.arrays, "parameters"),
             Context.of(molecule, np.float64, self._axes),
         )
-        self._parameters = {
+        self.parameters: dict[str, np.ndarray] = {
             name: stored[name].reshape(shape).astype(np.float64)
             for name, shape in network.parameter_shapes.items()
         }
         sizes = chunk_sizes(network, settings, _CHUNK_BYTES)
-        hamiltonian = System.of(settings, molecule, network, sizes, 0, own).hamiltonian
+        self._network, self._system = network, System.of(settings, molecule, network, sizes, 0, own)
+        self._move_width = saved.arrays["move_width"]
         inputs = Inputs(context, stream_key(settings.run.seed, Stream.EVALUATE), False)
 
         def amplitudes(parameters: Any, positions: jax.Array) -> Any:
@@ -62,9 +64,16 @@ class TrainedWavefunction:
 
         def energies(parameters: Any, positions: jax.Array) -> Any:
             keys = quadrature_keys(inputs, np.int32(0), jnp.arange(len(positions)))
-            return [hamiltonian.local(network.bind(parameters, context), positions, keys)[0].energy]
+            return [
+                self._system.hamiltonian.local(network.bind(parameters, context), positions, keys)[0].energy
+            ]
 
-        self._amplitudes, self._energies = jax.jit(amplitudes), jax.jit(energies)
+        def moved(parameters: Any, walkers: Walkers, key: jax.Array, step: jax.Array) -> Walkers:
+            sweep = partial(self._system.sampler.sweep, network.bind(parameters, context))
+            keyed = walker_keys(key, step, jnp.arange(len(walkers.ages))), walkers
+            return map_in_chunks(lambda x: sweep(*x, self._move_width).walkers, keyed, sizes.sampling)
+
+        self._amplitudes, self._energies, self._moved = map(jax.jit, (amplitudes, energies, moved))
 
     def __call__(self, positions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The sign of ψ, and log|ψ|."""
@@ -79,17 +88,50 @@ class TrainedWavefunction:
             )
         return self._apply(self._energies, positions)[0]
 
-    def _apply(self, function: Callable[..., Any], positions: ArrayLike) -> list[np.ndarray]:
-        given, each = np.asarray(positions, np.float64), (self.molecule.n_electrons, 3)
-        if given.shape[-2:] != each or not given.size:
-            raise InputError(
-                f"the positions have shape {given.shape}. Give (..., {each[0]}, 3), with the "
-                f"{self.molecule.n_up} up electron(s) first."
-            )
+    def log_abs(self, positions: Any, parameters: Any = None) -> jax.Array:
+        """log|ψ| as a JAX function of the positions and of `parameters`, which are like this one's own.
+
+        It computes in JAX's present precision, which is float32 unless jax_enable_x64 is set.
+        """
+        dtype = jnp.result_type(float)
+        given = self._checked(jnp.asarray(positions, dtype))
+        chosen = self.parameters if parameters is None else parameters
+        amplitude = partial(
+            self._network.amplitude,
+            {name: jnp.asarray(chosen[name], dtype) for name in self.parameters},
+            Context.of(self.molecule, dtype, self._axes),
+        )
+        turned = to_network(given.reshape(-1, *given.shape[-2:]) - self._centre, self._axes)
+        return jax.vmap(amplitude)(turned)[1].reshape(given.shape[:-2])
+
+    def sample(self, count: int, *, seed: int = 0, steps: int = 100) -> np.ndarray:
+        """(count, electron, 3) positions from ψ². Copies of the run's walkers part over so many `steps`."""
+        if (
+            not all(isinstance(x, int | np.integer) for x in (count, seed, steps))
+            or min(count, steps, seed + 1) < 1
+        ):
+            raise InputError("sample needs whole numbers: a count and steps from 1 on, and a seed from 0 on.")
+        start = to_network(self.walkers - self._centre, self._axes)
+        walkers = resized(Walkers(start, np.zeros(len(start), np.int32)), count)
+        key = stream_key(seed, Stream.SCRIPTS_SAMPLES)
         with jax.enable_x64(True):
-            found = function(
-                self._parameters, to_network(given.reshape(-1, *each) - self._centre, self._axes)
+            for step in range(steps):
+                walkers = self._moved(self.parameters, walkers, key, np.int32(step))
+        return to_input(np.asarray(walkers.positions), self._axes) + self._centre
+
+    def _checked(self, positions: Any) -> Any:
+        if positions.shape[-2:] != (self.molecule.n_electrons, 3) or not positions.size:
+            raise InputError(
+                f"the positions have shape {positions.shape}. Give (..., {self.molecule.n_electrons}, 3), with "
+                f"the {self.molecule.n_up} up electron(s) first."
             )
+        return positions
+
+    def _apply(self, function: Callable[..., Any], positions: ArrayLike) -> list[np.ndarray]:
+        given = self._checked(np.asarray(positions, np.float64))
+        each = given.shape[-2:]
+        with jax.enable_x64(True):
+            found = function(self.parameters, to_network(given.reshape(-1, *each) - self._centre, self._axes))
             return [np.asarray(array).reshape(given.shape[:-2]) for array in found]
 
 

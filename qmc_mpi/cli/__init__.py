@@ -16,7 +16,7 @@ from qmc_mpi.parallel.team import Team
 if TYPE_CHECKING:
     from qmc_mpi.workflows.requests import Command
 
-_COMMANDS_THAT_SAVE = ("run", "resume", "evaluate", "dmc", "scan")
+_COMMANDS_THAT_SAVE = ("run", "resume", "evaluate", "dmc", "scan", "campaign")
 
 
 def main(
@@ -125,4 +125,4 @@ def _dispatch(
         arguments.began = began
         TOOLS[command.name](team, command, arguments)
     else:
-        carry_out(team, command, began)
+        carry_out(team, command, team.task, began)

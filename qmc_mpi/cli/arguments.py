@@ -3,9 +3,10 @@
 import argparse
 import io
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any, NoReturn
 
+from qmc_mpi.config.foreign import foreign_key_hint
 from qmc_mpi.errors import InputError
 from qmc_mpi.version import __version__
 
@@ -27,6 +28,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace | str:
     except SystemExit:
         return answer.getvalue()
     if options := [word for word in rest if word.startswith("-")]:
+        if hint := foreign_key_hint(options[0].partition("=")[0]):
+            raise InputError(f"there is no option {options[0].partition('=')[0]}. {hint}")
         parser.error(f"unknown option {options[0]}; a setting is written KEY=VALUE, as in train.steps=50")
     arguments.overrides = [*arguments.overrides, *rest]
     return arguments
@@ -42,6 +45,13 @@ def _positive_count(text: str) -> int:
     if _count(text) == 0:
         raise argparse.ArgumentTypeError("it must be 1 or more")
     return int(text)
+
+
+def _positive_number(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1e9:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -66,11 +76,23 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     run = command("run", "pretrain, train and evaluate; carry on if DIR holds this same run", "INPUT", _INPUT)
-    command("resume", "carry on, or extend, from what DIR holds", "DIR", "a run directory")
+    command("resume", "carry on, or extend, from what DIR holds", "DIR", "a run, a scan or a tree of them")
     command("evaluate", "measure a trained run again, with its parameters frozen", "DIR", "a run directory")
     command("dmc", "diffusion Monte Carlo on a trained run's wavefunction", "DIR", "a run directory")
     scan = command(
         "scan", "a run for every frame of a geometry, or for each length of a bond", "INPUT", _INPUT
+    )
+    campaign = command(
+        "campaign",
+        "a run for every input and every combination of the varied settings",
+        "INPUT",
+        f"{_INPUT}; more may follow",
+    )
+    status = command(
+        "status",
+        "which runs are waiting, running, stopped, failed or finished",
+        "DIR",
+        "a run or a tree of them",
     )
     inspect = command("inspect", "show what would run; compiles nothing and writes nothing", "INPUT", _INPUT)
     doctor = command("doctor", "check this launch: ranks, devices, MPI, an allreduce and a solve")
@@ -84,7 +106,20 @@ def _parser() -> argparse.ArgumentParser:
             "-o", "--output", metavar="DIR", help="the run directory (default: runs/NAME, after INPUT)"
         )
     scan.add_argument("-o", "--output", metavar="DIR", help="the scan's directory (default: runs/NAME-scan)")
-    for printer in (inspect, doctor, bench, compare):
+    campaign.add_argument("-o", "--output", metavar="DIR", help="the folder of the runs' directories")
+    campaign.add_argument("--only", metavar="N", help="plan all runs, and carry out the Nth, from 1")
+    for varier in (campaign, batch):
+        varier.add_argument(
+            "--vary",
+            action="append",
+            default=[],
+            metavar="KEY=A,B",
+            help="a campaign's values of a setting, as in run.seed=0..2",
+        )
+    inspect.add_argument(
+        "--ranks", type=_positive_count, default=1, metavar="N", help="of the job (default: 1)"
+    )
+    for printer in (status, inspect, doctor, bench, compare):
         printer.add_argument("--json", action="store_true", help="print one JSON document")
     _add_batch_options(batch)
     _add_report(commands)
@@ -99,6 +134,14 @@ def _add_report(commands: Any) -> None:
     add("overrides", nargs="*", default=[], metavar="DIR", help="more runs, to overlay and compare")
     add("-o", "--output", metavar="FOLDER", help="default: DIR/report, or ./report for several DIRs")
     add("--sum", action="append", default=[], metavar="TEXT", help="of energies, as in 'N2 - 2 N'")
+    add(
+        "--format",
+        action="append",
+        default=[],
+        type=str.lower,
+        choices=("svg", "pdf"),
+        help="write the plots so too, beside PNG",
+    )
 
 
 def _add_timing_options(bench: argparse.ArgumentParser, compare: argparse.ArgumentParser) -> None:
@@ -112,9 +155,8 @@ def _add_timing_options(bench: argparse.ArgumentParser, compare: argparse.Argume
 
 
 def _add_batch_options(batch: argparse.ArgumentParser) -> None:
-    batch.usage = (
-        "%(prog)s [run|resume|evaluate|dmc|scan|doctor] INPUT --scheduler NAME [options] [KEY=VALUE ...]"
-    )
+    batch.usage = "%(prog)s [run|resume|evaluate|dmc|scan|campaign|doctor] INPUT --scheduler NAME [options] "
+    batch.usage += "[KEY=VALUE ...]"
     batch.epilog = "The job is 'run INPUT', unless another subcommand comes first: 'batch evaluate DIR ...'."
     add = batch.add_argument
     add("--scheduler", required=True, type=str.lower, choices=("slurm", "pbs", "lsf"))
@@ -127,11 +169,21 @@ def _add_batch_options(batch: argparse.ArgumentParser) -> None:
         help="default: one a GPU, or one for pmap or CPUs",
     )
     add("--cores", type=_positive_count, default=1, metavar="N", help="of each rank (default: 1)")
-    add("--memory", metavar="SIZE", help="of each node, as in 64G")
+    add(
+        "--memory",
+        metavar="SIZE",
+        help="of each node, as in 64G; 'site' asks for none (default: an estimate)",
+    )
     add("--time", metavar="DURATION", help="as in 90m, 12h or 12:00:00")
+    add(
+        "--step-seconds",
+        type=_positive_number,
+        metavar="S",
+        help="a measured step's time, to see if the job fits --time",
+    )
     add("--account")
     add("--partition", "--queue")
-    add("--name", help="of the job and its log (default: qmc-mpi)", default="qmc-mpi")
+    add("--name", help="of the job and its log (default: after INPUT)")
     add(
         "--directive",
         action="append",

@@ -54,6 +54,12 @@ def _checked(command: Command, arguments: Namespace) -> tuple[LocalLaunch, Setti
     return local_launch(arguments.shards, program(command.own), launcher), settings
 
 
+def _overruled(given: list[str], own: list[str]) -> list[str]:
+    """Without the user's values of the keys that `own` sets, which would be warned of as repeats."""
+    keys = {word.partition("=")[0] for word in own}
+    return [given[0], *(word for word in given[1:] if word.partition("=")[0] not in keys), *own]
+
+
 def _agreement(launch: LocalLaunch, given: list[str], settings: Settings) -> dict[str, Any]:
     short = [
         # Stated, since the next settings would otherwise choose FermiNet.
@@ -70,7 +76,7 @@ def _agreement(launch: LocalLaunch, given: list[str], settings: Settings) -> dic
         for backend in BACKENDS:
             _say(f"{backend}: {_AGREEMENT_STEPS} training steps in float64")
             directory = Path(folder, backend)
-            launch.output(backend, ["run", *given, *short, f"--output={directory}"])
+            launch.output(backend, ["run", *_overruled(given, short), f"--output={directory}"])
             if not (directory / "result.json").exists():
                 raise InputError(
                     f"{backend} left no result in {folder}. --launcher must start its command, on this "
@@ -98,7 +104,9 @@ def _speed(launch: LocalLaunch, given: list[str], pairs: int) -> dict[str, Any]:
         # Neither always goes first, in case the machine is warming up.
         for backend in BACKENDS[:: -1 if pair % 2 else 1]:
             _say(f"{backend}: timing, pair {pair + 1} of {pairs}")
-            shown = launch.output(backend, ["bench", *given, "sampler.burn_in=2", "--no-phases", "--json"])
+            shown = launch.output(
+                backend, ["bench", *_overruled(given, ["sampler.burn_in=2"]), "--no-phases", "--json"]
+            )
             runs[backend].append(_document_in(shown))
     times = ([run["seconds_per_step"] for run in runs[backend]] for backend in BACKENDS)
     ratios = [ours / theirs for ours, theirs in zip(*times, strict=True)]

@@ -5,15 +5,15 @@ from typing import Any
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.yaml_text import format_yaml
-from qmc_mpi.parallel.hardware import CORE_CHUNK_BYTES
-from qmc_mpi.steps.cost import chunk_sizes
-from qmc_mpi.workflows.memory import PROGRAM_BYTES, in_words, memory_need
+from qmc_mpi.workflows.memory import card_bytes, in_words, process_bytes
+from qmc_mpi.workflows.transfer import read_origin
 
 
-def facts(calculation: Calculation, own_network: Any = None) -> dict[str, Any]:
+def facts(calculation: Calculation, own_network: Any = None, ranks: int = 1) -> dict[str, Any]:
     molecule, settings = calculation.molecule, calculation.settings
+    if settings.run.start_from:
+        read_origin(calculation, lambda _: None)
     wavefunction = build_wavefunction(settings.ansatz, molecule, own_network)
-    need = memory_need(wavefunction, settings, chunk_sizes(wavefunction, settings, CORE_CHUNK_BYTES), 1)
     return {
         "formula": molecule.formula,
         "symbols": molecule.symbols,
@@ -25,15 +25,18 @@ def facts(calculation: Calculation, own_network: Any = None) -> dict[str, Any]:
         "n_down": molecule.n_down,
         "nuclear_repulsion": molecule.nuclear_repulsion,
         "parameters": wavefunction.n_parameters,
-        "memory_mb": round((PROGRAM_BYTES + need.likely) / 1e6),
+        "ranks": ranks,
+        "memory_mb": round(process_bytes(wavefunction, settings, ranks) / 1e6),
+        "card_memory_mb": round(card_bytes(wavefunction, settings, ranks) / 1e6),
         "notes": calculation.notes,
         "warnings": calculation.warnings,
         "config": calculation.settings.model_dump(mode="json"),
     }
 
 
-def describe(calculation: Calculation, own_network: Any = None) -> str:
-    found = facts(calculation, own_network)
+def describe(calculation: Calculation, found: dict[str, Any]) -> str:
+    """`found` are its facts."""
+    each = "one process on one core" if found["ranks"] == 1 else f"each of {found['ranks']} ranks on a core"
     atoms = zip(found["symbols"], found["coordinates_bohr"], strict=True)
     settings = {name: section for name, section in found["config"].items() if name != "molecule"}
     lines = [
@@ -43,7 +46,8 @@ def describe(calculation: Calculation, own_network: Any = None) -> str:
         *(f"  {symbol:2} {x:14.8f} {y:14.8f} {z:14.8f}" for symbol, (x, y, z) in atoms),
         f"Nuclear repulsion: {found['nuclear_repulsion']:.8f} Ha",
         f"Parameters: {found['parameters']:,}",
-        f"Memory: roughly {in_words(1e6 * found['memory_mb'])} for one process on one core",
+        f"Memory: roughly {in_words(1e6 * found['memory_mb'])} for {each}, or "
+        f"{in_words(1e6 * found['card_memory_mb'])} of each card",
         "",
         format_yaml(settings).rstrip(),
     ]

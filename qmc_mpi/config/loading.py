@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerated_keys
+from qmc_mpi.config.foreign import check_not_a_program
 from qmc_mpi.config.identity import LENGTHS
 from qmc_mpi.config.pseudopotentials import each_source, located
 from qmc_mpi.config.recipes import defaults_beneath, network_of
@@ -89,6 +90,7 @@ def read_source(source: str) -> Sections:
             f"{source[:100]!r} is neither a file nor a preset.{did_you_mean(source, PRESETS)} Give a YAML "
             "settings file, a geometry or a name such as He or LiH; inline atoms go in molecule.atoms."
         )
+    check_not_a_program(path)
     if path.suffix.lower() not in YAML_SUFFIXES or is_molecule(
         document := parse_yaml(read_text(path), source)
     ):

@@ -1,5 +1,8 @@
 """What no new run may ask for, since its result would mean nothing. A run that was begun so carries on."""
 
+from importlib.util import find_spec
+
+from qmc_mpi.config.identity import LENGTHS
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
@@ -21,3 +24,33 @@ def check_sound(calculation: Calculation, stored: Settings | None) -> None:
     for table in calculation.molecule.pseudopotentials:
         if table.caution and table.symbol not in tables_in_use:
             raise InputError(f"molecule.ecp: {table.caution}")
+
+
+def check_installed(settings: Settings) -> None:
+    if settings.run.tensorboard and not find_spec("tensorboardX"):
+        raise InputError("run.tensorboard needs the package tensorboardX. Install it, or set this to false.")
+
+
+def open_lengths(settings: Settings) -> frozenset[str]:
+    """The keys that the budget is to choose, in a run that has not begun."""
+    keys = LENGTHS - settings.stated_keys() if settings.run.budget else frozenset()
+    if keys and settings.evaluate.target_error:
+        raise InputError(
+            "run.budget and evaluate.target_error would both decide when the job ends. Leave the target out, "
+            "and give it to 'qmc-mpi evaluate' afterwards."
+        )
+    return keys
+
+
+def walker_counts(settings: Settings, *, trains: bool) -> dict[str, int]:
+    counts = {"sampler.walkers": settings.sampler.walkers} if trains or not settings.evaluate.walkers else {}
+    return counts | ({"evaluate.walkers": settings.evaluate.walkers} if settings.evaluate.walkers else {})
+
+
+def check_walkers(counts: dict[str, int], shards: int, what: str) -> None:
+    for key, count in counts.items():
+        if count < shards:
+            raise InputError(
+                f"{key} is {count}, fewer than the {shards} {what}. It is the total over all of them: "
+                f"raise it, or use fewer {what}."
+            )

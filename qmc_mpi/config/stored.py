@@ -8,6 +8,7 @@ from qmc_mpi.config.choices import chosen_name, idle_keys
 
 RUN_HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
 SCAN_HEADER = "# The resolved settings of the qmc-mpi scan in this directory.\n"
+PLAN_HEADER = "# The settings that a qmc-mpi campaign gives to the run in this directory.\n"
 DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
 
 # Settings that runs of an earlier release lack, with the value that gives what those runs did.

@@ -23,6 +23,9 @@ from qmc_mpi.parallel.team import Team
 CORE_CHUNK_BYTES = 2**19
 # A chunk holds some tens of arrays as big as its largest.
 _SHARE_OF_MEMORY = 1 / 64
+# For estimates, which have no card to ask: one of 40 GB, of which JAX takes three quarters.
+USUAL_CARD_CHUNK_BYTES = int(30e9 * _SHARE_OF_MEMORY)
+CARD_CONTEXT_BYTES = 500e6  # the driver's and its libraries'
 # What one recent core makes of the operation count in steps/cost.py, in float32.
 _CORE_FLOP_RATE = 40e9
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from qmc_mpi.errors import InputError, WriteFailed
+from qmc_mpi.reporting.figures import FORMATS
 from qmc_mpi.reporting.plots import CAPTIONS
 from qmc_mpi.storage.own_files import OwnFiles, set_aside
 
@@ -19,6 +20,7 @@ _PAGE_PATTERN = (
 _PICTURE_PATTERN = rb'<img alt="Plot: (\w+)" src="data:image/png;base64,((?:[\w+/=]{4})*)">'
 _TABLE_BEGINNINGS = {
     "runs.csv": b"run,formula,charge,multiplicity,network,seed,train_steps,state,provisional,energy,",
+    "seeds.csv": b"calculation,formula,charge,multiplicity,network,runs,seeds,energy,",
     "sums.csv": b"sum,energy_ha,error_ha,energy_ev,error_ev,energy_kcal_per_mol,error_kcal_per_mol,",
 }
 
@@ -36,7 +38,7 @@ def write_report(folder: Path, files: Mapping[str, bytes]) -> dict[Path, Path]:
     try:
         moved = {path: set_aside(path) for path in in_the_way}
         # An earlier report's picture, of other runs, must not pass for this one's.
-        own.write(files, outdated={f"{name}.png" for name in CAPTIONS} - files.keys())
+        own.write(files, outdated={f"{name}.{kind}" for name in CAPTIONS for kind in FORMATS} - files.keys())
     except WriteFailed as error:
         raise InputError(
             f"{str(error).partition('. ')[0]}. Give the report another folder with -o."

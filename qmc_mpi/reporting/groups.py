@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from qmc_mpi.config.identity import LENGTHS, MEASUREMENT, differences
@@ -44,6 +44,13 @@ class Group:
     def scatter(self) -> float | None:
         """The standard deviation between seeds."""
         return stdev(self.energies) if len(self.runs) > 1 else None
+
+    def by_dmc(self) -> "Group":
+        """With DMC's energies in the place of VMC's. Every run must have one."""
+        walked = ((run, run.dmc or {}) for run in self.runs)
+        return Group(
+            self.name, tuple(replace(run, energy=x["energy"], error=x["energy_error"]) for run, x in walked)
+        )
 
 
 def by_seed(runs: Sequence[Run]) -> list[Group]:

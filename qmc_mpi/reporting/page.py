@@ -8,7 +8,7 @@ from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.reporting.plots import Plot
 from qmc_mpi.reporting.runs import Run
 from qmc_mpi.reporting.shown_settings import shown_settings
-from qmc_mpi.reporting.summary import Summary, Table
+from qmc_mpi.reporting.summary import Summary, Table, jobs_table
 from qmc_mpi.version import __version__
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -33,9 +33,11 @@ def html_page(summary: Summary, plots: Sequence[Plot]) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<h1>{title}</h1>",
-        *map(_table, summary.tables),
+        *(_table(table) for table in (*summary.tables, jobs_table(summary.runs)) if table.rows),
         _each("p", summary.notes),
     ]
+    if summary.verdicts:
+        parts.append(f"<h2>Verdicts</h2>\n<ul>{_each('li', summary.verdicts)}</ul>")
     if summary.warnings:
         parts.append(f'<h2>Warnings</h2>\n<ul class="warnings">{_each("li", summary.warnings)}</ul>')
     parts += ["<h2>Plots</h2>", *map(_figure, plots)] if plots else ["<p>There is nothing to plot yet.</p>"]
@@ -57,7 +59,7 @@ def _table(table: Table) -> str:
 
 
 def _figure(plot: Plot) -> str:
-    source = "data:image/png;base64," + base64.b64encode(plot.png).decode()
+    source = "data:image/png;base64," + base64.b64encode(plot.files["png"]).decode()
     caption = _each("figcaption", [plot.caption])
     return f'<figure><img alt="Plot: {escape(plot.name)}" src="{source}">{caption}</figure>'
 

@@ -1,6 +1,6 @@
-"""The report's pictures, as PNG."""
+"""The report's pictures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +8,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from qmc_mpi.estimators.reblocking import blocking_errors, reblock
-from qmc_mpi.reporting.figures import png_of
+from qmc_mpi.reporting.durations import without_compilation
+from qmc_mpi.reporting.figures import pictures_of
 from qmc_mpi.reporting.runs import Run
 
 _MOST_POINTS = 100
+_NEIGHBOURS = 6
 _MOST_IN_A_LEGEND = 14
 _LONGEST_LABEL = 36
 _LINES = ("-", "--", "-.", ":")
 CAPTIONS = {
-    "energy": f"The training energy, as up to {_MOST_POINTS} means of consecutive steps; the first ones may "
-    "lie off the scale. A point with an error bar is the evaluation.",
-    "time": "The same against the time spent in training steps, compilation included.",
+    "energy": f"The training energy, as up to {_MOST_POINTS} means of consecutive steps, in a band of one "
+    "standard error. The left panel has all of it, and the right one is a close-up of the last four fifths. "
+    "A point with an error bar is the evaluation.",
+    "time": "The same against the time spent in training steps, without compilation.",
     "variance": "The variance of the local energy, which is 0 for an exact wavefunction.",
     "acceptance": "The share of moves accepted. The move width adapts to keep it a little above a half.",
     "reblocking": "The evaluation's error bar by block size. It should have levelled off by the ringed "
@@ -35,10 +38,10 @@ Legend = dict[str, Any]  # artists, by their labels
 class Plot(NamedTuple):
     name: str
     caption: str
-    png: bytes
+    files: dict[str, bytes]  # by format
 
 
-def draw_plots(runs: Sequence[Run]) -> list[Plot]:
+def draw_plots(runs: Sequence[Run], formats: Sequence[str] = ()) -> list[Plot]:
     """Those for which there are data so far."""
     styled = [(run, {"color": f"C{n % 10}", "linestyle": _LINES[n // 10 % 4]}) for n, run in enumerate(runs)]
     trained = [
@@ -55,7 +58,15 @@ def draw_plots(runs: Sequence[Run]) -> list[Plot]:
         "dmc": ([[each] for each in styled if each[0].walks], _dmc_trace),
         "extrapolation": (_by_system([each for each in styled if each[0].dmc]), _extrapolation),
     }
-    return [Plot(name, CAPTIONS[name], _png(*given)) for name, given in wanted.items() if any(given[0])]
+    return [
+        Plot(
+            name,
+            CAPTIONS[name],
+            _pictures(*given, {"png", *formats}, has_close_up=name in ("energy", "time")),
+        )
+        for name, given in wanted.items()
+        if any(given[0])
+    ]
 
 
 def _by_system(styled: Styled) -> list[Styled]:
@@ -66,17 +77,38 @@ def _by_system(styled: Styled) -> list[Styled]:
     return list(panels.values())
 
 
-def _png(panels: list[Styled], draw: Callable[[Axes, Styled], Legend]) -> bytes:
+def _pictures(
+    panels: list[Styled], draw: Callable[[Axes, Styled], Legend], formats: set[str], *, has_close_up: bool
+) -> dict[str, bytes]:
     across = 1 if len(panels) <= 4 else 2
-    down = -(-len(panels) // across)
+    down, views = -(-len(panels) // across), 1 + has_close_up
 
     def draw_all(figure: Figure) -> None:
-        for index, panel in enumerate(panels, 1):
-            axes = figure.add_subplot(down, across, index)
-            axes.grid(alpha=0.25)
-            _add_legend(axes, draw(axes, panel))
+        for index, panel in enumerate(panels):
+            for view in range(views):
+                axes = figure.add_subplot(down, across * views, index * views + view + 1)
+                axes.grid(alpha=0.25)
+                legend = draw(axes, panel)
+            if has_close_up:
+                _close_in(axes)
+            _add_legend(axes, legend)
 
-    return png_of((8.5 * across, 0.6 + 3 * down), draw_all)
+    return pictures_of(((8.5 + 2.5 * has_close_up) * across, 0.6 + 3 * down), draw_all, sorted(formats))
+
+
+def _close_in(axes: Axes) -> None:
+    """On the last four fifths of each trace, the evaluations and the reference."""
+    shown: list[float] = []
+    for line in axes.get_lines():
+        values = np.asarray(line.get_ydata(), float)
+        if line.get_gid() == "trace":
+            shown += np.nanpercentile(values[len(values) // 5 :], [0, 98]).tolist()
+        elif line.get_gid() != "Hartree-Fock":
+            shown += values.tolist()
+    if finite := [value for value in shown if np.isfinite(value)]:
+        margin = max(0.15 * np.ptp(finite), 1e-4)
+        axes.set_ylim(min(finite) - margin, max(finite) + margin)
+    axes.set(title="close-up", ylabel="")
 
 
 def _add_legend(axes: Axes, artists: Legend) -> None:
@@ -99,13 +131,44 @@ def _add_legend(axes: Axes, artists: Legend) -> None:
         )
 
 
+def _blocks(values: np.ndarray) -> list[np.ndarray]:
+    """Of equal length, but for the last."""
+    size = _block_size(len(values))
+    return np.split(np.where(np.isfinite(values), values, np.nan), range(size, len(values), size))
+
+
+def _block_size(steps: int) -> int:
+    return -(-steps // _MOST_POINTS)
+
+
 def _means(values: np.ndarray) -> np.ndarray:
-    blocks = np.array_split(np.where(np.isfinite(values), values, np.nan), min(len(values), _MOST_POINTS))
-    return np.array(list(map(np.nanmean, blocks)))
+    return np.array(list(map(np.nanmean, _blocks(values))))
 
 
-def _trace(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]) -> Any:
-    return axes.plot(_means(x), _means(y), marker="." if len(x) < 20 else "", linewidth=1.2, **style)[0]
+def band(values: np.ndarray) -> np.ndarray:
+    """The standard error of each of the means, from the scatter of its neighbours about their trend.
+
+    That holds the steps' correlation too, which the scatter within a block would miss.
+    """
+    if len(means := _means(values)) < 3:
+        return np.zeros(len(means))
+    # A second difference of independent means has six times their variance.
+    squares = np.pad(np.diff(means, 2) ** 2 / 6, _NEIGHBOURS + 1, constant_values=np.nan)
+    return np.sqrt(np.nanmean(np.lib.stride_tricks.sliding_window_view(squares, 2 * _NEIGHBOURS + 1), axis=1))
+
+
+def _trace(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any], *, banded: bool = False) -> Any:
+    at, means = _means(x), _means(y)
+    if banded:
+        axes.fill_between(at, means - band(y), means + band(y), color=style["color"], alpha=0.2, linewidth=0)
+    return axes.plot(at, means, marker="." if len(x) < 20 else "", linewidth=1.2, gid="trace", **style)[0]
+
+
+def _state_smoothing(axes: Axes, tables: Iterable[Mapping[str, np.ndarray]]) -> None:
+    """On the picture itself, which may go into a paper without its caption."""
+    least, *_, most = 2 * sorted(_block_size(len(table["step"])) for table in tables)
+    text = f"means of {least if least == most else f'{least} to {most}'} steps" if most > 1 else "every step"
+    axes.set_title(text, loc="right", fontsize=8, color="dimgrey")
 
 
 def _energy_by_step(axes: Axes, styled: Styled) -> Legend:
@@ -114,7 +177,7 @@ def _energy_by_step(axes: Axes, styled: Styled) -> Legend:
 
 
 def _energy_by_time(axes: Axes, styled: Styled) -> Legend:
-    times = [np.nancumsum(run.training["seconds"]) for run, _ in styled]
+    times = [np.nancumsum(without_compilation(run.training["seconds"])) for run, _ in styled]
     longest = max(each[-1] for each in times)
     unit, seconds = ("h", 3600) if longest > 3 * 3600 else ("min", 60) if longest > 600 else ("s", 1)
     axes.set_xlabel(f"training time ({unit})")
@@ -125,35 +188,29 @@ def _energy_by_time(axes: Axes, styled: Styled) -> Legend:
 
 def _energy(axes: Axes, styled: Styled, abscissas: list[np.ndarray]) -> Legend:
     legend: Legend = {}
-    shown: list[float] = []
     for (run, style), x in zip(styled, abscissas, strict=True):
-        legend[run.name] = _trace(axes, x, run.training["energy"], style)
-        late = _means(run.training["energy"])[min(len(x), _MOST_POINTS) // 5 :]
-        shown += np.nanpercentile(late, [0, 98]).tolist()
+        legend[run.name] = _trace(axes, x, run.training["energy"], style, banded=True)
         if run.energy is not None and not run.is_provisional:
             at = x[min(int(np.searchsorted(run.training["step"], run.train_steps)), len(x) - 1)]
             axes.errorbar(
                 at, run.energy, run.error, fmt="o", color=style["color"], mec="black", capsize=3, zorder=3
             )
-            shown.append(run.energy)
     for run, _ in styled:
         levels = [("Hartree-Fock", run.hf_energy, ("grey", "--"))]
-        levels += [(known.kind, known.energy, ("black", ":")) for known in filter(None, [run.reference])]
+        levels += [(x.name, x.energy, ("black", ":")) for x in filter(None, [run.yardstick])]
         for name, level, (colour, line) in levels:
             if level is not None:
                 legend[f"{name} {level:.4f}"] = axes.axhline(
-                    level, color=colour, linestyle=line, linewidth=1.2
+                    level, color=colour, linestyle=line, linewidth=1.2, gid=name
                 )
-                shown.append(level)
-    if finite := [value for value in shown if np.isfinite(value)]:
-        margin = max(0.08 * np.ptp(finite), 1e-4)
-        axes.set_ylim(min(finite) - margin, max(finite) + margin)
+    _state_smoothing(axes, (run.training for run, _ in styled))
     axes.set(ylabel="energy (Ha)", title=styled[0][0].system)
     axes.ticklabel_format(axis="y", useOffset=False)
     return legend
 
 
 def _column(axes: Axes, styled: Styled, name: str) -> Legend:
+    _state_smoothing(axes, (run.training for run, _ in styled))
     return {run.name: _trace(axes, run.training["step"], run.training[name], style) for run, style in styled}
 
 
@@ -191,10 +248,13 @@ def _dmc_trace(axes: Axes, styled: Styled) -> Legend:
     ((run, _),), legend = styled, {}
     skipped = {f"{x['time_step']:g}": x["equilibration"] for x in (run.dmc or {}).get("time_steps", ())}
     for index, (name, rows) in enumerate(run.walks.items()):
-        legend[f"time step {name}"] = _trace(axes, rows["step"], rows["energy"], {"color": f"C{index % 10}"})
+        legend[f"time step {name}"] = _trace(
+            axes, rows["step"], rows["energy"], {"color": f"C{index % 10}"}, banded=True
+        )
         if name in skipped:
             axes.axvline(skipped[name], ymax=0.06, color=f"C{index % 10}")
     axes.set_xlabel("DMC step")
+    _state_smoothing(axes, run.walks.values())
     axes.set_title(run.name, parse_math=False)
     return legend | _levels(axes, styled)
 

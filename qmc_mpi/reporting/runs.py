@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qmc_mpi.config.loading import load
 from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
@@ -18,25 +17,40 @@ from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.pseudopotential import Term
 from qmc_mpi.molecule.references import Reference, known_reference
+from qmc_mpi.reporting.condition import Condition, condition_of
 from qmc_mpi.reporting.dmc import dmc_lines, own_warnings
+from qmc_mpi.reporting.durations import without_compilation
 from qmc_mpi.reporting.observables import observable_rows
 from qmc_mpi.reporting.shown_settings import walk_settings
+from qmc_mpi.reporting.verdict import reference_name, verdict_lines
 from qmc_mpi.storage.checkpoint import array_group
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.marks import Marks
 from qmc_mpi.storage.results import best_result, standing_result
-from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.run_directory import RunDirectory, load_stored
+from qmc_mpi.storage.run_log import wall_seconds
 from qmc_mpi.storage.tables import read_rows_so_far
+from qmc_mpi.storage.trees import runs_in
 
 Columns = dict[str, np.ndarray]
 Potential = tuple[int, tuple[Term, ...]] | None  # a table's core and terms; None with all electrons
 _FEWEST_STEPS = 2
 
 
+class Yardstick(NamedTuple):
+    """The best guess at an exact energy, in hartree."""
+
+    name: str
+    energy: float
+    uncertainty: float
+
+
 @dataclass(frozen=True)
 class Run:
     name: str
+    key: str  # its path, from the folder that was given
+    condition: Condition
     settings: Settings
     molecule: Molecule
     training: Columns  # empty until there is a row
@@ -58,6 +72,8 @@ class Run:
     input_doubts: tuple[str, ...] = ()  # they are among the warnings too
     potential_marks: Marks | None = None  # they tell a script's potentials apart
     result_file: str | None = None  # from the run's directory, if the energy is not result.json's
+    result: dict[str, Any] = field(default_factory=dict)  # all of that file
+    wall_seconds: float | None = None  # of all its jobs together
 
     @property
     def network(self) -> str:
@@ -68,6 +84,28 @@ class Run:
     @property
     def reference(self) -> Reference | None:
         return known_reference(self.molecule) if self.settings.potential.is_coulombs else None
+
+    @property
+    def yardstick(self) -> Yardstick | None:
+        if known := self.reference:
+            return Yardstick(
+                *(("exact", known.energy, 0) if known.kind == "exact" else ("published", known.energy, 1e-3))
+            )
+        found = self.result.get("reference")
+        return found and Yardstick(reference_name(found), found["energy"], found["uncertainty"])
+
+    @property
+    def progress(self) -> str:
+        status, _, left = self.condition
+        if status == "finished" or left is None:
+            return self.state if status == "finished" else status
+        return status if left.stage == "start" else f"{status}: {self.state if self.is_provisional else left}"
+
+    @property
+    def training_seconds(self) -> float | None:
+        """Of the steps behind the energy, without compilation."""
+        seconds = without_compilation(self.training.get("seconds", np.zeros(0)))
+        return float(np.nansum(seconds[: self.train_steps])) if np.isfinite(seconds).any() else None
 
     @property
     def nuclei(self) -> Counter[tuple[str, Potential]]:
@@ -83,24 +121,30 @@ class Run:
 
 
 def read_runs(given: Sequence[str]) -> list[Run]:
-    """A folder that is no run stands for the runs in it, such as independent tasks."""
-    paths: dict[str, Path] = {}
+    """A folder that is no run stands for the runs in it, such as a campaign's."""
+    found: dict[str, tuple[Path, str]] = {}
     for text in given:
-        found = _runs_in(Path(text))
-        if not found:
-            raise InputError(
-                f"{text} holds no run: it has no config.yaml of one. Give run's output directory."
-            )
-        paths |= {os.path.realpath(each): each for each in found}
-    return list(map(_read_run, paths.values(), _names(list(paths.values()))))
+        if not (directories := runs_in(Path(text))):
+            raise no_run_in(text)
+        for path in (each.path for each in directories):
+            found[os.path.realpath(path)] = path, key_of(path, Path(text) if len(given) == 1 else None)
+    paths, keys = zip(*found.values(), strict=True)
+    return list(map(read_run, paths, _names(list(paths)), keys))
 
 
-def _runs_in(path: Path, depth: int = 3) -> list[Path]:
-    if RunDirectory(path).stored_settings() is not None:
-        # The other tasks of a job array lie inside the first one's run.
-        return [path, *(run for folder in sorted(path.glob("task-*")) for run in _runs_in(folder, 0))]
-    inside = sorted(filter(os.path.isdir, path.glob("[!.]*"))) if depth and os.path.isdir(path) else []
-    return [run for folder in inside for run in _runs_in(folder, depth - 1)]
+def no_run_in(folder: str) -> InputError:
+    return InputError(f"{folder} holds no run: it has no config.yaml of one. Give run's output directory.")
+
+
+def key_of(path: Path, folder: Path | None) -> str:
+    """Unlike a run's name, it does not depend on which other runs there are."""
+    if folder is None:
+        return _printable(os.path.normpath(path))
+    return _printable(str(path.relative_to(folder)) if path != folder else Path(os.path.abspath(path)).name)
+
+
+def _printable(text: str) -> str:
+    return "".join(x if x.isprintable() else "\N{REPLACEMENT CHARACTER}" for x in text)
 
 
 def _names(paths: list[Path]) -> list[str]:
@@ -110,14 +154,15 @@ def _names(paths: list[Path]) -> list[str]:
     def name(own: tuple[str, ...]) -> str:
         depths = range(1, len(own) + 1)
         depth = next((n for n in depths if [other[-n:] for other in parts].count(own[-n:]) == 1), len(own))
-        return "".join(x if x.isprintable() else "\N{REPLACEMENT CHARACTER}" for x in "/".join(own[-depth:]))
+        return _printable("/".join(own[-depth:]))
 
     return list(map(name, parts))
 
 
-def _read_run(path: Path, name: str) -> Run:
+def read_run(path: Path, name: str, key: str) -> Run:
     directory = RunDirectory(path)
-    calculation, doubts = load(str(directory.config)), tuple(recorded_doubts(directory.config))
+    condition, config = condition_of(directory), directory.config if directory.holds_run() else directory.plan
+    calculation, doubts = load_stored(config), tuple(recorded_doubts(config))
     settings = calculation.settings
     source, result = standing_result(directory, furthest=True) or (directory.result, None)
     is_measured = result is not None and result["energy"] is not None
@@ -127,19 +172,21 @@ def _read_run(path: Path, name: str) -> Run:
     done = int(training["step"][-1]) if training else 0
     facts: dict[str, Any] = {"name": name, "settings": settings, "molecule": calculation.molecule}
     facts |= {"training": training, "evaluation": evaluation, "input_doubts": doubts}
+    facts |= {"key": key, "condition": condition, "result": result or {}}
+    facts["wall_seconds"] = wall_seconds(directory)
     if result is None:
         facts |= {"hf_energy": None, "warnings": doubts, "train_steps": done} | _from_checkpoints(directory)
         state = f"training, step {done} of {settings.train.steps}" if done else "before training"
         state = f"evaluating, step {int(evaluation['step'][-1])}" if evaluation else state
     else:
         _check_result(source, result)
-        facts |= {
-            key: result.get(key) for key in ("hf_energy", "train_steps", "parameters", "potential_marks")
-        }
+        facts |= {x: result.get(x) for x in ("hf_energy", "train_steps", "parameters", "potential_marks")}
         facts["result_file"] = None if source == directory.result else str(source.relative_to(path))
         facts |= _beyond_the_energy(directory, source, result, calculation.molecule)
         warnings = [*map(str, result.get("warnings", ())), *doubts, *own_warnings(facts["dmc"] or {})]
-        warnings += [f"{key}: {text}" for key, x in facts["other_dmc"].items() for text in own_warnings(x)]
+        warnings += [
+            f"{label}: {text}" for label, x in facts["other_dmc"].items() for text in own_warnings(x)
+        ]
         facts["warnings"], state = tuple(dict.fromkeys(warnings)), "trained, not evaluated"
     if result is not None and is_measured:
         measured = {
@@ -168,6 +215,7 @@ def _beyond_the_energy(
     observables, dmc = result.get("observables", {}), result.get("dmc")
     try:
         list(observable_rows(observables, molecule.symbols))
+        verdict_lines(result)
         tables = (
             {f"{x['time_step']:g}": directory.path / x["table"] for x in dmc["time_steps"]} if dmc else {}
         )
@@ -176,7 +224,9 @@ def _beyond_the_energy(
             dmc_lines(result | {"dmc": each})
             walk_settings(each)
     except (KeyError, TypeError, ValueError, AttributeError):
-        raise InputError(f"{source} has damaged observables or dmc. Restore the original file.") from None
+        raise InputError(
+            f"{source} has damaged observables, verdict or dmc. Restore the original file."
+        ) from None
     unfinished = None if directory.dmc.result.exists() else directory.dmc_settings()
     if unfinished:
         # The walk under way is the one that was written last.

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from qmc_mpi.reporting.dmc import HEADER, time_step_rows
+from qmc_mpi.reporting.durations import in_words
 from qmc_mpi.reporting.groups import Group, by_seed
+from qmc_mpi.reporting.mismatches import mismatches
 from qmc_mpi.reporting.observables import observable_rows
 from qmc_mpi.reporting.runs import Run
-from qmc_mpi.reporting.sums import Sum, mismatches, obvious_sums, parse_sum
+from qmc_mpi.reporting.sums import Sum, obvious_sums, parse_sum
+from qmc_mpi.reporting.verdict import verdict_sentences
+from qmc_mpi.reporting.zero_variance import Extrapolation, extrapolations
 
 # Of one hartree; CODATA 2018.
 UNITS = {"Ha": 1.0, "eV": 27.211386245988, "kcal/mol": 627.5094740631}
@@ -35,12 +39,13 @@ class Summary:
     runs: list[Run]
     groups: list[Group]
     sums: list[Sum]
+    extrapolations: list[Extrapolation]
 
     @property
     def tables(self) -> list[Table]:
         repeated = [group for group in self.groups if group.scatter is not None]
         tables = [_energies(self.runs), _beside_others(self.runs), _seeds(repeated), _sums(self.sums)]
-        tables += [_observables(self.runs), _dmc(self.runs)]
+        tables += [_extrapolated(self.extrapolations), _observables(self.runs), _dmc(self.runs)]
         return [table for table in tables if table.rows]
 
     @property
@@ -58,8 +63,24 @@ class Summary:
         found += [
             f"The result of {run.name} is its {run.result_file}." for run in self.runs if run.result_file
         ]
-        if self.sums and any(run.dmc for run in self.runs):
-            found.append("The differences and sums are of VMC energies, not DMC's.")
+        if any(each.method == "VMC" and any(run.dmc for run in each.runs) for each in self.sums):
+            found.append("A sum is of VMC energies unless all its terms have DMC.")
+        if self.extrapolations:
+            found.append(
+                "An energy at zero variance is no upper bound. Its error is the fit's, and does not cover a "
+                "line that bends."
+            )
+        return found
+
+    @property
+    def verdicts(self) -> list[str]:
+        """And the causes of failures. A run that has work left will get another verdict."""
+        found = []
+        for run in self.runs:
+            if run.condition.status == "failed":
+                found.append(f"{run.name} failed: {run.condition.cause}")
+            elif (verdict := run.result.get("verdict")) and not run.condition.left:
+                found.append(f"{run.name}: {verdict_sentences(verdict)}")
         return found
 
     @property
@@ -74,10 +95,10 @@ def summarise(runs: list[Run], asked: Sequence[str] = ()) -> Summary:
     groups = by_seed(runs)
     sums = [parse_sum(text, groups) for text in asked]
     sums += [each for each in obvious_sums(groups) if each.factors not in [given.factors for given in sums]]
-    return Summary(runs, groups, sums)
+    return Summary(runs, groups, sums, list(extrapolations(groups, sums)))
 
 
-def _with_error(value: float | None, error: float | None, decimals: int = 6) -> str:
+def with_error(value: float | None, error: float | None, decimals: int = 6) -> str:
     return "" if value is None else f"{value:.{decimals}f} +/- {error:.{decimals}f}"
 
 
@@ -88,8 +109,8 @@ def _energies(runs: list[Run]) -> Table:
             f"{run.system}, 2S+1 = {run.molecule.multiplicity}",
             run.settings.ansatz.name,
             str(run.train_steps),
-            run.state,
-            _with_error(run.energy, run.error)
+            run.progress,
+            with_error(run.energy, run.error)
             + (" *" if run.is_provisional and run.energy is not None else ""),
             "" if run.variance is None else f"{run.variance:.3g}",
         ]
@@ -107,14 +128,30 @@ def _beside_others(runs: list[Run]) -> Table:
 
     rows = []
     for run in runs:
-        known = run.reference
-        if known or run.hf_energy is not None:
-            source = f"{known.kind}: {known.source}" if known else ""
-            rows.append(
-                [run.name, *cells(run, run.hf_energy), *cells(run, known.energy if known else None), source]
-            )
-    header = ["run", "Hartree-Fock (Ha)", "above it (mHa)", "reference (Ha)", "above it (mHa)", "source"]
-    return Table("Beside Hartree-Fock and known energies", header, rows)
+        known, guess = run.reference, run.yardstick
+        if guess or run.hf_energy is not None:
+            source = guess and f"{guess.name}, uncertain by {1e3 * guess.uncertainty:.0f} mHa"
+            source = f"{known.kind}: {known.source}" if known else source or ""
+            share = (run.result.get("verdict") or {}).get("share")
+            beside = [*cells(run, run.hf_energy), *cells(run, guess.energy if guess else None)]
+            rows.append([run.name, *beside, "" if share is None else f"{share:.1%}", source])
+    header = ["run", "Hartree-Fock (Ha)", "above it (mHa)", "reference (Ha)", "above it (mHa)"]
+    return Table("Beside Hartree-Fock and known energies", [*header, "correlation", "source"], rows)
+
+
+def jobs_table(runs: list[Run]) -> Table:
+    """Where the result's job ran, and the time that all the run's jobs took."""
+    rows = [
+        [
+            run.name,
+            str(run.result.get("date", "")).replace("T", " "),
+            *(str(run.result.get(key, "")) for key in ("device", "backend", "ranks")),
+            *("" if x is None else in_words(x) for x in (run.wall_seconds, run.training_seconds)),
+        ]
+        for run in runs
+        if run.result or run.wall_seconds
+    ]
+    return Table("Jobs", ["run", "date", "device", "backend", "ranks", "wall time", "training steps"], rows)
 
 
 def _observables(runs: list[Run]) -> Table:
@@ -137,7 +174,7 @@ def _seeds(groups: list[Group]) -> Table:
         [
             group.name,
             ", ".join(str(run.settings.run.seed) for run in group.runs),
-            _with_error(group.energy, group.error),
+            with_error(group.energy, group.error),
             f"{1e3 * (group.scatter or 0):.2f}",
             f"{1e3 * (max(group.energies) - min(group.energies)):.2f}",
             f"{1e3 * group.sampling_error * len(group.runs) ** 0.5:.2f}",
@@ -148,16 +185,41 @@ def _seeds(groups: list[Group]) -> Table:
     return Table("Scatter between seeds", header, rows)
 
 
+def _in_units(energy: float, error: float) -> list[str]:
+    return [with_error(size * energy, size * error, _DECIMALS[unit]) for unit, size in UNITS.items()]
+
+
 def _sums(sums: list[Sum]) -> Table:
+    rows, size = [], UNITS["kcal/mol"]
+    for each in sums:
+        best, hartree_fock, guess = each.best, each.hartree_fock, each.reference
+        doubts = {f"{len(run.warnings)} of {run.name}": None for run in each.runs if run.warnings}
+        own = len(each.all_warnings) - len(each.term_warnings)
+        beside = [
+            "" if best.error_from_seeds is None else f"{1e3 * best.error_from_seeds:.2f}",
+            "" if hartree_fock is None else f"{size * hartree_fock:.1f}",
+            ""
+            if guess is None
+            else f"{with_error(size * guess.energy, size * guess.uncertainty, 1)}, {guess.name}",
+            ", ".join([f"{own} of the sum"] * bool(own) + [*doubts]),
+        ]
+        rows.append([each.text, *_in_units(best.energy, best.error), each.method, *beside])
+    header = ["error from seeds (mHa)", "Hartree-Fock (kcal/mol)", "reference (kcal/mol)", "warnings"]
+    return Table("Differences and sums", ["sum", *UNITS, "method", *header], rows)
+
+
+def _extrapolated(found: list[Extrapolation]) -> Table:
     rows = [
         [
-            each.text,
+            text,
+            str(runs),
+            with_error(fit.slope, fit.slope_error, 3),
             *(
-                _with_error(size * each.energy, size * each.error, _DECIMALS[unit])
-                for unit, size in UNITS.items()
+                _in_units(fit.energy, fit.error)
+                if fit.is_usable
+                else ["none: no clear positive slope", "", ""]
             ),
-            "" if each.error_from_seeds is None else f"{1e3 * each.error_from_seeds:.2f}",
         ]
-        for each in sums
+        for text, runs, fit in found
     ]
-    return Table("Differences and sums", ["sum", *UNITS, "error from seeds (mHa)"], rows)
+    return Table("Extrapolated to zero variance", ["system or sum", "runs", "slope (1/Ha)", *UNITS], rows)

@@ -2,17 +2,26 @@
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import with_plain_minus
+from qmc_mpi.molecule.formula import formula_in_order, hill_formula
 from qmc_mpi.reporting.groups import Group
-from qmc_mpi.reporting.runs import Potential, Run
+from qmc_mpi.reporting.mismatches import mismatches, time_step_mismatches
+from qmc_mpi.reporting.runs import Potential, Run, Yardstick
 
 _FACTOR = re.compile(r"(\d{1,6}(?:\.\d{1,6})?)(?:/([1-9]\d{0,5}))?\s*[*×]?\s*", re.ASCII)
 _END_OF_TERM = r"\s*(?=[-+]|$)"
+
+
+class Estimate(NamedTuple):
+    energy: float
+    error: float  # with the seeds' scatter
+    error_from_seeds: float | None  # what the scatter alone gives, if every term has several seeds
 
 
 @dataclass(frozen=True)
@@ -21,33 +30,56 @@ class Sum:
     factors: dict[Group, float]
 
     @property
-    def energy(self) -> float:
-        return math.fsum(factor * group.energy for group, factor in self.factors.items())
+    def runs(self) -> list[Run]:
+        return [*{(run.key, run.name): run for group in self.factors for run in group.runs}.values()]
 
     @property
-    def error(self) -> float:
-        """With the seeds' scatter. Sampling goes by run, which may be named alone and among its seeds."""
-        weights: dict[int, float] = defaultdict(float)
-        for group, factor in self.factors.items():
-            for run in group.runs:
-                weights[id(run)] += factor * (run.error or 0) / len(group.runs)
-        beyond = (factor * math.sqrt(x.error**2 - x.sampling_error**2) for x, factor in self.factors.items())
-        return math.hypot(*weights.values(), *beyond)
+    def method(self) -> str:
+        return "DMC" if all(run.dmc for run in self.runs) else "VMC"
 
     @property
-    def error_from_seeds(self) -> float | None:
-        """The standard error that the scatter gives, if every term has several seeds."""
-        if any(group.scatter is None for group in self.factors):
+    def vmc(self) -> Estimate:
+        return _estimate(self.factors)
+
+    @property
+    def best(self) -> Estimate:
+        """By its `method`."""
+        if self.method == "VMC":
+            return self.vmc
+        return _estimate({group.by_dmc(): factor for group, factor in self.factors.items()})
+
+    @property
+    def hartree_fock(self) -> float | None:
+        """In the reference's large bases, if every term has those, and else in the start's."""
+        larger = [(group.first.result.get("reference") or {}).get("hf_energy") for group in self.factors]
+        for energies in (larger, [group.first.hf_energy for group in self.factors]):
+            if None not in energies:
+                return math.fsum(x * (y or 0) for x, y in zip(self.factors.values(), energies, strict=True))
+        return None
+
+    @property
+    def reference(self) -> Yardstick | None:
+        """Of each term's best guess at its exact energy."""
+        parts = [(x, factor) for group, factor in self.factors.items() if (x := group.first.yardstick)]
+        if len(parts) < len(self.factors):
             return None
-        parts = self.factors.items()
-        return math.hypot(
-            *(factor * (group.scatter or 0) / len(group.runs) ** 0.5 for group, factor in parts)
+        # The guesses for one system share their error.
+        weights: dict[Yardstick, float] = defaultdict(float)
+        for each, factor in parts:
+            weights[each] += factor
+        return Yardstick(
+            " and ".join(dict.fromkeys(each.name for each in weights)),
+            math.fsum(factor * each.energy for each, factor in weights.items()),
+            math.hypot(*(factor * each.uncertainty for each, factor in weights.items())),
         )
 
     @property
-    def input_doubts(self) -> list[str]:
-        runs = {run.name: run for group in self.factors for run in group.runs}
-        return [f"{name}: {text}" for name, run in runs.items() for text in run.input_doubts]
+    def term_warnings(self) -> list[str]:
+        return [f"{run.name}: {text}" for run in self.runs for text in run.warnings]
+
+    @property
+    def all_warnings(self) -> list[str]:
+        return [*self.warnings, *mismatches(self.runs), *self.term_warnings]
 
     @property
     def warnings(self) -> list[str]:
@@ -60,7 +92,22 @@ class Sum:
             found.append(f"The atoms of {self.text} do not balance: {left} left over.")
         if any(group.first.is_provisional for group in self.factors):
             found.append(f"{self.text} rests on a provisional energy.")
-        return found
+        return found + (time_step_mismatches(self.runs) if self.method == "DMC" else [])
+
+
+def _estimate(factors: dict[Group, float]) -> Estimate:
+    # Sampling goes by run, which may be named alone and among its seeds.
+    weights: dict[tuple[str, str], float] = defaultdict(float)
+    for group, factor in factors.items():
+        for run in group.runs:
+            weights[run.key, run.name] += factor * (run.error or 0) / len(group.runs)
+    beyond = (factor * math.sqrt(x.error**2 - x.sampling_error**2) for x, factor in factors.items())
+    scatters = [factor * (x.scatter or 0) / len(x.runs) ** 0.5 for x, factor in factors.items()]
+    return Estimate(
+        math.fsum(factor * group.energy for group, factor in factors.items()),
+        math.hypot(*weights.values(), *beyond),
+        None if any(group.scatter is None for group in factors) else math.hypot(*scatters),
+    )
 
 
 def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
@@ -112,11 +159,11 @@ def parse_sum(text: str, groups: Sequence[Group]) -> Sum:
             )
         factors[names[name][0]] += sign * factor
         rest = rest[len(name) :].lstrip()
-    _check_cores_cancel(text, factors)
+    check_cores_cancel(f"--sum {text[:80]!r}", factors)
     return Sum(" ".join(text.split()), dict(factors))
 
 
-def _check_cores_cancel(text: str, factors: dict[Group, float]) -> None:
+def check_cores_cancel(name: str, factors: dict[Group, float]) -> None:
     """Each pseudopotential has a zero of energy of its own."""
     left: dict[str, dict[Potential, float]] = defaultdict(lambda: defaultdict(float))
     users: dict[str, dict[Potential, str]] = defaultdict(dict)
@@ -140,7 +187,7 @@ def _check_cores_cancel(text: str, factors: dict[Group, float]) -> None:
             remedy = "Balance the atoms"
         else:
             continue
-        raise InputError(f"--sum {text[:80]!r}: its cores do not cancel, since {cause}. {remedy}.")
+        raise InputError(f"{name}: its cores do not cancel, since {cause}. {remedy}.")
 
 
 def _names(groups: Sequence[Group]) -> dict[str, list[Group]]:
@@ -155,11 +202,9 @@ def _names(groups: Sequence[Group]) -> dict[str, list[Group]]:
 
 
 def _formulas(run: Run) -> Iterator[str]:
-    """In the input's order of elements and in Hill's, as in OH2 and H2O; an ion as Li(1+) or Li+."""
-    counts, charge = Counter(run.molecule.symbols), run.molecule.charge
-    order = sorted(counts, key=lambda x: ("C" in counts and x != "C", "C" in counts and x != "H", x))
-    hill = "".join(f"{x}{counts[x]}" if counts[x] > 1 else x for x in order)
-    for formula in (run.molecule.formula, hill):
+    """As chemists write it, in Hill's order and in the input's; an ion as Li(1+) or Li+."""
+    symbols, charge = run.molecule.symbols, run.molecule.charge
+    for formula in (run.molecule.formula, hill_formula(symbols), formula_in_order(symbols)):
         yield formula + run.system.removeprefix(run.molecule.formula)
         if abs(charge) == 1 and run.settings.potential.is_coulombs:
             yield formula + "-+"[charge > 0]
@@ -168,37 +213,3 @@ def _formulas(run: Run) -> Iterator[str]:
 def _name_at(text: str, names: dict[str, list[Group]]) -> str | None:
     fitting = (name for name in names if re.match(re.escape(name) + _END_OF_TERM, text))
     return max(fitting, key=len, default=None)
-
-
-_TRAITS: dict[str, Callable[[Run], str]] = {
-    "network": lambda run: run.network,
-    "training length": lambda run: f"{run.train_steps} steps of {run.settings.sampler.walkers} walkers",
-}
-
-
-def mismatches(runs: Sequence[Run]) -> list[str]:
-    """What training leaves above the exact energy cancels only between runs that were made alike."""
-    found = []
-    for trait, describe in _TRAITS.items():
-        names = defaultdict(list)
-        for run in runs:
-            names[describe(run)].append(run.name)
-        if len(names) > 1:
-            listed = "; ".join(f"{kind} for {', '.join(each)}" for kind, each in names.items())
-            found.append(f"The runs differ in {trait}, and their energy differences reflect that: {listed}.")
-    return found + _pseudopotential_mismatches(runs)
-
-
-def _pseudopotential_mismatches(runs: Sequence[Run]) -> list[str]:
-    """Element by element: H2O and H2 match if both treat their hydrogen alike."""
-    users: dict[str, dict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        for symbol in dict.fromkeys(run.molecule.symbols):
-            table = run.molecule.pseudopotential_of(symbol)
-            users[symbol][table and (table.core, table.terms)].append(
-                f"{table.source if table else 'all electrons'} on {symbol} for {run.name}"
-            )
-    listed = "; ".join(texts[0] for tables in users.values() if len(tables) > 1 for texts in tables.values())
-    if not listed:
-        return []
-    return [f"The runs differ in pseudopotential, so their energies do not compare: {listed}."]

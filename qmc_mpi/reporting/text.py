@@ -5,54 +5,18 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from qmc_mpi.reporting.summary import UNITS, Summary, Table
-
-_RUN_COLUMNS = (
-    "run formula charge multiplicity network seed train_steps state provisional energy energy_error variance "
-    "hf_energy reference_energy dmc_energy dmc_energy_error warnings"
-)
+from qmc_mpi.reporting.summary import Summary, Table
 
 
 def for_terminal(summary: Summary) -> str:
-    parts = [*map(aligned, summary.tables), "\n".join(summary.notes)]
+    parts = [*map(aligned, summary.tables), "\n".join(summary.notes), "\n".join(summary.verdicts)]
     parts.append("\n".join(f"WARNING: {text}" for text in summary.warnings))
-    # A result.json from elsewhere could hold a terminal's control codes.
-    return "".join(x if x.isprintable() or x == "\n" else "?" for x in "\n\n".join(filter(None, parts)))
+    return printable("\n\n".join(filter(None, parts)))
 
 
-def runs_csv(summary: Summary) -> str:
-    rows = [
-        [
-            *(run.name, run.molecule.formula, run.molecule.charge, run.molecule.multiplicity),
-            *(
-                run.settings.ansatz.name,
-                run.settings.run.seed,
-                run.train_steps,
-                run.state,
-                int(run.is_provisional),
-            ),
-            *(run.energy, run.error, run.variance, run.hf_energy, run.reference and run.reference.energy),
-            *((run.dmc or {}).get(key) for key in ("energy", "energy_error")),
-            " | ".join(run.warnings),
-        ]
-        for run in summary.runs
-    ]
-    return csv_text(_RUN_COLUMNS.split(), rows)
-
-
-def sums_csv(summary: Summary) -> str:
-    names = [unit.lower().replace("/", "_per_") for unit in UNITS]
-    header = ["sum", *(f"{what}_{name}" for name in names for what in ("energy", "error")), "seed_error_ha"]
-    rows = [
-        [
-            each.text,
-            *(size * x for size in UNITS.values() for x in (each.energy, each.error)),
-            each.error_from_seeds,
-            " | ".join([*each.warnings, *each.input_doubts]),
-        ]
-        for each in summary.sums
-    ]
-    return csv_text([*header, "warnings"], rows)
+def printable(text: str) -> str:
+    """A file from elsewhere could hold a terminal's control codes."""
+    return "".join(x if x.isprintable() or x == "\n" else "?" for x in text)
 
 
 def aligned(table: Table) -> str:

@@ -20,6 +20,7 @@ class Stream(IntEnum):
     EVALUATE = 7
     ADDED_WALKERS = 8
     DMC = 9
+    SCRIPTS_SAMPLES = 10
 
 
 class Side(IntEnum):

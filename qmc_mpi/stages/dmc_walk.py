@@ -21,7 +21,7 @@ from qmc_mpi.stages.dmc_guards import check_step
 from qmc_mpi.stages.dmc_scales import equilibration, scales_of, with_lengths
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.programs import Program
-from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.progress import Progress, running_energy
 from qmc_mpi.stages.saving import filled, hash_parameters, save
 from qmc_mpi.stages.series import Series
 from qmc_mpi.stages.snapshot import Snapshot
@@ -87,7 +87,6 @@ def _take(job: Job, chain: Chain, series: Series, steps: int) -> None:
     state: Any = chain.start.state
     done, time_step = int(state.step), float(state.time_step)
     skipped = equilibration(job.molecule, job.settings.dmc, time_step)
-    total = series.columns["energy"][skipped:done].sum() if done else 0.0
     with (
         job.table("dmc", done) as table,
         Progress(job.journal, f"dmc {time_step:g}", steps, done=done, lines=20) as progress,
@@ -97,8 +96,11 @@ def _take(job: Job, chain: Chain, series: Series, steps: int) -> None:
             table.append({"step": number} | row)
             series.record(number, row)
             check_step(series.columns, number, time_step, len(state.weights))
-            total += row["energy"] if number > skipped else 0
-            status = f"energy {total / (number - skipped):.5f} Ha" if number > skipped else "equilibrating"
+            status = (
+                running_energy(series.columns["energy"][skipped:number])
+                if number > skipped
+                else "equilibrating"
+            )
             progress.update(number, f"{status}  acceptance {row['acceptance']:.3f}")
     end = save(job, chain)
     if time_step in (job.settings.dmc.time_step or ())[:-1]:

@@ -17,7 +17,7 @@ from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.programs import Program
-from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.progress import Progress, running_energy
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.series import Series
 from qmc_mpi.stages.snapshot import Snapshot
@@ -61,7 +61,6 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
     sums = start.walker_sums if done else empty_sums(count)
     start = start._replace(columns=columns, density=counts, walker_sums=sums)
     chain = evaluation_chain(job, start, repeat)
-    total = columns["energy"][:done].sum() if done else 0.0
 
     def is_precise_enough(number: int) -> bool:
         nonlocal steps
@@ -101,8 +100,7 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
                     grid.tally(counts, report.pop("density/positions")) / row["samples"]
                 )
             series.record(number, row | {name: x for name, x in report.items() if "/" in name})
-            total += report["energy"]
-            progress.update(number, f"energy {total / number:.5f} Ha")
+            progress.update(number, running_energy(columns["energy"][:number]))
     totals = {"density/counts": counts, "walkers/sums": sums}
     return columns | {name: values for name, values in totals.items() if values is not None}
 

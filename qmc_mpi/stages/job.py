@@ -106,7 +106,12 @@ class Job:
             return StepTable(None)
         if self.lock:
             self.lock.confirm()
-        return StepTable(self.directory.table_to_write(stage), steps_done)
+        path = self.directory.table_to_write(stage)
+        if not self.settings.run.tensorboard:
+            return StepTable(path, steps_done)
+        from qmc_mpi.storage.tensorboard import MirroredTable
+
+        return MirroredTable(path, steps_done, self.directory.path / "tensorboard" / stage)
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:

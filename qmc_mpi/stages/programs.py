@@ -44,6 +44,12 @@ class Programs:
     def __init__(self) -> None:
         # A script's parts are known by their addresses, so they are kept alive beside the step.
         self._compiled: dict[Hashable, tuple[CompiledStep, OwnParts]] = {}
+        self._used: set[Hashable] = set()
+
+    def forget_unused(self) -> None:
+        """Keeps those that were asked for since the last call, so that unlike jobs do not fill the memory."""
+        self._compiled = {key: self._compiled[key] for key in self._used}
+        self._used = set()
 
     def compiled(
         self, program: Program, backend: Backend, settings: Settings, molecule: Molecule, own: OwnParts
@@ -53,4 +59,5 @@ class Programs:
         key = (program.name, backend.identity, json.dumps(fixed), molecule.symbols, own.identity)
         if key not in self._compiled:
             self._compiled[key] = backend.compile(program.step), own
+        self._used.add(key)
         return self._compiled[key][0]

@@ -1,17 +1,20 @@
 """A stage's progress: a bar on a terminal, and plain lines for logs."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+import numpy as np
 from tqdm import tqdm
 
 from qmc_mpi.errors import WriteFailed
 from qmc_mpi.storage.journal import Journal
 
 _REDRAW_SECONDS = 0.2
+_BLOCKS = 10
 # By the name in a step's report.
 _FAULTS = {
     "masked": "non-finite sample(s) masked",
@@ -19,6 +22,15 @@ _FAULTS = {
     "damping_raises": "failed Cholesky factorisation(s) repeated with more damping",
     "skipped": "non-finite update(s) skipped",
 }
+
+
+def running_energy(energies: np.ndarray) -> str:
+    """The mean of consecutive steps, with a rough error bar that is cheap enough for every step."""
+    if len(energies) < 2:
+        return f"energy {energies[0] if len(energies) else math.nan:.5f} Ha"
+    count = min(len(energies), _BLOCKS)
+    blocks = energies[len(energies) % count :].reshape(count, -1).mean(1)
+    return f"energy {energies.mean():.5f} +/- {blocks.std(ddof=1) / count**0.5:.5f} Ha"
 
 
 class Progress:

@@ -3,7 +3,8 @@
 import math
 from collections import deque
 from functools import partial
-from statistics import fmean
+
+import numpy as np
 
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.optimizers import build_optimizer
@@ -13,7 +14,7 @@ from qmc_mpi.stages import divergence
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.programs import Program
-from qmc_mpi.stages.progress import Progress
+from qmc_mpi.stages.progress import Progress, running_energy
 from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import take_steps
@@ -79,8 +80,7 @@ def train(job: Job, start: Snapshot) -> Snapshot:
             chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
             if math.isfinite(report["energy"]):
                 recent.append(report["energy"])
-            running = fmean(recent or [math.nan])
-            progress.update(number, f"energy {running:.5f} Ha  variance {report['variance']:.3g}")
+            progress.update(number, f"{running_energy(np.array(recent))}  variance {report['variance']:.3g}")
             seconds_left = report["seconds"] * (steps - number)
             if number == done + _STEPS_BEFORE_FORECAST and seconds_left > DAY:
                 job.journal.warn(long_run_warning(seconds_left))

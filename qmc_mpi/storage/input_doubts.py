@@ -25,11 +25,16 @@ def recorded_doubts(config: Path) -> list[str]:
 
 
 def record_doubts(config: Path, warnings: Iterable[str]) -> None:
-    """Adds those that it lacks, but none about a setting that a later command may change."""
+    """Adds the lasting ones that it lacks."""
     known = recorded_doubts(config)
-    new = [text for text in warnings if text not in known and text.partition(" ")[0] not in ADJUSTABLE | DMC]
+    new = [text for text in lasting(warnings) if text not in known]
     if new:
         write_text(config, read_text(config).rstrip("\n") + "\n" + as_comments(dict.fromkeys(new)))
+
+
+def lasting(warnings: Iterable[str]) -> list[str]:
+    """Without those about a setting that a later command may change."""
+    return [text for text in warnings if text.partition(" ")[0] not in ADJUSTABLE | DMC]
 
 
 def as_comments(doubts: Iterable[str]) -> str:

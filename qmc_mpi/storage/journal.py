@@ -13,6 +13,7 @@ from qmc_mpi.errors import WriteFailed
 from qmc_mpi.storage.atomic import writing_to
 
 LONGEST_SILENCE = 300.0  # seconds
+_QUIET = threading.Event()
 
 
 class Journal:
@@ -27,6 +28,13 @@ class Journal:
         self._last_line = time.monotonic()
         self._lock = threading.Lock()
         self.activity = "starting"  # what to say if nothing else has been said for long
+
+    @classmethod
+    def of(cls, is_leader: bool, task: int | None, columns: int | None = None) -> "Journal":
+        """Independent tasks share one screen: they name themselves, and draw no bar."""
+        if task is None:
+            return cls(speaks=is_leader, columns=columns)
+        return cls(speaks=is_leader, label=f"[task {task}] ")
 
     @contextmanager
     def never_silent(self) -> Iterator[None]:
@@ -100,8 +108,23 @@ class Journal:
             self._pending.clear()
 
 
+@contextmanager
+def quietly(is_quiet: bool) -> Iterator[None]:
+    """Nothing reaches the screen, and run.log still gets all."""
+    was_quiet = _QUIET.is_set()
+    if is_quiet:
+        _QUIET.set()
+    try:
+        yield
+    finally:
+        if not was_quiet:
+            _QUIET.clear()
+
+
 def show(text: str) -> None:
     """Writes to standard output at once, adding no newline."""
+    if _QUIET.is_set():
+        return
     try:
         print(text, end="", flush=True)
     except BrokenPipeError:

@@ -73,7 +73,7 @@ class DirectoryLock:
                 folder.rmdir()
 
     def _take(self, say: Callable[[str], None]) -> bool:
-        earlier = self._files()
+        earlier = _lock_files(self._directory)
         number = max(earlier, default=0)
         try:
             if earlier:
@@ -95,13 +95,9 @@ class DirectoryLock:
             path.unlink(missing_ok=True)
         return True
 
-    def _files(self) -> dict[int, Path]:
-        found = {path.name.removeprefix(".lock-"): path for path in self._directory.glob(".lock-*")}
-        return {int(number): path for number, path in found.items() if number.isdecimal()}
-
     def _is_mine(self) -> bool:
         with writing_to(self._directory), suppress(FileNotFoundError):
-            files = self._files()
+            files = _lock_files(self._directory)
             return bool(files) and files[max(files)].read_bytes() == self._signature
         return False
 
@@ -109,6 +105,36 @@ class DirectoryLock:
         while self._file is not None and not self._released.wait(LEASE / _TOUCHES_A_LEASE):
             with suppress(OSError):
                 os.utime(self._file)
+
+
+def is_held(directory: Path) -> bool:
+    """Without waiting, so a job that died on another host seems alive until its lease ends."""
+    with suppress(OSError, ValueError):
+        files = _lock_files(directory)
+        holder, touched = _look_at(files[max(files)])
+        if (is_alive := _is_alive_here(holder, directory)) is not None:
+            return is_alive
+        now = _file_system_time(directory) if os.access(directory, os.W_OK) else time.time()
+        return now - touched < LEASE
+    return False
+
+
+def _lock_files(directory: Path) -> dict[int, Path]:
+    found = {path.name.removeprefix(".lock-"): path for path in directory.glob(".lock-*")}
+    return {int(number): path for number, path in found.items() if number.isdecimal()}
+
+
+def _is_alive_here(holder: dict[str, Any], directory: Path) -> bool | None:
+    """None if only the lease can tell."""
+    here = _identity(directory)
+    if holder.get("kernel") != here["kernel"]:
+        return None
+    created = _creation_time(holder.get("pid", -1))
+    # A lock that was copied along with a live directory names another inode.
+    if created is None or holder.get("inode") != here["inode"]:
+        return False
+    # Otherwise another process has its number now, or the clock was set.
+    return True if abs(created - holder.get("created", 0)) <= _CLOCK_SLACK else None
 
 
 def _check_dead(path: Path, say: Callable[[str], None]) -> None:
@@ -119,19 +145,14 @@ def _check_dead(path: Path, say: Callable[[str], None]) -> None:
         holder, touched = _look_at(path)
         if not holder:
             return
-    here = _identity(path.parent)
     who = f"process {holder.get('pid')} on {holder.get('host')}"
     refusal = InputError(
         f"{path.parent} is in use by {who}. Wait for that job or end it, or choose another directory."
     )
-    if holder.get("kernel") == here["kernel"]:
-        created = _creation_time(holder.get("pid", -1))
-        # A lock that was copied along with a live directory names another inode.
-        if created is None or holder.get("inode") != here["inode"]:
-            return
-        if abs(created - holder.get("created", 0)) <= _CLOCK_SLACK:
+    if (is_alive := _is_alive_here(holder, path.parent)) is not None:
+        if is_alive:
             raise refusal
-        # Either another process has its number now, or the clock was set. The lease tells which.
+        return
     left = LEASE - max(0, _file_system_time(path.parent) - touched)
     if left > 0:
         say(

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import Any
 
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, LAUNCH, changed_keys, differences, first_few
 from qmc_mpi.config.loading import load
+from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.config.stored import DMC_HEADER, RUN_HEADER, SCAN_HEADER
+from qmc_mpi.config.stored import DMC_HEADER, PLAN_HEADER, RUN_HEADER, SCAN_HEADER
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_bytes, write_text, writing_to
@@ -19,7 +21,6 @@ from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES, CheckpointFolder
 from qmc_mpi.storage.input_doubts import as_comments, recorded_doubts
 from qmc_mpi.storage.own_files import set_aside
 from qmc_mpi.storage.tables import logged_value
-from qmc_mpi.text_files import read_text
 
 CUBE_TITLE = "qmc-mpi density of "
 # Of a training checkpoint's notes: train.csv's energy at its step, which ties it to its run.
@@ -79,6 +80,11 @@ class RunDirectory:
     def scan_config(self) -> Path:
         return self.path / "scan.yaml"
 
+    @property
+    def plan(self) -> Path:
+        """What a campaign asks of this run. It lets `resume` start a run that no job has reached."""
+        return self.path / "planned.yaml"
+
     def table(self, stage: str) -> Path:
         return self.path / f"{stage}.csv"
 
@@ -96,20 +102,24 @@ class RunDirectory:
             self.check_same_run(stored, settings, ADJUSTABLE, remedy)
             return
         tables = [self.table(stage) for stage in ("pretrain", "train", "evaluate")]
-        for path in (self.config, self.result, self.checkpoints, self.log, self.earlier_evaluations, *tables):
+        # A planned run's log says why it could not start.
+        log = [] if self.is_planned() else [self.log]
+        for path in (self.config, self.result, self.checkpoints, *log, self.earlier_evaluations, *tables):
             if os.path.lexists(path):
                 raise InputError(f"{self.path} has a {path.name} that belongs to no run of qmc-mpi. {remedy}")
 
     def stored_settings(self) -> Settings | None:
-        """None if the directory holds no run. A user's own settings file may be called config.yaml too."""
-        if not os.path.isfile(self.config):
-            return None
-        if not read_text(self.config).startswith(RUN_HEADER) and not self.saved.paths(TRAINING_STAGES):
-            return None
-        try:
-            return load(str(self.config)).settings
-        except InputError as error:
-            raise InputError(f"{self.config} no longer loads: {error}") from None
+        """None if the directory holds no run."""
+        return load_stored(self.config).settings if self.holds_run() else None
+
+    def holds_run(self) -> bool:
+        """A user's own settings file may be called config.yaml too."""
+        return os.path.isfile(self.config) and (
+            _begins_with(self.config, RUN_HEADER) or bool(self.saved.paths(TRAINING_STAGES))
+        )
+
+    def is_planned(self) -> bool:
+        return _begins_with(self.plan, PLAN_HEADER)
 
     def holds_scan(self) -> bool:
         """A user's own settings file may be called scan.yaml too."""
@@ -119,7 +129,7 @@ class RunDirectory:
         """The newest DMC command's, unless training has gone on since."""
         if not _begins_with(self.dmc.config, DMC_HEADER) or (stored := self.stored_settings()) is None:
             return None
-        newest = load(str(self.dmc.config)).settings
+        newest = load_stored(self.dmc.config).settings
         return newest if newest.train.steps == stored.train.steps else None
 
     def check_free_for_dmc(self, asked: Settings) -> None:
@@ -260,6 +270,13 @@ class RunDirectory:
     def _evaluation_folders(self) -> dict[int, Path]:
         folders = self.earlier_evaluations.glob("*")
         return dict(sorted((int(folder.name), folder) for folder in folders if folder.name.isdecimal()))
+
+
+def load_stored(config: Path, loader: Callable[[str], Calculation] = load) -> Calculation:
+    try:
+        return loader(str(config))
+    except InputError as error:
+        raise InputError(f"{config} no longer loads: {error}") from None
 
 
 def _begins_with(path: Path, text: str) -> bool:

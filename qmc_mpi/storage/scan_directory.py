@@ -7,7 +7,7 @@ from qmc_mpi.config.identity import ADJUSTABLE, changed_keys, first_few
 from qmc_mpi.config.scanning import Scan, load_scan
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.run_directory import RunDirectory, load_stored
 
 _GEOMETRY = ("scan.frames", "scan.bond", "scan.lengths")
 
@@ -17,7 +17,7 @@ def curve_files(directory: RunDirectory) -> tuple[Path, Path]:
 
 
 def stored_scan(directory: RunDirectory) -> Settings | None:
-    return load_scan(str(directory.scan_config)).settings if directory.holds_scan() else None
+    return load_stored(directory.scan_config, load_scan).settings if directory.holds_scan() else None
 
 
 def check_free_for_scan(directory: RunDirectory, scan: Scan) -> None:

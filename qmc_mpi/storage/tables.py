@@ -29,6 +29,9 @@ class StepTable:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def _close(self) -> None:
         if self._file:
             # Every row was flushed, so this can only repeat a failure that is already on its way up.
             with suppress(OSError):
@@ -51,7 +54,7 @@ class StepTable:
                 os.fsync(self._file.fileno())
 
     def _start_with(self, path: Path, lines: list[str]) -> None:
-        self.__exit__()
+        self._close()
         # A new file, so that a job which has lost the directory's lock cannot write into it.
         write_text(path, "".join(lines))
         self._columns = next(csv.reader(lines[:1]), [])

@@ -6,18 +6,15 @@ import shlex
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.estimators.trust import FEWEST_STEPS, Columns
 from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Limit
+from qmc_mpi.reporting.durations import seconds_for
 from qmc_mpi.stages.job import Job
 from qmc_mpi.steps.cost import forecast_seconds
 
 _FEWEST_ADVISED_STEPS, _FEWEST_ADVISED_WALKERS, _NARROWEST_ADVISED = 1000, 256, 32
-# An evaluation's step lacks the update.
-_EVALUATION_COST = 0.8
 
 
 class Advice(NamedTuple):
@@ -90,12 +87,4 @@ class Adviser:
         return f"{'python SCRIPT.py' if self.job.own else 'qmc-mpi'} {shlex.join(words)}"
 
     def _seconds(self, training_steps: float, evaluation_steps: float) -> float | None:
-        # The first step compiles.
-        times = (self.training or {}).get("seconds", np.zeros(0))[1:][-FEWEST_STEPS:]
-        if not np.isfinite(times).any():
-            return None
-        settings = self.job.settings
-        evaluation = (
-            _EVALUATION_COST * evaluation_steps * settings.evaluation_walkers / settings.sampler.walkers
-        )
-        return float(np.nanmedian(times) * (training_steps + evaluation))
+        return seconds_for(self.job.settings, self.training, training_steps, evaluation_steps)

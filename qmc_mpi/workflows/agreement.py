@@ -47,9 +47,10 @@ def _facts(command: Command | None) -> dict[str, dict[str, Any]]:
         "versions": versions,
         "command": {"the command": command.name if command else "not understood"},
     }
-    if command and command.name in REQUESTS:
+    if command and command.name in (*REQUESTS, "campaign"):
         shared = [word for word in command.overrides if not word.startswith(_PERSONAL)]
         facts["overrides"] = {"the list of overrides": " ".join(shared)}
+    if command and command.name in REQUESTS:
         # Only the leader has to see the input: others may be on hosts that lack it.
         with suppress(InputError):
             facts["settings"] = _shared(REQUESTS[command.name](command)[0].settings)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.identity import LENGTHS
-from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.spin_hold import WATCH_PERIOD
 from qmc_mpi.estimators.trust import FEWEST_STEPS
@@ -22,17 +21,6 @@ from qmc_mpi.stages.train import job_optimizer, training_chain
 _TIMED_SHARE, _SPARE_SHARE = 0.015, 0.05
 _LONGEST_TIMING = 20.0  # seconds
 _EVALUATION_SHARE = 0.2  # of the time for steps
-
-
-def open_lengths(settings: Settings) -> frozenset[str]:
-    """The keys that the budget is to choose, in a run that has not begun."""
-    keys = LENGTHS - settings.stated_keys() if settings.run.budget else frozenset()
-    if keys and settings.evaluate.target_error:
-        raise InputError(
-            "run.budget and evaluate.target_error would both decide when the job ends. Leave the target out, "
-            "and give it to 'qmc-mpi evaluate' afterwards."
-        )
-    return keys
 
 
 def within_budget(job: Job, first: Snapshot, keys: Collection[str], began: float) -> Job:

@@ -12,7 +12,7 @@ from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, Doubt
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
 from qmc_mpi.stages.dmc_walk import settled, walk
-from qmc_mpi.stages.job import Job
+from qmc_mpi.stages.job import Job, Listener
 from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.vetting import vet_network
@@ -35,11 +35,12 @@ def run_dmc(
     *,
     began: float | None = None,
     own: OwnParts = NO_PARTS,
+    on_step: Listener | None = None,
 ) -> dict[str, Any]:
     """Carries on with what the directory has of these walks. Returns the run's result, with its `dmc`."""
     counts = {"dmc.walkers": calculation.settings.dmc_walkers}
     with (
-        planned_under_lock(team, directory, lambda: _plan(calculation, directory)) as (plan, lock),
+        planned_under_lock(team, directory, lambda: plan_dmc(calculation, directory)) as (plan, lock),
         open_job(
             team,
             plan.calculation,
@@ -48,6 +49,7 @@ def run_dmc(
             lock=lock,
             began=began,
             own=own,
+            on_step=on_step,
             counts=counts,
         ) as job,
     ):
@@ -81,7 +83,7 @@ def run_dmc(
         return job.write(lambda: _conclude(job, start, results, doubts))
 
 
-def _plan(calculation: Calculation, directory: RunDirectory) -> Plan:
+def plan_dmc(calculation: Calculation, directory: RunDirectory) -> Plan:
     asked = calculation.settings
     directory.check_free_for_dmc(asked)
     start = trained_checkpoint(directory, asked, asked.evaluate.checkpoint)

@@ -12,7 +12,8 @@ from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.errors import InputError, QmcError, WriteFailed
+from qmc_mpi.config.soundness import check_installed, check_walkers, walker_counts
+from qmc_mpi.errors import QmcError, WriteFailed
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.compilation_cache import caching
 from qmc_mpi.parallel.hardware import describe_rank, rank_map
@@ -54,6 +55,7 @@ def open_job(
     """
     started = time.monotonic()
     settings, molecule = calculation.settings, calculation.molecule
+    team.on_leader(lambda: check_installed(settings))
     # A script may bring its parts on some ranks only, which is refused below.
     team.everywhere(lambda: check_script_left_jax_alone(team, settings.run) if own else None)
     backend = start_backend(team, settings.run)
@@ -61,11 +63,10 @@ def open_job(
     carried = carried or new_series()
     carried.pacer.set_deadline(settings.run, began or started, asks_scheduler=team.is_leader)
     shard_name = "ranks" if backend.shards == team.size else "devices"
-    team.everywhere(lambda: _check_walkers(counts or _counts(settings, trains), backend.shards, shard_name))
+    counts = counts or walker_counts(settings, trains=trains)
+    team.everywhere(lambda: check_walkers(counts, backend.shards, shard_name))
     placement = rank_map(team, backend.hardware, backend.hardware.seat)
-    # Independent tasks share one screen: they name themselves, and draw no bar.
-    label = "" if team.task is None else f"[task {team.task}] "
-    journal = Journal(speaks=team.is_leader, columns=None if label else terminal_columns(), label=label)
+    journal = Journal.of(team.is_leader, team.task, terminal_columns())
     cache = caching(settings.run.compilation_cache, writes=team.local_rank == 0)
     with numerics(settings.run), cache as cache_warning, journal.never_silent():
         wavefunction = team.everywhere(lambda: build_wavefunction(settings.ansatz, molecule, own.network))
@@ -171,17 +172,3 @@ def introduce(job: Job, notes: tuple[str, ...]) -> None:
     say(f"{settings.ansatz.name}: {job.wavefunction.n_parameters:,} parameters, {settings.run.precision}")
     if settings.run.debug:
         say("Debug mode: nothing is jitted, so this is slow, and the first NaN stops the run.")
-
-
-def _counts(settings: Settings, trains: bool) -> dict[str, int]:
-    counts = {"sampler.walkers": settings.sampler.walkers} if trains or not settings.evaluate.walkers else {}
-    return counts | ({"evaluate.walkers": settings.evaluate.walkers} if settings.evaluate.walkers else {})
-
-
-def _check_walkers(counts: dict[str, int], shards: int, what: str) -> None:
-    for key, count in counts.items():
-        if count < shards:
-            raise InputError(
-                f"{key} is {count}, fewer than the {shards} {what}. It is the total over all of them: "
-                f"raise it, or use fewer {what}."
-            )

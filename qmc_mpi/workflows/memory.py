@@ -9,7 +9,8 @@ from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import ChunkSizes
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
-from qmc_mpi.steps.cost import jet_numbers
+from qmc_mpi.parallel.hardware import CARD_CONTEXT_BYTES, CORE_CHUNK_BYTES, USUAL_CARD_CHUNK_BYTES
+from qmc_mpi.steps.cost import chunk_sizes, jet_numbers
 
 # Python, JAX and the compiler, on the host.
 PROGRAM_BYTES = 400e6
@@ -54,6 +55,18 @@ def memory_need(
     # A layer's input and output.
     chunk = 2 * size * min(chunks.energy, own) * jet_numbers(wavefunction, settings)
     return MemoryNeed(network, walkers, chunk)
+
+
+def process_bytes(wavefunction: Wavefunction, settings: Settings, ranks: int) -> float:
+    """Of each rank, if it computes on one core."""
+    chunks = chunk_sizes(wavefunction, settings, CORE_CHUNK_BYTES)
+    return PROGRAM_BYTES + memory_need(wavefunction, settings, chunks, ranks).likely
+
+
+def card_bytes(wavefunction: Wavefunction, settings: Settings, ranks: int) -> float:
+    """Of each rank's card. A smaller card takes smaller chunks, and needs less."""
+    chunks = chunk_sizes(wavefunction, settings, USUAL_CARD_CHUNK_BYTES)
+    return CARD_CONTEXT_BYTES + memory_need(wavefunction, settings, chunks, ranks).likely
 
 
 def check_fits(need: MemoryNeed, available: float | None) -> str | None:

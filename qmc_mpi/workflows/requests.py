@@ -19,9 +19,9 @@ from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.input_doubts import recorded_doubts
-from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.run_directory import RunDirectory, load_stored
 from qmc_mpi.storage.scan_directory import stored_scan
-from qmc_mpi.workflows.default_recipe import with_default_recipe
+from qmc_mpi.workflows.preflight import as_run_takes_it
 
 # In the arguments of an independent task or of a job array's, this stands for the task's number.
 TASK = "{task}"
@@ -39,35 +39,30 @@ class Command:
     output: str | None = None
     own: OwnParts = NO_PARTS
     array_task: ArrayTask | None = None
+    on_step: Callable[..., object] | None = None
 
 
 def launch_settings(command: Command) -> RunSettings | None:
     """None for the commands that compute nothing."""
-    if command.name not in (*REQUESTS, "doctor", "bench"):
+    if command.name not in (*REQUESTS, "campaign", "doctor", "bench"):
         return None
-    source = _filled(command.subject, 0) if command.name in ("run", "scan", "bench") else None
-    return load_run_settings(source, [_filled(word, 0) for word in command.overrides])
+    source = filled(command.subject, 0) if command.name in ("run", "scan", "campaign", "bench") else None
+    return load_run_settings(source, [filled(word, 0) for word in command.overrides])
 
 
 def load_input(command: Command, task: int | None = None, loader: Loader = load) -> Calculation:
     own = command.own
-    given = [_filled(word, task) for word in command.overrides]
-    calculation = loader(_filled(command.subject, task), [*own.overrides, *given])
+    given = [filled(word, task) for word in command.overrides]
+    calculation = loader(filled(command.subject, task), [*own.overrides, *given])
     own.check_fits(calculation.settings)
-    if not {f"molecule.{key}" for key in SOURCES} & _overridden(command, task):
-        calculation = _with_recorded_doubts(calculation, Path(_filled(command.subject, task)))
+    if not {f"molecule.{key}" for key in SOURCES} & overridden(command, task):
+        calculation = _with_recorded_doubts(calculation, Path(filled(command.subject, task)))
     return _noting_repeats(calculation, given)
 
 
 def as_a_new_run(command: Command, task: int | None = None) -> Calculation:
     """The input with the recipe that `run` would give it in an empty directory."""
-    calculation = load_input(command, task)
-    if not calculation.settings.run.start_from:
-        return with_default_recipe(calculation)
-    # It imports JAX.
-    from qmc_mpi.workflows.transfer import with_earlier_settings
-
-    return with_earlier_settings(calculation, None)
+    return as_run_takes_it(load_input(command, task), None)
 
 
 def _with_recorded_doubts(calculation: Calculation, config: Path) -> Calculation:
@@ -116,10 +111,10 @@ def _as_begun(
     # Whatever is wrong with the input or the directory is reported on the ordinary path.
     with suppress(InputError):
         stored = stored_scan(directory) or directory.stored_settings()
-        given = [_filled(word, task) for word in command.overrides]
+        given = [filled(word, task) for word in command.overrides]
         if not (stored and is_of_earlier_release(stored)):
             return None
-        if inherited := formerly_inherited(_filled(command.subject, task), given):
+        if inherited := formerly_inherited(filled(command.subject, task), given):
             former = replace(command, overrides=[*inherited, *command.overrides])
             found = load_input(former, task, loader)
             if not any(key.startswith("molecule.") for key in changed_keys(stored, found.settings)):
@@ -145,16 +140,16 @@ def run_path(command: Command) -> str:
 
 def resumed_command(command: Command, task: int | None = None) -> str:
     """What `resume` goes on with: run, scan or dmc."""
-    directory = _stored_directory(command, task)
+    directory = stored_directory(command, task)
     if directory.holds_scan():
         return "scan"
-    keys = _overridden(command, task)
+    keys = overridden(command, task)
     # Any other change is for the run itself.
     return "dmc" if keys <= DMC | EXECUTION and (keys & DMC or _is_dmc_unfinished(directory)) else "run"
 
 
 def resume_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    work, directory = resumed_command(command, task), _stored_directory(command, task)
+    work, directory = resumed_command(command, task), stored_directory(command, task)
     if work == "dmc":
         return _dmc_request(command, task, goes_on=True)
     if work == "scan":
@@ -181,7 +176,7 @@ def evaluate_request(command: Command, task: int | None = None) -> tuple[Calcula
 
 def dmc_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     """It goes on from the newest DMC's settings, unless it has time steps of its own."""
-    return _dmc_request(command, task, goes_on="dmc.time_step" not in _overridden(command, task))
+    return _dmc_request(command, task, goes_on="dmc.time_step" not in overridden(command, task))
 
 
 # The commands that work in a run directory.
@@ -195,12 +190,12 @@ REQUESTS = {
 
 
 def _dmc_request(command: Command, task: int | None, *, goes_on: bool) -> tuple[Calculation, RunDirectory]:
-    newest, implied = _stored_directory(command, task).dmc_settings(), []
+    newest, implied = stored_directory(command, task).dmc_settings(), []
     if goes_on and newest:
         earlier = newest.flat()
         implied = [f"{key}={json.dumps(earlier[key])}" for key in sorted((DMC | DMC_CHOICES) - LAUNCH)]
         # Another seed or population is another walk, which takes the fixed scales only if it was begun.
-        if _overridden(command, task) & (DMC_CHOICES - EXECUTION | {"dmc.walkers"}):
+        if overridden(command, task) & (DMC_CHOICES - EXECUTION | {"dmc.walkers"}):
             implied.append("dmc.scales=null")
     calculation, directory = _stored_request(command, task, implied)
     command.own.check_fits(calculation.settings, needs_optimizer=False)
@@ -212,14 +207,14 @@ def _is_dmc_unfinished(directory: RunDirectory) -> bool:
     return has_vmc and not has_dmc and directory.dmc_settings() is not None
 
 
-def _overridden(command: Command, task: int | None) -> set[str]:
-    return set(by_dotted_key(parse_overrides([_filled(word, task or 0) for word in command.overrides])))
+def overridden(command: Command, task: int | None) -> set[str]:
+    return set(by_dotted_key(parse_overrides([filled(word, task or 0) for word in command.overrides])))
 
 
 def _stored_request(
     command: Command, task: int | None, implied: list[str]
 ) -> tuple[Calculation, RunDirectory]:
-    directory = _stored_directory(command, task)
+    directory = stored_directory(command, task)
     if directory.holds_scan():
         raise InputError(f"{directory.path} holds a scan. Give the directory of one of its points.")
     if not os.path.isfile(directory.config):
@@ -233,24 +228,26 @@ def _stored_request(
 def _with_overrides(
     config: Path, command: Command, task: int | None, implied: list[str], loader: Loader
 ) -> Calculation:
+    # Alone first, so that damage to the file is not blamed on the command.
+    load_stored(config, lambda path: loader(path, ()))
     # How a run was launched says nothing of how this command is.
     defaults = Settings().flat()
     earlier = [f"{key}={json.dumps(defaults[key])}" for key in sorted(LAUNCH)]
-    given = [_filled(word, task) for word in command.overrides]
+    given = [filled(word, task) for word in command.overrides]
     calculation = _with_recorded_doubts(loader(str(config), [*earlier, *implied, *given]), config)
     return _noting_repeats(calculation, given)
 
 
-def _filled(word: str, task: int | None) -> str:
+def filled(word: str, task: int | None) -> str:
     return word if task is None else word.replace(TASK, str(task))
 
 
-def _stored_directory(command: Command, task: int | None) -> RunDirectory:
+def stored_directory(command: Command, task: int | None) -> RunDirectory:
     directory, in_array = task_directory(command.subject, task), command.array_task
     return RunDirectory(ArrayClaims(directory.path, in_array).find()) if in_array else directory
 
 
 def task_directory(path: str, task: int | None) -> RunDirectory:
     if task is None or TASK in path:
-        return RunDirectory(Path(_filled(path, task)))
+        return RunDirectory(Path(filled(path, task)))
     return RunDirectory(Path(path, f"task-{task}"))

@@ -1,6 +1,7 @@
 """A scan: one run for each point, in folders of one directory, and the curve through them."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.text import aligned
+from qmc_mpi.stages.job import Listener
 from qmc_mpi.storage.atomic import write_text
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.input_doubts import record_doubts, recorded_doubts
@@ -31,10 +33,16 @@ from qmc_mpi.workflows.transfer import with_earlier_settings
 
 
 def run_scan(
-    team: Team, scan: Scan, directory: RunDirectory, *, began: float | None = None, own: OwnParts = NO_PARTS
-) -> None:
-    """Each point carries on with what its own directory lacks, and so does the scan."""
-    journal = Journal(speaks=team.is_leader, label="" if team.task is None else f"[task {team.task}] ")
+    team: Team,
+    scan: Scan,
+    directory: RunDirectory,
+    *,
+    began: float | None = None,
+    own: OwnParts = NO_PARTS,
+    on_step: Listener | None = None,
+) -> list[tuple[RunDirectory, Mapping[str, Any]]]:
+    """Each point carries on with what its own directory lacks. Returns each point's lowest run."""
+    journal = Journal.of(team.is_leader, team.task)
     stored = team.on_leader(lambda: stored_scan(directory))
     carried, results = new_series(stored), dict[Point, dict[str, Any]]()
     scan = team.on_leader(lambda: with_earlier_settings(scan, stored))
@@ -78,7 +86,9 @@ def run_scan(
             key = "scan.steps" if point.neighbour else "train.steps"
             carried = replace(carried, lengthened_by=(directory.path, key))
             try:
-                results[point] = vmc.run(team, calculation, place, began=began, own=own, carried=carried)
+                results[point] = vmc.run(
+                    team, calculation, place, began=began, own=own, on_step=on_step, carried=carried
+                )
             except InputError as error:
                 if team.is_leader and not results and not isinstance(error, WriteFailed):
                     take_back()
@@ -89,6 +99,7 @@ def run_scan(
     journal.say("The curve is in {} and {}".format(*curve_files(directory)))
     for text in curve.warnings():
         journal.warn(text)
+    return [(RunDirectory(directory.path / row.best[0].name), row.best[1]) for row in curve.rows]
 
 
 def _check_multiplicity(scan: Scan) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.config.soundness import check_sound
+from qmc_mpi.config.soundness import check_sound, open_lengths
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
@@ -28,7 +28,7 @@ from qmc_mpi.steps.cost import DAY, forecast_seconds, long_run_warning
 from qmc_mpi.storage.marks import has_observables
 from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
-from qmc_mpi.workflows.budget import open_lengths, within_budget
+from qmc_mpi.workflows.budget import within_budget
 from qmc_mpi.workflows.directory_access import amend_finished, open_directory, planned_under_lock
 from qmc_mpi.workflows.launching import check_memory, introduce, open_job
 from qmc_mpi.workflows.planning import Plan, check_can_run, plan_evaluation, plan_run
@@ -47,10 +47,12 @@ def run(
     own: OwnParts = NO_PARTS,
     on_step: Listener | None = None,
     carried: Carried | None = None,
+    budget_began: float | None = None,
 ) -> dict[str, Any]:
     """Pretrains, trains and evaluates, or carries on with what `directory` lacks. Returns the result.
 
-    `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic().
+    `resuming` refuses to start afresh. run.walltime counts from `began`, by time.monotonic(), and so does
+    run.budget, unless the command has other runs and gives `budget_began`.
     """
     lengths = team.on_leader(
         lambda: () if directory.stored_settings() else open_lengths(calculation.settings)
@@ -88,7 +90,7 @@ def run(
         vet_network(job)
         snapshot = restored(job, plan.unfinished or plan.start) if plan.start else first_snapshot(job, plan)
         if lengths:
-            job = within_budget(job, snapshot, lengths, began or job.started)
+            job = within_budget(job, snapshot, lengths, budget_began or began or job.started)
             calculation = replace(calculation, settings=job.settings)
         # Not before now: a refused basis must leave no directory that the corrected run would find taken.
         open_directory(job, plan, calculation.settings)
@@ -117,14 +119,17 @@ def evaluate_again(
     *,
     began: float | None = None,
     own: OwnParts = NO_PARTS,
-) -> None:
+    on_step: Listener | None = None,
+) -> dict[str, Any]:
     """Measures the trained wavefunction with new random numbers, and keeps every earlier result."""
     with (
         planned_under_lock(team, directory, lambda: plan_evaluation(calculation, directory)) as (plan, lock),
-        open_job(team, plan.calculation, directory, trains=False, lock=lock, began=began, own=own) as job,
+        open_job(
+            team, plan.calculation, directory, trains=False, lock=lock, began=began, own=own, on_step=on_step
+        ) as job,
     ):
         _restart_for_other_observables(job, plan)
-        _measure_again(job, plan)
+        return _measure_again(job, plan)
 
 
 def _measure_again(job: Job, plan: Plan) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class Resources:
     account: str | None = None
     partition: str | None = None
     directives: tuple[str, ...] = ()
+    tasks: int | None = None  # of a job array, numbered from 1
 
     def __post_init__(self) -> None:
         # Directives are not shell, and each scheduler quotes them in its own way: plain names need none.

@@ -61,6 +61,7 @@ run_until_done() {
 class Restarts(NamedTuple):
     most: int
     directory: tuple[str, ...]  # the run's path, in pieces between which a task's number stands
+    of_tasks: tuple[str, ...] = ()  # in its place, the path of each task's run, for an array from 1
 
 
 def restart_directives(job: Resources) -> list[str]:

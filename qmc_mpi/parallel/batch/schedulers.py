@@ -21,7 +21,8 @@ def _slurm(job: Resources) -> list[str]:
         *_given("--time={}:00", job.clock_time),
         *_given("--account={}", job.account),
         *_given("--partition={}", job.partition),
-        "--output=%x-%j.log",
+        *_given("--array=1-{}", job.tasks),
+        "--output=%x-%A_%a.log" if job.tasks else "--output=%x-%j.log",
     ]
 
 
@@ -39,6 +40,7 @@ def _pbs(job: Resources) -> list[str]:
         *_given("-l walltime={}:00", job.clock_time),
         *_given("-A {}", job.account),
         *_given("-q {}", job.partition),
+        *([f"-J 1-{job.tasks}", "-r y"] if job.tasks else []),
         "-j oe",
         # Straight to the log file, not spooled until the job ends.
         "-k oed",
@@ -47,7 +49,7 @@ def _pbs(job: Resources) -> list[str]:
 
 def _lsf(job: Resources) -> list[str]:
     return [
-        f"-J {job.name}",
+        f'-J "{job.name}[1-{job.tasks}]"' if job.tasks else f"-J {job.name}",
         f"-n {job.ranks}",
         f'-R "span[ptile={job.ranks_per_node}] affinity[core({job.cores_per_rank})]"',
         *_given('-gpu "num={}"', job.gpus_per_node),
@@ -55,7 +57,7 @@ def _lsf(job: Resources) -> list[str]:
         *_given("-W {}", job.clock_time),
         *_given("-P {}", job.account),
         *_given("-q {}", job.partition),
-        f"-o {job.name}-%J.log",
+        f"-o {job.name}-%J{'_%I' if job.tasks else ''}.log",
     ]
 
 

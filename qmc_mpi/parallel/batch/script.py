@@ -43,7 +43,10 @@ def job_script(
     if scheduler == "slurm" and not launcher:
         # Inherited from a job that submits this one, these would pass for a launch of several processes.
         lines.append("unset SLURM_STEP_NUM_TASKS PMI_SIZE PMIX_RANK")
-    if restarts:
+    if restarts and restarts.of_tasks:
+        lines += ["runs=(", *(f"  {quoted(*_as_operand((path,)))}" for path in restarts.of_tasks), ")"]
+        lines += restart_function(restarts.most, '"${runs[SLURM_ARRAY_TASK_ID - 1]}"')
+    elif restarts:
         lines += restart_function(restarts.most, "*".join(map(quoted, _as_operand(restarts.directory))))
     start = "run_until_done" if restarts else "exec"
     return "\n".join([*lines, *setup, " ".join([start, *map(quoted, command)]), ""])

@@ -1,0 +1,51 @@
+"""`report` and `status`, for scripts. They start neither MPI nor JAX."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from qmc_mpi.api.arithmetic import EnergySum
+from qmc_mpi.api.building import PathLike
+from qmc_mpi.api.results import Result
+from qmc_mpi.errors import InputError
+from qmc_mpi.parallel.launch import speaks_without_team
+from qmc_mpi.reporting.runs import read_runs
+from qmc_mpi.reporting.status import RunStatus, statuses
+from qmc_mpi.reporting.summary import summarise
+from qmc_mpi.reporting.whole import make_report, report_folder
+from qmc_mpi.storage.journal import quietly
+
+
+@dataclass(frozen=True)
+class Report:
+    folder: Path  # with report.html, the plots and the CSV files
+    sums: dict[str, EnergySum]  # by their texts
+
+
+def report(
+    *runs: PathLike | Result,
+    output: PathLike | None = None,
+    sums: str | Sequence[str] = (),
+    formats: str | Sequence[str] = (),
+    quiet: bool = False,
+) -> Report:
+    """Of results, run directories or trees of them. Under a launcher, only the first rank writes."""
+    paths = [os.path.expanduser(run.directory if isinstance(run, Result) else run) for run in runs]
+    sums, formats = ([x] if isinstance(x, str) else x for x in (sums, formats))
+    if not paths:
+        raise InputError("report needs a run. Give results, run directories or a folder of them.")
+    if others := set(formats) - {"png", "svg", "pdf"}:
+        raise InputError(f"the plots cannot be written as {min(others)!r}. Choose svg or pdf.")
+    folder = report_folder(paths, os.path.expanduser(output) if output else None)
+    with quietly(quiet):
+        if speaks_without_team():
+            summary = make_report(paths, folder, sums, formats)
+        else:
+            summary = summarise(read_runs(paths), sums)
+    return Report(folder, {each.text: EnergySum(each) for each in summary.sums})
+
+
+def status(directory: PathLike) -> list[RunStatus]:
+    """Of a run, or of each run in a tree."""
+    return statuses(Path(os.path.expanduser(directory)))
