@@ -179,9 +179,15 @@ def assert_bit_identical(directory, reference):
     for table in ("pretrain.csv", "train.csv", "evaluate.csv"):
         found, expected = ({**columns(folder / table), "seconds": 0} for folder in (directory, reference))
         np.testing.assert_equal(found, expected, err_msg=table)
-    found, expected = ({**result(folder), "timings": 0, "placement": 0} for folder in (directory, reference))
+    found, expected = map(timeless, (result(directory), result(reference)))
     assert found == expected
     np.testing.assert_equal(*(arrays(folder / found["checkpoint"]) for folder in (directory, reference)))
+
+
+def timeless(fields):
+    """A result without what depends on when and where it ran."""
+    verdict = fields.get("verdict") and fields["verdict"] | {"command": 0, "seconds": 0}
+    return fields | {"timings": 0, "placement": 0, "date": 0, "verdict": verdict}
 
 
 def arrays(checkpoint):

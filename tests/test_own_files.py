@@ -2,9 +2,9 @@
 
 import pytest
 from processes import contents
+from qmc_mpi.cli.report import _report
 from test_report import made_up
 
-from qmc_mpi.cli.report import _report
 from qmc_mpi.errors import InputError, WriteFailed
 from qmc_mpi.reporting import plots
 from qmc_mpi.storage import own_files

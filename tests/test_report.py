@@ -64,7 +64,7 @@ def test_a_molecule_less_its_atoms_comes_in_three_units(nitrogen, tmp_path):
 )
 def test_a_sum_is_read_however_it_is_written(nitrogen, text, factor):
     found = summarise(read_runs(nitrogen), [text]).sums[0]
-    assert (found.energy, found.error) == pytest.approx((-0.35 * factor, 0.005 * abs(factor)))
+    assert found.best[:2] == pytest.approx((-0.35 * factor, 0.005 * abs(factor)))
     assert not found.warnings
 
 

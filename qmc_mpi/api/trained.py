@@ -71,9 +71,10 @@ class TrainedWavefunction:
         def moved(parameters: Any, walkers: Walkers, key: jax.Array, step: jax.Array) -> Walkers:
             sweep = partial(self._system.sampler.sweep, network.bind(parameters, context))
             keyed = walker_keys(key, step, jnp.arange(len(walkers.ages))), walkers
-            return map_in_chunks(lambda x: sweep(*x, self._move_width).walkers, keyed, sizes.sampling)
+            return map_in_chunks(lambda x: sweep(x[0], x[1], self._move_width).walkers, keyed, sizes.sampling)
 
-        self._amplitudes, self._energies, self._moved = map(jax.jit, (amplitudes, energies, moved))
+        self._amplitudes, self._energies = jax.jit(amplitudes), jax.jit(energies)
+        self._moved = jax.jit(moved)
 
     def __call__(self, positions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The sign of ψ, and log|ψ|."""
@@ -96,7 +97,7 @@ class TrainedWavefunction:
         dtype = jnp.result_type(float)
         given = self._checked(jnp.asarray(positions, dtype))
         chosen = self.parameters if parameters is None else parameters
-        amplitude = partial(
+        amplitude: Callable[..., Any] = partial(
             self._network.amplitude,
             {name: jnp.asarray(chosen[name], dtype) for name in self.parameters},
             Context.of(self.molecule, dtype, self._axes),
@@ -122,8 +123,8 @@ class TrainedWavefunction:
     def _checked(self, positions: Any) -> Any:
         if positions.shape[-2:] != (self.molecule.n_electrons, 3) or not positions.size:
             raise InputError(
-                f"the positions have shape {positions.shape}. Give (..., {self.molecule.n_electrons}, 3), with "
-                f"the {self.molecule.n_up} up electron(s) first."
+                f"the positions have shape {positions.shape}. Give (..., {self.molecule.n_electrons}, 3), "
+                f"with the {self.molecule.n_up} up electron(s) first."
             )
         return positions
 

@@ -138,7 +138,8 @@ def _blocks(values: np.ndarray) -> list[np.ndarray]:
 
 
 def _block_size(steps: int) -> int:
-    return -(-steps // _MOST_POINTS)
+    # Means of fewer than ten steps are mostly noise, but a short run needs some points.
+    return max(-(-steps // _MOST_POINTS), min(10, steps // 20))
 
 
 def _means(values: np.ndarray) -> np.ndarray:
