@@ -144,7 +144,7 @@ def is_ordinary(arguments, options):
     """It computes on the usual devices, and how it compiles is not what is tested."""
     return (
         os.environ.get("QMC_TEST_SHORTCUTS")
-        and arguments[0] in ("run", "resume", "evaluate", "dmc", "scan")
+        and arguments[0] in ("run", "resume", "evaluate", "dmc", "scan", "campaign")
         and options.keys() <= {"ranks", "cwd", "environment"}
         and "JAX_LOG_COMPILES" not in options.get("environment", ())
         and not any(

@@ -15,6 +15,7 @@ LONGEST_FILES = [
     "debug",
     "bench",
     "manual",
+    "campaigns",
     "observables",
     "api",
     "run",
@@ -29,7 +30,7 @@ LONGEST_FILES = [
 ]
 # The mathematics, the readers, and real jobs on two ranks that stop and resume.
 QUICK_FILES = """
-    attention_networks choices ferminet geometries kfac local_energy placement plain_data progress
+    attention_networks choices differences ferminet geometries kfac local_energy placement plain_data progress
     pseudopotentials recipes resume right_molecule sampling spring statistics text_files training_step
 """
 MOST_PROCESSES = 8

@@ -1,10 +1,12 @@
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up_runs import made_up
 from processes import ROOT
 
 from qmc_mpi.cli import main
@@ -130,3 +132,50 @@ def test_scripts_pass_shellcheck(batch, tmp_path, rig_program):
         scripts[-1].write_text(batch("LiH", "--scheduler", scheduler, *words))
     done = subprocess.run([rig_program("shellcheck"), *scripts], capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "array"), [("slurm", "--array=1-6"), ("pbs", "-J 1-6"), ("lsf", '-J "my-grid[1-6]"')]
+)
+def test_a_campaign_becomes_a_job_array(batch, scheduler, array):
+    script = batch(
+        "campaign", "H", "He", "--vary", "run.seed=0..2", "-o", "my grid", "--scheduler", scheduler
+    )
+    assert f" {array}\n" in script
+    assert script.endswith("campaign H He --vary=run.seed=0..2 '--only={task}' '--output=my grid'\n")
+    assert not os.listdir()
+    assert "needs a campaign" in batch("H", "--vary", "run.seed=0,1", "--scheduler", scheduler, status=2)
+
+
+def test_the_job_is_named_after_its_input_and_asks_for_memory(batch):
+    def asked(*words):
+        script = batch(str(ROOT / "examples/water.xyz"), "--scheduler=slurm", *words)
+        assert "--job-name=water\n" in script
+        return sum(map(int, re.findall(r"--mem=(\d+)M", script)))
+
+    assert (
+        1000 < asked() < asked("--ranks-per-node=8") < asked("--ranks-per-node=8", "sampler.walkers=10000000")
+    )
+    assert asked("--memory=site") == asked("--directive=--mem-per-cpu=2G") == 0
+
+
+def test_dmc_of_an_untrained_run_is_refused_unless_the_job_waits_for_another(batch, tmp_path):
+    made_up(tmp_path / "run", "He", None, steps=5)
+    job = ["dmc", str(tmp_path / "run"), "--scheduler=slurm"]
+    assert "no checkpoint from the end of training" in batch(*job, status=2)
+    assert "--dependency=afterok:7" in batch(*job, "--directive=--dependency=afterok:7")
+
+
+@pytest.mark.parametrize(
+    ("options", "sentence"),
+    [
+        (["--time=4h"], "about 3 h, which fits --time 4h"),
+        (["--time=1h"], "does not fit --time 1h. It will requeue itself, for about 4 allocations"),
+        (["--time=1h", "--max-restarts=1"], "Give --max-restarts 4"),
+        (["--time=1h", "--scheduler=pbs"], "Hand it in 4 times"),
+    ],
+)
+def test_a_measured_rate_says_whether_the_steps_fit(capsys, tmp_path, options, sentence):
+    job = ["He", "train.steps=20000", "-o", str(tmp_path / "run"), "--scheduler=slurm", "--step-seconds=0.5"]
+    assert main(["batch", *job, *options]) == 0
+    assert sentence in capsys.readouterr().err

@@ -12,6 +12,7 @@ import pytest
 from processes import FAULTY, PROGRAMS, ROOT, TINY_RUN, columns, python, qmc, refusal
 from systems import trial
 
+from qmc_mpi.cli.compare import _overruled
 from qmc_mpi.config.loading import load
 from qmc_mpi.fusion import short_dot
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
@@ -20,6 +21,7 @@ from qmc_mpi.steps.cost import chunk_sizes
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows import benchmark, phases
 from qmc_mpi.workflows.launching import open_job
+from qmc_mpi.workflows.requests import Command, load_input
 from qmc_mpi.workflows.tally import product_flops
 
 JOB = ["He", *TINY_RUN, "--steps=3"]
@@ -146,6 +148,17 @@ def test_compare_starts_both_backends_and_finds_that_they_agree(tmp_path):
     assert found["energy_difference"] < 1e-10
     assert len(found["time_ratios"]) == 2
     assert min(found[backend]["seconds_per_step"] for backend in ("mpi", "pmap")) > 0
+
+
+def test_compare_warns_of_no_repeat_that_it_added_itself():
+    given = ["He", "sampler.burn_in=7", "train.steps=4", "run.seed=1"]
+    words = _overruled(given, ["sampler.burn_in=2"])
+    calculation = load_input(Command("bench", words[0], words[1:]))
+    assert (calculation.warnings, calculation.settings.sampler.burn_in, calculation.settings.run.seed) == (
+        [],
+        2,
+        1,
+    )
 
 
 def test_compare_fails_when_the_backends_disagree(tmp_path):

@@ -8,6 +8,8 @@ import shutil
 import pytest
 from processes import ROOT, python, qmc, result
 
+from qmc_mpi.config.loading import load
+
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 TINY = {
     "sampler": {"walkers": 8, "moves": 1, "burn_in": 1},
@@ -60,13 +62,30 @@ def test_every_example_runs(path, clone):
 def test_the_first_calculation_runs_as_it_is_written(clone):
     lines = [line for block in blocks("docs/first-calculation.md", "sh") for line in block.splitlines()]
     commands = [shlex.split(line, comments=True) for line in lines if "qmc-mpi" in line]
-    assert len(commands) >= 6
+    assert len(commands) >= 5
+    small = TINY_NETWORK | {
+        "sampler": TINY["sampler"],
+        "pretrain": {"steps": 0},
+        "optimizer": {"name": "adam"},
+    }
     for words in commands:
-        start = words.index("qmc-mpi") + 1
-        arguments = [re.sub(r"(?<=\.steps=)\d+", "3", word) for word in words[start:]]
+        arguments = [re.sub(r"(?<=\.steps=)\d+", "3", word) for word in words[words.index("qmc-mpi") + 1 :]]
+        arguments += as_overrides(small) * (arguments[0] == "campaign")
         shown = qmc(*arguments, ranks=2 if words[0] == "mpirun" else None, cwd=clone).stdout
-    assert "H2 (mean of 2) - 2 H" in shown
-    assert (clone / "report/report.html").exists()
+    energy = re.search(r"O \+ 2 H - H2O +(\S+ \+/- \S+)", shown)[1]
+    assert (clone / "runs/water/report/energy.pdf").exists()
+
+    (script,) = blocks("docs/first-calculation.md", "python")
+    assert len(script.splitlines()) < 15
+    script = re.sub(r'(?<="steps": )\d+', "3", script).replace("molecule=", f"**{small}, molecule=")
+    assert f"= {energy} Ha" in python("-c", script, cwd=clone).stdout
+
+
+def test_the_worked_examples_of_moving_over_load(tmp_path):
+    for text in (examples := blocks("docs/moving-over.md", "yaml")):
+        (tmp_path / "example.yaml").write_text(text)
+        assert load(str(tmp_path / "example.yaml")).settings.pretrain.learning_rate == 3e-4
+    assert len(examples) == 2
 
 
 def test_the_python_pages_code_runs(clone):

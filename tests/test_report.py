@@ -1,6 +1,5 @@
 """`report`, on directories whose numbers are made up so that every figure is known, and on real ones."""
 
-import csv
 import json
 import re
 from dataclasses import replace
@@ -8,7 +7,9 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from made_up_runs import made_up, table
 from processes import ROOT, contents, qmc, refusal, result
+from scipy.signal import lfilter
 
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
@@ -16,33 +17,13 @@ from qmc_mpi.molecule.references import known_reference
 from qmc_mpi.reporting import plots
 from qmc_mpi.reporting.runs import read_runs
 from qmc_mpi.reporting.summary import summarise
-from qmc_mpi.storage.run_directory import RunDirectory
 
 HOSTILE = '=1+1 <img src=x onerror="alert(1)"> $\\bad{$ &amp;'
-
-
-def made_up(path, system, energy, error=0.001, *overrides, steps=40):
-    """Finished, unless `energy` is None."""
-    directory = RunDirectory(path)
-    directory.create(load(system, ["train.steps=40", *overrides]).settings)
-    rows = [f"{n},{(energy or -1) + 0.1 * (-1) ** n},0.5,0.52,0.1\n" for n in range(1, steps + 1)]
-    directory.table("train").write_text("step,energy,variance,acceptance,seconds\n" + "".join(rows))
-    if energy is not None:
-        directory.table("evaluate").write_text(directory.table("train").read_text())
-        numbers = {"energy": energy, "energy_error": error, "variance": 0.5, "hf_energy": energy + 0.1}
-        measured = {"checkpoint": "", "train_steps": steps, "parameters_sha256": "0", "evaluation": 1}
-        directory.write_result(numbers | measured | {"warnings": []})
-    return str(path)
 
 
 @pytest.fixture
 def nitrogen(tmp_path):
     return [made_up(tmp_path / "dimer", "N2", -109.5, 0.003), made_up(tmp_path / "atom", "N", -54.575, 0.002)]
-
-
-def table(path):
-    with path.open() as file:
-        return list(csv.DictReader(file))
 
 
 def test_a_molecule_less_its_atoms_comes_in_three_units(nitrogen, tmp_path):
@@ -97,7 +78,7 @@ def test_a_sum_of_means_has_the_seeds_scatter_in_its_error_but_never_less_than_t
         made_up(tmp_path / f"dimer-{seed}", "N2", energy, 0.003, f"run.seed={seed}")
         made_up(tmp_path / f"atom-{seed}", "N", -54.5, 0.05, f"run.seed={seed}")
     (found,) = summarise(read_runs([str(tmp_path)])).sums
-    assert found.error == pytest.approx(np.hypot(0.2, 2 * 0.05 / 2**0.5))
+    assert found.best.error == pytest.approx(np.hypot(0.2, 2 * 0.05 / 2**0.5))
 
 
 def test_only_energies_of_the_same_cores_are_subtracted(tmp_path):
@@ -119,14 +100,14 @@ def test_only_energies_of_the_same_cores_are_subtracted(tmp_path):
         with pytest.raises(InputError, match=f"cores do not cancel, since {cause}"):
             summarise(runs, [text])
     # The error of the pseudopotential in a binding energy.
-    assert summarise(runs, ["cc_LiH - cc_Li - full_LiH + full_Li"]).sums[0].energy == 0
+    assert summarise(runs, ["cc_LiH - cc_Li - full_LiH + full_Li"]).sums[0].best.energy == 0
 
 
 def test_a_directorys_name_goes_before_a_formula_and_nested_runs_are_found(tmp_path):
     made_up(tmp_path / "He", "He", -2.900, 0.0003)
     made_up(tmp_path / "more/b", "He", -2.902, 0.0004, "run.seed=1")
     found = summarise(read_runs([str(tmp_path)]), ["b - He"]).sums[0]
-    assert (found.energy, found.error) == pytest.approx((-0.002, 0.0005))
+    assert found.best[:2] == pytest.approx((-0.002, 0.0005))
 
 
 def test_two_scripts_networks_are_not_seeds_of_one(tmp_path):
@@ -212,3 +193,44 @@ def test_a_reference_needs_the_same_state_and_shape_in_any_frame():
     assert energy("Li 0 0 0; H 0 0 3.1") is None
     assert energy("Li 0 0 0; H 0 0 3.015", "molecule.multiplicity=3") is None
     assert energy("Li 0 0 0", "molecule.charge=2") == -4.5
+
+
+def test_plots_come_as_vector_files_that_say_how_they_are_smoothed(tmp_path):
+    made_up(tmp_path, "H2O", -76.4, steps=2000)
+    qmc("report", tmp_path, "--format=svg", "--format=PDF")
+    assert (tmp_path / "report/energy.pdf").read_bytes().startswith(b"%PDF")
+    drawing = (tmp_path / "report/energy.svg").read_text()
+    assert "means of 20 steps" in drawing
+    assert "H2O" in drawing
+    qmc("report", tmp_path)
+    assert not list(tmp_path.glob("report/*.svg"))
+
+
+def test_a_plot_shows_the_start_and_counts_no_compilation(tmp_path, monkeypatch):
+    made_up(tmp_path, "He", -2.9, steps=20)
+    (run,) = read_runs([str(tmp_path)])
+    run.training["energy"][0] = 5
+    run.training["seconds"][[0, 12]] = 30
+    figures = []
+    monkeypatch.setattr(plots.Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plots.draw_plots([run])
+    whole, close_up = figures[1].axes
+    assert whole.get_ylim()[1] > 5 > close_up.get_ylim()[1]
+    assert whole.get_lines()[0].get_xdata()[-1] == pytest.approx(2.0) == run.training_seconds
+
+
+def test_the_band_is_the_scatter_of_the_means_even_if_steps_are_correlated():
+    rng = np.random.default_rng(0)
+    noise = lfilter([1], [1, -0.8], rng.standard_normal((200, 10_000)))
+    scatter = noise.reshape(200, 100, 100).mean(2).std()
+    bands = [plots.band(each + 20 * np.exp(-np.arange(10_000) / 3000)) for each in noise]
+    assert np.sqrt(np.mean(np.square(bands))) == pytest.approx(scatter, rel=0.05)
+
+
+def test_the_page_says_when_and_where_a_run_was_made(unbroken, tmp_path):
+    qmc("report", unbroken, "-o", tmp_path)
+    day = result(unbroken)["date"][:10]
+    assert re.search(
+        rf"<td>{day} .*<td>cpu</td><td>mpi</td><td>2</td><td>\d+ (s|min)",
+        (tmp_path / "report.html").read_text(),
+    )

@@ -56,7 +56,7 @@ class TrainedWavefunction:
         }
         sizes = chunk_sizes(network, settings, _CHUNK_BYTES)
         self._network, self._system = network, System.of(settings, molecule, network, sizes, 0, own)
-        self._move_width = saved.arrays["move_width"]
+        self._move_width: Any = saved.arrays["move_width"].reshape(())
         inputs = Inputs(context, stream_key(settings.run.seed, Stream.EVALUATE), False)
 
         def amplitudes(parameters: Any, positions: jax.Array) -> Any:

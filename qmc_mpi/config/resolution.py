@@ -70,6 +70,12 @@ def sized_for(molecule: Molecule, settings: Settings) -> Settings:
     return settings.model_copy(update={"ansatz": ansatz, "pretrain": start})
 
 
+def has_added_determinants(molecule: Molecule, settings: Settings) -> bool:
+    """Whether they are as many as `sized_for` gives to a network that would otherwise have one."""
+    ansatz, is_small = settings.ansatz, molecule.n_electrons <= _FEW_ELECTRONS
+    return ansatz.name == "anchored" and is_small and ansatz.determinants == _DETERMINANTS_FOR_FEW
+
+
 def _unless_stated(section: S, key: str, value: object) -> S:
     if key in section.model_fields_set:
         return section

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from qmc_mpi.config.resolution import has_added_determinants
 from qmc_mpi.reporting.runs import Run
 
 _TRAITS: dict[str, Callable[[Run], str]] = {
@@ -18,10 +19,20 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
         names = defaultdict(list)
         for run in runs:
             names[describe(run)].append(run.name)
-        if len(names) > 1:
+        if len(names) > 1 and not (trait == "network" and _are_sized_alike(runs)):
             listed = "; ".join(f"{kind} for {', '.join(each)}" for kind, each in names.items())
             found.append(f"The runs differ in {trait}, and their energy differences reflect that: {listed}.")
     return found + _pseudopotential_mismatches(runs)
+
+
+def _are_sized_alike(runs: Sequence[Run]) -> bool:
+    """The defaults give a small system more determinants, which is no slip of the user's."""
+    added = [run for run in runs if has_added_determinants(run.molecule, run.settings)]
+    rest = [run for run in runs if not has_added_determinants(run.molecule, run.settings)]
+    sizes = [run.settings.ansatz.model_dump() for run in rest]
+    sizes += [run.settings.ansatz.model_dump() | {"determinants": 1} for run in added]
+    counts = [{run.molecule.n_electrons for run in each} for each in (added, rest)]
+    return bool(added) and not counts[0] & counts[1] and all(each == sizes[0] for each in sizes)
 
 
 def time_step_mismatches(runs: Sequence[Run]) -> list[str]:

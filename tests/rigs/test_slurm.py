@@ -4,12 +4,14 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import socket
 import stat
 import subprocess
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from processes import (
     RIG_JOB,
@@ -23,6 +25,8 @@ from processes import (
     result,
     wait_until,
 )
+
+import qmc_mpi
 
 pytestmark = pytest.mark.rig
 
@@ -57,6 +61,22 @@ from qmc_mpi.stages.chain import Chain
 
 def advance(chain, original=Chain.advance, **options):
     time.sleep(3.5 * (chain.start.stage == "train"))
+    return original(chain, **options)
+
+Chain.advance = advance
+stored_steps.install()
+"""
+WAITING_TO_BE_KILLED = """
+import os, pathlib, time
+import stored_steps
+from qmc_mpi.stages.chain import Chain
+
+def advance(chain, original=Chain.advance, steps=[], **options):
+    steps.append(1)
+    if (os.environ.get("SLURM_ARRAY_TASK_ID"), os.environ["SLURM_PROCID"], len(steps)) == ("2", "0", 13):
+        pathlib.Path("pid").write_text(str(os.getpid()))
+        os.rename("pid", "ready")
+        time.sleep(200)
     return original(chain, **options)
 
 Chain.advance = advance
@@ -227,3 +247,47 @@ def test_the_tasks_of_an_array_get_runs_of_their_own(slurm, tmp_path):
     first, second = (result(path.parent) for path in tmp_path.glob("run/**/result.json"))
     assert {first["seed"], second["seed"]} == {0, 1}
     assert first["energy"] != second["energy"]
+
+
+@pytest.mark.timeout(1500)
+def test_a_grid_with_one_run_killed_and_one_diverged_is_finished_by_one_resume(slurm, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WAITING_TO_BE_KILLED)
+    shutil.copy(STORED_STEPS, tmp_path)
+    inputs = ["H", *(f"h{n}.yaml" for n in range(2, 13))]
+    for seed, name in enumerate(inputs[1:], 2):
+        overflowing = "optimizer: {learning_rate: 1e30}\n" * (seed == 5)
+        (tmp_path / name).write_text(f"molecule: {{preset: H}}\nrun: {{seed: {seed}}}\n{overflowing}")
+    job = [
+        *inputs,
+        *TINY_RUN,
+        "optimizer.name=adam",
+        "train.steps=25",
+        "run.checkpoint_every=5",
+        "-o",
+        "grid",
+    ]
+    resources = ["--scheduler=slurm", "--ranks-per-node=2", '--setup=export PYTHONPATH="$PWD"', "--submit"]
+    receipt = qmc("batch", "campaign", *job, *resources, environment=slurm, cwd=tmp_path).stdout
+
+    def log():
+        return "".join(path.read_text() for path in tmp_path.glob("*.log"))
+
+    def states():
+        return {run.key: run.status for run in qmc_mpi.status(tmp_path / "grid")}
+
+    wait_until((tmp_path / "ready").exists, 300, log)
+    assert states() == {"H": "finished", "h2": "running"} | {f"h{n}": "waiting" for n in range(3, 13)}
+    os.kill(int((tmp_path / "ready").read_text()), signal.SIGKILL)
+    wait_until(lambda: not ask(slurm, "squeue", "-h", "-j", receipt.split()[-1]).strip(), 900, log)
+    expected = dict.fromkeys(states(), "finished") | {"h5": "failed"}
+    assert states() == expected | {"h2": "stopped"}, log()
+
+    receipt = qmc("batch", "resume", "grid", *resources, environment=slurm, cwd=tmp_path).stdout
+    status, shown = finish(slurm, tmp_path, receipt)
+    assert (status, states()) == (1, expected), shown
+    assert shown.count("Carrying on from") == shown.count("Backend mpi") == 1
+    qmc("report", "grid", cwd=tmp_path)
+    runs = pd.read_csv(tmp_path / "grid/report/runs.csv", index_col="key")
+    assert runs.status.to_dict() == expected
+    assert list(runs.drop("h5").ranks) == [2] * 11
+    assert "20 updates in a row" in runs.cause["h5"]
