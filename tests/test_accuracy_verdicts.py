@@ -6,6 +6,10 @@ import shlex
 import pytest
 from processes import qmc, result
 
+from qmc_mpi.config.loading import load
+from qmc_mpi.molecule.correlation import estimate_energy
+from qmc_mpi.molecule.references import known_reference
+
 pytestmark = [pytest.mark.accuracy, pytest.mark.timeout(3600)]
 
 TINY_FERMINET = "ansatz={name: ferminet, layers: 1, width: 2, pair_width: 2, determinants: 1}"
@@ -42,3 +46,13 @@ def test_a_spoiled_run_gets_advice_that_helps(tmp_path, limit):
     print(verdict["command"], f"{verdict['seconds']:.0f} s foretold, {after['timings']['total']:.0f} s taken")
     assert before["energy"] - after["energy"] > 2 * math.hypot(before["energy_error"], after["energy_error"])
     assert after["variance"] < before["variance"] / 2
+
+
+@pytest.mark.parametrize("method", ["ccsd(t)", "mp2"])
+@pytest.mark.parametrize("system", ["He", "Li", "Be", "LiH", "N", "Ne", "H2O"])
+def test_the_reference_in_the_smallest_bases_is_exact_within_its_uncertainty(system, method):
+    molecule = load(system).molecule
+    found = estimate_energy(molecule, method, 0, is_restricted=molecule.multiplicity == 1)
+    miss = found.energy - known_reference(molecule).energy
+    print(f"{system} {method}: {1e3 * miss:+.1f} mHa, uncertain by {1e3 * found.uncertainty:.1f}")
+    assert abs(miss) < found.uncertainty

@@ -8,7 +8,7 @@ from processes import ROOT, python, qmc, result
 import qmc_mpi
 
 SCRIPT = """
-import stored_steps, qmc_mpi
+import math, stored_steps, qmc_mpi
 stored_steps.install()
 tiny = dict(
     ansatz={"layers": 1, "width": 4, "determinants": 1}, sampler={"walkers": 8, "moves": 2, "burn_in": 0},
@@ -22,8 +22,9 @@ assert [x.number for x in steps if x.stage == "train"] == ([4, 5] if qmc_mpi.sta
 assert qmc_mpi.evaluate("one", evaluate={"steps": 6}, quiet=True).fields["steps"] == 6
 walked = qmc_mpi.dmc("one", dmc={"time_step": 0.01, "steps": 4, "equilibration": 1}, quiet=True)
 assert walked.dmc_energy == qmc_mpi.load_result("one").fields["dmc"]["energy"]
-points = qmc_mpi.scan("H2", "curve", scan={"bond": (1, 2), "lengths": [1.4, 1.5], "steps": 2}, **tiny, quiet=True)
-assert [round(abs(x.molecule.coordinates[0][2] - x.molecule.coordinates[1][2]), 6) for x in points] == [1.4, 1.5]
+bond = {"bond": (1, 2), "lengths": [1.4, 1.5], "steps": 2}
+points = qmc_mpi.scan("H2", "curve", scan=bond, **tiny, quiet=True)
+assert [round(math.dist(*x.molecule.coordinates), 6) for x in points] == [1.4, 1.5]
 assert [x.energy for x in qmc_mpi.resume("curve", quiet=True)] == [x.energy for x in points]
 seeds = qmc_mpi.campaign("H2", "grid", {"run.seed": range(2)}, **tiny, quiet=True)
 assert seeds[0].energy == first.energy != seeds[1].energy

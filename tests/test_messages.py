@@ -126,7 +126,7 @@ def test_tensorboard_gets_the_tables_rows_across_a_resume(tmp_path):
             # A record is its length, a checksum, the event, and another checksum.
             (length,) = struct.unpack_from("<Q", data)
             event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-            energies |= {event.step: x.simple_value for x in event.summary.value if x.tag == "energy"}
+            energies.update((event.step, x.simple_value) for x in event.summary.value if x.tag == "energy")
     assert [energies[step] for step in range(1, 6)] == pytest.approx(
         columns(tmp_path / "train.csv")["energy"]
     )

@@ -12,11 +12,11 @@ from qmc_mpi.molecule.correlation import estimate_energy
 from qmc_mpi.molecule.formula import formula_of
 
 
-def evidence(*, above, error=2e-4, steps=2000, fall=0.0, jitter=0.0, walkers=256, kinds=()):
+def evidence(*, above, error=2e-4, steps=2000, fall=0.0, jitter=0.0, walkers=256, kinds=(), width=32):
     """`fall` is the variance's over the training, and `jitter` is how far the training lies higher."""
     noise = 1e-3 * np.random.default_rng(0).standard_normal(steps)
     training = {"energy": -1 + above + jitter + noise, "variance": np.linspace(1, 1 - fall, steps)}
-    return Evidence(-1 + above, error, kinds, training, walkers, Target(-1, 0), False)
+    return Evidence(-1 + above, error, kinds, training, walkers, Target(-1, 0), False, width)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,9 @@ def evidence(*, above, error=2e-4, steps=2000, fall=0.0, jitter=0.0, walkers=256
         ("none", {"above": 1e-3}),
         ("steps", {"above": 0.02, "steps": 20}),
         ("steps", {"above": 0.02, "fall": 0.5}),
+        ("steps", {"above": 3e-3, "error": 3e-3, "fall": 0.5}),
         ("network", {"above": 0.02}),
+        ("network", {"above": 0.02, "fall": 0.5, "width": 2}),
         ("walkers", {"above": 0.02, "walkers": 8}),
         ("walkers", {"above": 0.02, "jitter": 0.03}),
         ("spin", {"above": -0.02, "kinds": ["spin_contamination"]}),

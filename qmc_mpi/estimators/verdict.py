@@ -11,6 +11,8 @@ from qmc_mpi.estimators.trust import FEWEST_STEPS, SIGNIFICANT, Columns
 CHEMICAL_ACCURACY = 1.6e-3  # hartree
 # With fewer, a step is mostly noise, and its overhead leaves it hardly cheaper.
 FEWEST_WALKERS = 64
+# Half that of the smallest recipe. A narrower network creeps on, far above where a wider one soon is.
+_NARROWEST = 16
 # Steps still pay while the variance falls by this share, from the second quarter of training to the last.
 _NOTABLE_PROGRESS = 0.15
 
@@ -32,6 +34,7 @@ class Evidence(NamedTuple):
     walkers: int
     target: Target | None
     is_unbound: bool
+    width: int | None  # of a built-in network
 
     @property
     def excess(self) -> float | None:
@@ -56,14 +59,18 @@ def limit_of(found: Evidence) -> Limit:
     if found.walkers < FEWEST_WALKERS:
         return "walkers"
     is_falling = "still_falling" in kinds or "disagrees_with_training" in kinds
-    # Within two error bars of the goal, only a longer evaluation can tell whether it has been reached.
-    if excess is not None and excess < 2 * found.error and is_noisy and not is_falling:
+    is_learning = found.training is None or _progress(found.training) > _NOTABLE_PROGRESS
+    # Near the goal, only a longer evaluation can tell whether it has been reached. Above it, steps that
+    # still lower the variance shrink the error bar too.
+    reach = 0 if is_learning else 2 * found.error
+    if excess is not None and excess < reach and is_noisy and not is_falling:
         return "sampling"
-    if found.training is None:
-        return "steps"
-    if _jitter(found, found.training) > max((excess or 0) / 2, CHEMICAL_ACCURACY) and not is_falling:
+    if found.width is not None and found.width < _NARROWEST:
+        return "network"
+    jitter = 0 if found.training is None or is_falling else _jitter(found, found.training)
+    if jitter > max((excess or 0) / 2, CHEMICAL_ACCURACY):
         return "walkers"
-    return "steps" if _progress(found.training) > _NOTABLE_PROGRESS else "network"
+    return "steps" if is_learning or "still_falling" in kinds else "network"
 
 
 def _progress(training: Columns) -> float:

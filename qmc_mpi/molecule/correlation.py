@@ -4,6 +4,7 @@ Hartree-Fock and MP2 are extrapolated from two bases, and CCSD(T) corrects MP2 i
 """
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +42,14 @@ def estimate_energy(
     affordable = [(name, x) for name, x in choices if _seconds(name, moles[x], moles[x + 1]) <= seconds]
     if not (chosen := affordable or choices[-1:] * (method != "auto")):
         return None
-    name, zeta = chosen[0]
+    return _extrapolated(molecule, *chosen[0], is_restricted)
+
+
+@lru_cache(maxsize=64)
+def _extrapolated(molecule: Molecule, name: str, zeta: int, is_restricted: bool) -> Correlated | None:
+    """Kept for a campaign's other runs of this molecule."""
     with lib.with_omp_threads(1), threadpool_limits(1):
-        small, large = (solved(moles[x], is_restricted=is_restricted) for x in (zeta, zeta + 1))
+        small, large = (solved(_mole(molecule, x), is_restricted=is_restricted) for x in (zeta, zeta + 1))
         if not (small.converged and large.converged):
             return None
         alpha, beta = _EXPONENTS[zeta]

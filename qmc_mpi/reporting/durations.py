@@ -7,6 +7,8 @@ from qmc_mpi.estimators.trust import FEWEST_STEPS, Columns
 
 # An evaluation's step lacks the update.
 _EVALUATION_COST = 0.8
+# What a step costs whatever its walkers, as a number of them; from lithium on one core.
+_OVERHEAD_WALKERS = 30
 _UNITS = (("days", 86400), ("h", 3600), ("min", 60))
 
 
@@ -31,8 +33,13 @@ def seconds_for(
 
 
 def in_training_steps(settings: Settings, training_steps: float, evaluation_steps: float) -> float:
-    share = settings.evaluation_walkers / settings.sampler.walkers
+    share = step_cost(settings.evaluation_walkers, settings.sampler.walkers)
     return training_steps + _EVALUATION_COST * share * evaluation_steps
+
+
+def step_cost(walkers: int, timed_walkers: int) -> float:
+    """Of a step with so many walkers, over that of the step that was timed."""
+    return (walkers + _OVERHEAD_WALKERS) / (timed_walkers + _OVERHEAD_WALKERS)
 
 
 def without_compilation(seconds: np.ndarray) -> np.ndarray:

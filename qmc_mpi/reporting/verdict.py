@@ -10,9 +10,9 @@ _CAUSES = {
     "spin": "The limit is the spin, which is not pure",
     "steps": "The limit is the number of training steps",
     "walkers": "The limit is the number of walkers, which leaves the steps noisy",
-    "network": "The limit is the size of the network, since more steps gain little",
+    "network": "The limit is the size of the network, with which more steps gain little",
     "sampling": "The limit is the error bar, which is too large to show how good the wavefunction is",
-    "none": "The energy is as close to the reference as chemical accuracy and the reference's own error ask",
+    "none": "The energy is within chemical accuracy of the reference, as far as that is known",
 }
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.estimators.trust import FEWEST_STEPS, Columns
 from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Limit
-from qmc_mpi.reporting.durations import seconds_for
+from qmc_mpi.reporting.durations import in_training_steps, seconds_for, step_cost
 from qmc_mpi.stages.job import Job
 from qmc_mpi.steps.cost import forecast_seconds
 
@@ -30,27 +31,27 @@ class Adviser:
 
     def against(self, limit: Limit, error: float) -> Advice | None:
         if limit == "steps":
-            return self.more_steps()
+            return self.more_steps({})
         if limit == "walkers":
             walkers = max(4 * self.job.settings.sampler.walkers, _FEWEST_ADVISED_WALKERS)
-            return self.more_steps(
-                f"sampler.walkers={walkers}", cost=walkers / self.job.settings.sampler.walkers
-            )
+            return self.more_steps({"sampler.walkers": walkers})
         if limit == "spin":
             penalty = self.job.settings.train.spin_penalty
             return self.more_steps(
-                f"train.spin_penalty={max(4 * penalty if isinstance(penalty, float) else 0, 1):g}"
+                {"train.spin_penalty": max(4 * penalty if isinstance(penalty, float) else 0, 1)}
             )
         if limit == "sampling":
             return self._longer_evaluation(error)
         return self._wider_network() if limit == "network" else None
 
-    def more_steps(self, *others: str, cost: float = 1) -> Advice:
-        """`cost` is that of a step with the `others` settings, over today's."""
-        steps = max(2 * self.steps, self.job.settings.train.steps, _FEWEST_ADVISED_STEPS)
+    def more_steps(self, changes: Mapping[str, float]) -> Advice:
+        timed, asked = self.job.settings, self.job.settings.changed(changes)
+        steps = max(2 * self.steps, timed.train.steps, _FEWEST_ADVISED_STEPS)
         path, key = self.job.lengthened_by or (self.job.directory.path, "train.steps")
-        seconds = self._seconds(cost * (steps - self.steps), cost * self.job.settings.evaluate.steps)
-        return Advice(self._command("resume", str(path), f"{key}={steps}", *others), seconds)
+        cost = step_cost(asked.sampler.walkers, timed.sampler.walkers)
+        seconds = self._seconds(cost * in_training_steps(asked, steps - self.steps, asked.evaluate.steps), 0)
+        words = (f"{name}={value}" for name, value in {key: steps, **changes}.items())
+        return Advice(self._command("resume", str(path), *words), seconds)
 
     def _longer_evaluation(self, error: float) -> Advice:
         needed = self.job.settings.evaluate.steps * max((3 * error / CHEMICAL_ACCURACY) ** 2, 4)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.trust import FEWEST_STEPS, SIGNIFICANT, Columns, Doubt
 from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Evidence, Target, limit_of
@@ -87,8 +88,9 @@ def verdict_on(result: dict[str, Any], adviser: Adviser) -> dict[str, Any]:
     name, target = _target(job, reference)
     unbound = UNBOUND.kind in result["warning_kinds"]
     walkers, kinds = job.settings.sampler.walkers, result["warning_kinds"]
+    width = None if job.settings.ansatz.name in OWN_NETWORKS else job.settings.ansatz.width
     limit = limit_of(
-        Evidence(energy, result["energy_error"], kinds, adviser.training, walkers, target, unbound)
+        Evidence(energy, result["energy_error"], kinds, adviser.training, walkers, target, unbound, width)
     )
     advice = adviser.against(limit, result["energy_error"])
     hf_energy = reference["hf_energy"] if reference else result["hf_energy"]

@@ -1,5 +1,6 @@
 """What `run` would refuse, for the commands that plan a job and do not start it."""
 
+import sys
 from functools import cache
 
 from qmc_mpi.config.carrying_on import C, carried_on
@@ -10,6 +11,9 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.workflows.default_recipe import with_default_recipe
+
+# From here on, the check of the multiplicity takes long enough to need a word.
+_MANY_ELECTRONS = 30
 
 
 def as_run_takes_it(calculation: C, stored: Settings | None) -> C:
@@ -49,4 +53,8 @@ def check_would_run(calculation: Calculation, stored: Settings | None, ranks: in
 @cache
 def _check_multiplicity(molecule: Molecule, basis: str | tuple[tuple[str, str], ...]) -> None:
     """Once for all the runs of a campaign, since it takes two Hartree-Fock calculations."""
+    if molecule.n_electrons > _MANY_ELECTRONS:
+        # Standard output may be a script or a JSON document.
+        text = f"Hartree-Fock checks the multiplicity of {molecule.formula}. Set molecule.multiplicity to skip that."
+        print(text, file=sys.stderr, flush=True)
     check_assumed_multiplicity(molecule, basis if isinstance(basis, str) else dict(basis))
