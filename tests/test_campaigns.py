@@ -59,6 +59,7 @@ def test_a_grid_has_every_combination_under_a_name_of_its_own():
         (["--vary=sampler.walker=8,16"], "Did you mean 'sampler.walkers'"),
         (["--vary=sampler.walkers=8,1"], "run H_walkers-1: sampler.walkers is 1"),
         (["absent.xyz"], "neither a file nor a preset"),
+        (["run.start_from=absent"], "no whole checkpoint"),
         (["--only=2"], "from 1 to 1"),
         (["run.seed={task}"], "only in --only"),
     ],
@@ -76,8 +77,20 @@ def test_a_campaigns_run_is_the_run_that_the_same_settings_give_alone(unbroken, 
     before = contents(tmp_path)
     assert "2 of 2 finished" in qmc("resume", tmp_path, ranks=2).stdout
     assert contents(tmp_path) == before
-    qmc("campaign", *STAGED_JOB, "train.steps=21", "--vary=run.seed=1,0", "-o", tmp_path, ranks=2)
-    assert [result(path)["train_steps"] for path in tmp_path.iterdir()] == [21, 21]
+    grid = ["campaign", *STAGED_JOB, "--vary=run.seed=1,0", "-o", tmp_path]
+    assert "It is finished" in qmc(*grid, "optimizer.learning_rate=0.5", status=2).stderr
+    for word, cause in {
+        "train.stepz=9": "no setting",
+        "run.seed=7": "cannot change",
+        "train.steps=x": "cannot be",
+    }.items():
+        assert cause in qmc("resume", tmp_path, word, status=2).stderr
+    assert contents(tmp_path) == before
+
+    qmc(*grid, "train.steps=21", "--only=1", ranks=2)
+    assert states(tmp_path) == {"He_seed-0": "waiting", "He_seed-1": "finished"}
+    qmc("resume", tmp_path, "dmc={time_step: 0.01, steps: 4, equilibration: 1}", ranks=2)
+    assert [(result(x)["train_steps"], "dmc" in result(x)) for x in tmp_path.iterdir()] == [(21, True)] * 2
 
 
 def test_failures_hold_up_no_other_run_and_resume_does_what_can_be_done(tmp_path):
@@ -92,7 +105,9 @@ def test_failures_hold_up_no_other_run_and_resume_does_what_can_be_done(tmp_path
     ]
     done = qmc("campaign", *job, "-o", grid, "--only=1", ranks=2, status=1)
     assert messages(done) == ["qmc-mpi: error: 1 of 1 runs failed:"]
-    diverged, *others = json.loads(qmc("status", tmp_path, "--json").stdout)
+    diverged, *others = sorted(
+        json.loads(qmc("status", tmp_path, "--json").stdout), key=lambda x: x["status"]
+    )
     assert (diverged["status"], diverged["stage"]) == ("failed", "train")
     assert diverged["cause"].startswith("20 updates in a row")
     assert [run["status"] for run in others] == ["waiting"] * 3
@@ -141,14 +156,14 @@ def test_running_stopped_and_killed_are_told_apart(tmp_path):
 
 
 def test_a_run_that_cannot_start_has_failed_and_starts_once_it_can(tmp_path):
-    job = ["campaign", "H", *CHEAP, f"run.start_from={tmp_path / 'first'}", "-o", tmp_path / "grid"]
+    job = ["campaign", "H", *CHEAP, f"run.start_from={tmp_path / 'grid/first'}", "-o", tmp_path / "grid"]
     qmc(*job, status=1)
     (run,) = qmc_mpi.status(tmp_path)
     assert run.status == "failed"
     assert "no whole checkpoint" in run.cause
-    qmc("run", "H", *CHEAP, "-o", tmp_path / "first")
+    qmc("run", "H", *CHEAP, "-o", tmp_path / "grid/first")
     qmc("resume", tmp_path)
-    assert states(tmp_path) == {"first": "finished", "grid/H": "finished"}
+    assert states(tmp_path) == {"grid/first": "finished", "grid/H": "finished"}
 
 
 def test_independent_tasks_share_a_campaign_out(tmp_path):
@@ -176,5 +191,7 @@ def test_a_damaged_run_hides_no_other_and_a_loop_of_links_is_followed_once(finis
     (broken / "config.yaml").write_text((broken / "config.yaml").read_text() + "train: [")
     assert states(folder) == {"broken": "failed", "moved run": "finished"}
     assert "broken/config.yaml no longer loads" in qmc("resume", folder, status=1).stderr
+    qmc_mpi.report(folder, quiet=True)
+    assert list(pd.read_csv(folder / "report/runs.csv").status) == ["finished", "failed"]
     with pytest.raises(InputError, match="holds no run"):
         qmc_mpi.status(finished / "checkpoints")

@@ -126,3 +126,11 @@ def test_only_a_clear_positive_slope_is_extrapolated(tmp_path, slope, expected):
     alone, difference = tables["Extrapolated to zero variance"]
     assert alone[3].startswith(expected)
     assert difference[3].startswith("0.878000" if slope == 0.05 else "none")
+
+
+def test_sums_of_two_reports_tell_runs_of_one_name_apart(tmp_path):
+    for folder, energy in (("a", -2.90), ("b", -2.89)):
+        made_up(tmp_path / folder / "He", "He", energy, 0.003)
+    one, other = (qmc_mpi.report(tmp_path / x, sums="He", quiet=True).sums["He"] for x in "ab")
+    assert (other - one).to("Ha") == pytest.approx((0.01, 0.003 * 2**0.5))
+    assert (one - qmc_mpi.load_result(tmp_path / "a/He")).to("Ha") == (0, 0)

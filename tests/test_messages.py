@@ -54,7 +54,7 @@ def test_a_stopped_dmc_names_its_run_and_a_shortened_one_its_steps(finished):
     assert "setting" not in shown
     (run,) = qmc_mpi.status(finished)
     assert (run.status, run.stage, run.cause) == ("stopped", "dmc", "run.walltime (1s) stopped the job")
-    qmc("resume", finished.parent)
+    qmc("resume", finished.parent, "optimizer.learning_rate=0.004")
     assert qmc_mpi.status(finished)[0].dmc_energy == result(finished)["dmc"]["energy"]
     assert "has 65 steps, of which 25 are asked for" in qmc(*job, "dmc.steps=20").stdout
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from processes import TINY_RUN, qmc, result
+from processes import FAULTY, TINY_RUN, python, qmc, result
 
 from qmc_mpi.config.loading import load
 from qmc_mpi.estimators.verdict import Evidence, Target, limit_of
@@ -12,16 +12,19 @@ from qmc_mpi.molecule.correlation import estimate_energy
 from qmc_mpi.molecule.formula import formula_of
 
 
-def evidence(*, above, error=2e-4, steps=2000, fall=0.0, jitter=0.0, walkers=256, kinds=(), width=32):
+def evidence(
+    *, above, error=2e-4, steps=2000, fall=0.0, jitter=0.0, walkers=256, kinds=(), width=32, uncertainty=0
+):
     """`fall` is the variance's over the training, and `jitter` is how far the training lies higher."""
     noise = 1e-3 * np.random.default_rng(0).standard_normal(steps)
     training = {"energy": -1 + above + jitter + noise, "variance": np.linspace(1, 1 - fall, steps)}
-    return Evidence(-1 + above, error, kinds, training, walkers, Target(-1, 0), False, width)
+    return Evidence(-1 + above, error, kinds, training, walkers, Target(-1, uncertainty), False, width)
 
 
 @pytest.mark.parametrize(
     ("limit", "case"),
     [
+        ("steps", {"above": -1e-3, "uncertainty": 0.05, "fall": 0.5}),
         ("none", {"above": 1e-3}),
         ("steps", {"above": 0.02, "steps": 20}),
         ("steps", {"above": 0.02, "fall": 0.5}),
@@ -74,3 +77,10 @@ def test_formulas_read_as_chemists_write_them(text):
         symbol for symbol, count in re.findall(r"([A-Z][a-z]?)(\d*)", text) for _ in range(int(count or 1))
     ]
     assert formula_of(symbols) == formula_of(symbols[::-1]) == text
+
+
+def test_a_job_that_dies_in_the_reference_keeps_its_energy(tmp_path):
+    job = ["run", "H", *TINY_RUN, "optimizer.name=adam", "reference.method=mp2", "-o", tmp_path]
+    python(FAULTY, "death_in_reference", *job, status=9)
+    assert result(tmp_path)["samples"] == 32
+    assert "holds this run, finished" in qmc(*job).stdout

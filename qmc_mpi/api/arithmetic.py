@@ -1,5 +1,6 @@
 """Sums and differences of results, with their error bars."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -104,10 +105,12 @@ class EnergySum(Summable):
 
 
 def _sum_of(terms: list[tuple[Group, float]]) -> EnergySum:
-    groups: dict[tuple[str, ...], Group] = {}
+    groups: dict[Hashable, Group] = {}
     factors: Factors = {}
     for group, factor in terms:
-        same = groups.setdefault(tuple(run.key for run in group.runs), group)
+        same = groups.setdefault(
+            tuple((run.measurement, (run.dmc or {}).get("energy")) for run in group.runs), group
+        )
         factors[same] = factors.get(same, 0) + factor
     parts = (
         f"{'-' if x < 0 else '+'} {f'{abs(x):g} ' * (abs(x) != 1)}{group.name}"

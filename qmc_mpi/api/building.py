@@ -131,6 +131,8 @@ def run_directory(path: PathLike) -> RunDirectory:
 def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, range | list | tuple):
+        return list(map(plain, value))
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,6 +1,5 @@
 """The commands other than `run`, for scripts. Each takes settings by section, as `make_settings` does."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from qmc_mpi.api.building import PathLike, plain
-from qmc_mpi.api.results import Result, load_result, result_from, stored_calculation
+from qmc_mpi.api.results import Result, load_result, path_of, result_from, stored_calculation
 from qmc_mpi.api.running import Step, joined
-from qmc_mpi.config.loading import as_sections
+from qmc_mpi.config.loading import as_overrides, as_sections
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.settings import RunSettings, by_dotted_key
 from qmc_mpi.errors import InputError
@@ -29,7 +28,7 @@ from qmc_mpi.workflows.requests import Command, launch_settings
 _PARTS = ("network", "potential", "optimizer", "observables")
 
 
-def resume(directory: PathLike, /, **options: Any) -> Result | list[Result]:
+def resume(directory: PathLike | Result, /, **options: Any) -> Result | list[Result]:
     """Carries on, or extends as in `train={"steps": 5000}`. A scan or a tree gives a list."""
     with _job("resume", [directory], None, options) as (team, command, task, began):
         if team.on_leader(lambda: is_tree(command, task)):
@@ -40,12 +39,12 @@ def resume(directory: PathLike, /, **options: Any) -> Result | list[Result]:
         )
 
 
-def evaluate(directory: PathLike, /, **options: Any) -> Result:
+def evaluate(directory: PathLike | Result, /, **options: Any) -> Result:
     """Measures a trained run again, and returns the longest evaluation that its parameters now have."""
     return _results("evaluate", directory, None, options)[0]
 
 
-def dmc(directory: PathLike, /, **options: Any) -> Result:
+def dmc(directory: PathLike | Result, /, **options: Any) -> Result:
     """Diffusion Monte Carlo on a trained run. The result has `dmc_energy`."""
     return _results("dmc", directory, None, options)[0]
 
@@ -63,12 +62,14 @@ def campaign(
     **options: Any,
 ) -> list[Result]:
     """A run for each source and each combination of values, as in `vary={"run.seed": range(3)}`."""
-    inputs = [sources] if isinstance(sources, str | os.PathLike) else sources
+    inputs: Sequence[Any] = [sources] if not isinstance(sources, list | tuple) else sources
     with _job("campaign", inputs, directory, options) as (team, command, task, began):
         return _loaded(team, run_campaign(team, command, task, plain(vary or {}), began))
 
 
-def _results(name: str, subject: PathLike, output: PathLike | None, options: dict[str, Any]) -> list[Result]:
+def _results(
+    name: str, subject: PathLike | Result, output: PathLike | None, options: dict[str, Any]
+) -> list[Result]:
     with _job(name, [subject], output, options) as (team, command, task, began):
         outcome = carry_out(team, command, task, began)
         return [_result(team, each) for each in (outcome if isinstance(outcome, list) else [outcome])]
@@ -91,7 +92,7 @@ def _loaded(team: Team, directories: list[RunDirectory]) -> list[Result]:
 
 @contextmanager
 def _job(
-    name: str, subjects: Sequence[PathLike], output: PathLike | None, options: dict[str, Any]
+    name: str, subjects: Sequence[PathLike | Result], output: PathLike | None, options: dict[str, Any]
 ) -> Iterator[tuple[Team, Command, int | None, float]]:
     """Gives the task's number too, and the time at which the call began."""
     began, sections = time.monotonic(), dict(options)
@@ -108,8 +109,8 @@ def _job(
         if not subjects:
             raise InputError(f"{name} needs at least one source, such as a geometry file.")
         given = by_dotted_key(as_sections(plain(sections), name))
-        first, *others = map(os.path.expanduser, subjects)
-        words = [f"{key}={json.dumps(x, default=_as_list, ensure_ascii=False)}" for key, x in given.items()]
+        first, *others = map(path_of, subjects)
+        words = as_overrides(given)
         return Command(
             name, first, [*others, *words], os.path.expanduser(output) if output else None, OwnParts(**parts)
         )
@@ -127,11 +128,3 @@ def _job(
 
         team.everywhere(lambda: check_can_be_placed(team, launch))
         yield team, command, task_number(team, in_array, [command.subject, command.output or ""]), began
-
-
-def _as_list(value: object) -> list[Any]:
-    if isinstance(value, range):
-        return list(value)
-    raise InputError(
-        f"a {type(value).__name__} cannot be a setting's value. Give a number, a text or a list."
-    )

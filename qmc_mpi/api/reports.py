@@ -7,13 +7,11 @@ from pathlib import Path
 
 from qmc_mpi.api.arithmetic import EnergySum
 from qmc_mpi.api.building import PathLike
-from qmc_mpi.api.results import Result
+from qmc_mpi.api.results import Result, path_of
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.launch import speaks_without_team
-from qmc_mpi.reporting.runs import read_runs
 from qmc_mpi.reporting.status import RunStatus, statuses
-from qmc_mpi.reporting.summary import summarise
-from qmc_mpi.reporting.whole import make_report, report_folder
+from qmc_mpi.reporting.whole import make_report, read_summary, report_folder
 from qmc_mpi.storage.journal import quietly
 
 
@@ -31,7 +29,7 @@ def report(
     quiet: bool = False,
 ) -> Report:
     """Of results, run directories or trees of them. Under a launcher, only the first rank writes."""
-    paths = [os.path.expanduser(run.directory if isinstance(run, Result) else run) for run in runs]
+    paths = list(map(path_of, runs))
     sums, formats = ([x] if isinstance(x, str) else x for x in (sums, formats))
     if not paths:
         raise InputError("report needs a run. Give results, run directories or a folder of them.")
@@ -42,10 +40,10 @@ def report(
         if speaks_without_team():
             summary = make_report(paths, folder, sums, formats)
         else:
-            summary = summarise(read_runs(paths), sums)
+            summary = read_summary(paths, sums)
     return Report(folder, {each.text: EnergySum(each) for each in summary.sums})
 
 
-def status(directory: PathLike) -> list[RunStatus]:
+def status(directory: PathLike | Result) -> list[RunStatus]:
     """Of a run, or of each run in a tree."""
-    return statuses(Path(os.path.expanduser(directory)))
+    return statuses(Path(path_of(directory)))

@@ -1,5 +1,6 @@
 """A finished run's result."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,8 +62,7 @@ class Result(Summable):
         fields, dmc = dict(self.fields), self.fields.get("dmc")
         run = Run(
             name=self.directory.name,
-            # A result that was loaded twice is one measurement, and its errors are not independent.
-            key=f"{fields['parameters_sha256']} {self.energy!r} {self.dmc_energy!r}",
+            key=str(self.directory),
             condition=Condition("finished"),
             settings=self.settings,
             molecule=self.molecule,
@@ -93,6 +93,14 @@ class Result(Summable):
             paths = [path for path, found in alike.items() if found["energy"] == self.energy]
             run = RunDirectory(paths[-1].parent) if paths else run
         return read_rows_so_far(run.table(stage))
+
+
+def path_of(given: PathLike | Result) -> str:
+    if not isinstance(given, str | os.PathLike | Result):
+        raise InputError(
+            f"a {type(given).__name__} cannot stand here. Give a path, a preset's name or a Result."
+        )
+    return os.path.expanduser(given.directory if isinstance(given, Result) else given)
 
 
 def load_result(directory: PathLike) -> Result:

@@ -15,7 +15,7 @@ from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.storage.run_directory import RunDirectory, load_stored
 from qmc_mpi.storage.scan_directory import check_free_for_scan, stored_scan
 from qmc_mpi.workflows.campaign import plan_campaign
-from qmc_mpi.workflows.many_runs import is_tree, outermost
+from qmc_mpi.workflows.many_runs import changes_for_all, is_tree, outermost
 from qmc_mpi.workflows.preflight import as_run_takes_it, check_would_run
 from qmc_mpi.workflows.requests import REQUESTS, Command, resumed_command
 
@@ -36,7 +36,9 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
         _check_writable(planned[0].directory.path.parent)
         return [Piece("run", each.calculation, each.directory) for each in planned]
     if wrapped.name == "resume" and is_tree(wrapped, task):
-        return [_of_a_tree(each, wrapped) for each in outermost(Path(wrapped.subject))]
+        directories = outermost(Path(wrapped.subject))
+        changes_for_all(directories, wrapped.overrides)
+        return [_of_a_tree(each, wrapped) for each in directories]
     calculation, directory = REQUESTS[wrapped.name](wrapped, task)
     work = resumed_command(wrapped, task) if wrapped.name == "resume" else wrapped.name
     if work in ("run", "scan"):
@@ -61,9 +63,8 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
 def _of_a_tree(directory: RunDirectory, wrapped: Command) -> Piece:
     if directory.holds_scan():
         return Piece("scan", load_scan(str(directory.scan_config), wrapped.overrides), directory)
-    config = directory.config if directory.holds_run() else directory.plan
-    load_stored(config)
-    return Piece("run", load(str(config), wrapped.overrides), directory)
+    calculation = load_stored(directory.settings_file, lambda path: load(path, wrapped.overrides))
+    return Piece("run", calculation, directory)
 
 
 def _check_writable(path: Path) -> None:

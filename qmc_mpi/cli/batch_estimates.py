@@ -13,8 +13,8 @@ from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.reporting.durations import about, in_training_steps, in_words
 
 # Bytes. A job that outgrows its request is killed, so the estimate is doubled, and the compiler and
-# Hartree-Fock get room of their own.
-_MARGIN, _BESIDES = 2, 1e9
+# PySCF get room of their own.
+_MARGIN, _BESIDES = 2, 1.5e9
 # A rank that drives a card holds the driver's libraries and a larger compiler on the host.
 _HOST_OF_A_CARD = 8e9
 _SECONDS_TO_START = 60.0

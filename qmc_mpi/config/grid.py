@@ -46,11 +46,14 @@ def parse_axes(texts: Sequence[str]) -> Axes:
 
 def members(sources: Sequence[str], axes: Axes, common: Sequence[str]) -> list[Member]:
     """The last key varies fastest. A member's name does not depend on the other values."""
+    for key, values in axes.items():
+        if not isinstance(values, list | tuple | range) or not values:
+            raise InputError(f"{key[:80]} has no list of values to vary. Write it as in run.seed=0,1,2.")
+    if (count := len(sources) * math.prod(map(len, axes.values()))) > MOST_RUNS:
+        raise InputError(f"the grid has {count:,} runs or more, and the limit is {MOST_RUNS:,}. Split it.")
     fixed = by_dotted_key(parse_overrides(common))
     for key, values in axes.items():
         _check_axis(key, values, fixed)
-    if (count := len(sources) * math.prod(map(len, axes.values()))) > MOST_RUNS:
-        raise InputError(f"the grid has {count:,} runs or more, and the limit is {MOST_RUNS:,}. Split it.")
     short = {key: key.removesuffix(".name").rpartition(".")[2] for key in axes}
     labels = [key if [*short.values()].count(label) > 1 else label for key, label in short.items()]
     found = []
@@ -69,8 +72,6 @@ def members(sources: Sequence[str], axes: Axes, common: Sequence[str]) -> list[M
 
 
 def _check_axis(key: str, values: Sequence[Any], fixed: Mapping[str, Any]) -> None:
-    if not isinstance(values, list | tuple | range) or not values:
-        raise InputError(f"{key[:80]} has no list of values to vary. Write it as in run.seed=0,1,2.")
     varied = {x for value in values for x in by_dotted_key(parse_overrides([f"{key}={_as_yaml(value)}"]))}
     for name in sorted(varied & LAUNCH):
         raise InputError(

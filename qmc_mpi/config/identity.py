@@ -1,6 +1,7 @@
 """Which settings make a run the run that it is."""
 
 import os
+from typing import Any
 
 from qmc_mpi.config.settings import DmcSettings, OptimizerSettings, ScanSettings, Settings
 
@@ -79,6 +80,12 @@ def changed_keys(stored: Settings, asked: Settings) -> list[str]:
     if stored.run.start_from and asked.run.start_from and not os.path.exists(stored.run.start_from):
         del there["run.start_from"]
     return [key for key in there if there[key] != here[key]]
+
+
+def stated_changes(stored: Settings, asked: Settings) -> dict[str, Any]:
+    """The values that `asked` states for the run itself, where `stored` has others."""
+    values, stated = asked.flat(), asked.stated_keys() - LAUNCH - DMC - SCAN
+    return {key: values[key] for key in changed_keys(stored, asked) if key in stated}
 
 
 def differences(stored: Settings, asked: Settings, free: frozenset[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """From INPUT and KEY=VALUE overrides to resolved settings and their molecule."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -61,6 +62,11 @@ def parse_overrides(overrides: Sequence[str]) -> Sections:
     for override in overrides:
         _merge(changes, _parse_override(override))
     return changes
+
+
+def as_overrides(values: Mapping[str, Any]) -> list[str]:
+    """The reverse of `parse_overrides`, for values by dotted key."""
+    return [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in values.items()]
 
 
 def apply_changes(sections: Sections, changes: Sections) -> list[str]:

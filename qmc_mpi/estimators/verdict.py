@@ -9,6 +9,8 @@ from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.estimators.trust import FEWEST_STEPS, SIGNIFICANT, Columns
 
 CHEMICAL_ACCURACY = 1.6e-3  # hartree
+# A reference that is less sure than this cannot show that a run is good enough.
+_USEFUL_UNCERTAINTY = 2 * CHEMICAL_ACCURACY
 # With fewer, a step is mostly noise, and its overhead leaves it hardly cheaper.
 FEWEST_WALKERS = 64
 # Half that of the smallest recipe. A narrower network creeps on, far above where a wider one soon is.
@@ -38,11 +40,10 @@ class Evidence(NamedTuple):
 
     @property
     def excess(self) -> float | None:
-        """How far the energy lies above what would be good enough."""
-        target = self.target
-        return (
-            None if target is None else self.energy - target.energy - target.uncertainty - CHEMICAL_ACCURACY
-        )
+        """How far the energy lies above what would be good enough. None if nobody knows what would."""
+        if self.target is None or self.target.uncertainty > _USEFUL_UNCERTAINTY:
+            return None
+        return self.energy - self.target.energy - CHEMICAL_ACCURACY
 
 
 def limit_of(found: Evidence) -> Limit:
@@ -68,7 +69,8 @@ def limit_of(found: Evidence) -> Limit:
     if found.width is not None and found.width < _NARROWEST:
         return "network"
     jitter = 0 if found.training is None or is_falling else _jitter(found, found.training)
-    if jitter > max((excess or 0) / 2, CHEMICAL_ACCURACY):
+    gap = found.energy - found.target.energy if found.target else 0
+    if jitter > max(gap / 2, CHEMICAL_ACCURACY):
         return "walkers"
     return "steps" if is_learning or "still_falling" in kinds else "network"
 

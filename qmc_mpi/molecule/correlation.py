@@ -20,8 +20,10 @@ _EXPONENTS = {2: (4.42, 2.46), 3: (5.46, 3.05)}
 _ZETAS = {2: "d", 3: "t", 4: "q"}
 # From a basis's most diffuse exponent to the one that is added for an anion.
 _DIFFUSE_RATIO = 3.5
-# Of the correlation energy, as measured in docs/validation.md.
-_UNCERTAINTIES = {"ccsd(t)": 0.03, "mp2": 0.15}
+# Of the correlation energy, and hartree more for a double-zeta basis. They cover the misses of the atoms and
+# molecules in docs/validation.md.
+_UNCERTAINTIES, _DOUBLE_ZETA_UNCERTAINTY = {"ccsd(t)": 0.03, "mp2": 0.25}, 2e-3
+_MEGABYTES = 700  # which a job script's request leaves room for
 
 
 class Correlated(NamedTuple):
@@ -62,6 +64,7 @@ def _extrapolated(molecule: Molecule, name: str, zeta: int, is_restricted: bool)
     if not np.isfinite(correlation):
         return None
     uncertainty = _UNCERTAINTIES[name] * abs(correlation) + abs(hf_energy - large.e_tot) / 2
+    uncertainty += _DOUBLE_ZETA_UNCERTAINTY * (zeta == 2 and molecule.n_electrons > 1)
     zetas = (_ZETAS[zeta] + _ZETAS[zeta + 1]).upper()
     return Correlated(name, zetas, float(hf_energy), float(hf_energy + correlation), float(uncertainty))
 
@@ -92,7 +95,10 @@ def _mole(molecule: Molecule, zeta: int) -> Any:
         if not (shells := name and basis_shells(name, symbol)):
             return None
         basis[symbol] = [*shells, *(_diffuse(shells) if _is_diffuse(molecule) else ())]
-    return mole_in(molecule, gto.format_basis(basis))
+    mole = mole_in(molecule, gto.format_basis(basis))
+    # PySCF counts all of the process's memory, and goes to disk for what does not fit.
+    mole.max_memory = lib.current_memory()[0] + _MEGABYTES
+    return mole
 
 
 def _is_diffuse(molecule: Molecule) -> bool:

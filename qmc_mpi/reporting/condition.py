@@ -13,6 +13,8 @@ from qmc_mpi.storage.run_log import log_entries
 from qmc_mpi.storage.tables import read_rows_so_far
 
 Status = Literal["waiting", "running", "stopped", "failed", "finished"]
+KILLED = "its job was killed, or its machine went down"
+_DIVERGENCE = "The last good checkpoint is|pretraining loss is not finite|no walker has a finite energy"
 _DMC_PROGRESS = r"dmc (\S+) (\d+)/(\d+) .* (\S+) s/step"
 
 
@@ -36,24 +38,25 @@ class Condition(NamedTuple):
     @property
     def has_diverged(self) -> bool:
         """If so, the same settings would only do it again."""
-        return self.status == "failed" and "The last good checkpoint is" in (self.cause or "")
+        return self.status == "failed" and bool(re.search(_DIVERGENCE, self.cause or ""))
 
 
 def condition_of(directory: RunDirectory) -> Condition:
     # The lock first: a job that ends meanwhile has then written all its files.
     is_running, entries = is_held(directory.path), [entry.text for entry in log_entries(directory)]
-    settings = directory.stored_settings()
-    left = _work_left(directory, settings, entries) if settings else Work("start")
+    stored, changes = directory.stored_settings(), directory.planned_changes()
+    left = _work_left(directory, stored.changed(changes), entries) if stored else Work("start")
     if is_running:
         return Condition("running", None, left)
     status, cause = _ending(entries[-1] if entries else "")
-    if status == "failed":
-        return Condition(status, cause, left)
-    if settings is None:
-        return Condition("waiting", None, left)
     if left is None:
-        return Condition("finished")
-    return Condition("stopped", cause or "its job was killed, or its machine went down", left)
+        # Such as a DMC that was given up, which leaves the run as it was.
+        return Condition("finished", f"its last job failed: {cause}" if status == "failed" else None)
+    if status:
+        return Condition(status, cause, left)
+    if stored is None or changes:
+        return Condition("waiting", None, left)
+    return Condition("stopped", KILLED, left)
 
 
 def _ending(entry: str) -> tuple[Status | None, str | None]:
@@ -72,7 +75,7 @@ def _ending(entry: str) -> tuple[Status | None, str | None]:
 def _work_left(directory: RunDirectory, settings: Settings, entries: list[str]) -> Work | None:
     asked = settings.train.steps
     final = [found for found in directory.results().values() if found["train_steps"] >= asked]
-    is_measured = any(found["energy"] is not None or not settings.evaluate.steps for found in final)
+    is_measured = any(type(x.get("steps")) is not int or settings.evaluate.is_met_by(x) for x in final)
     if is_measured and directory.evaluating is directory:
         unfinished = None if directory.dmc.result.exists() else directory.dmc_settings()
         return _dmc_left(unfinished, entries) if unfinished else None

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -86,6 +86,12 @@ class Run:
         return known_reference(self.molecule) if self.settings.potential.is_coulombs else None
 
     @property
+    def measurement(self) -> Hashable:
+        """The same wherever this energy was read from, so that a sum knows which errors are one."""
+        sha256 = self.result.get("parameters_sha256")
+        return self.system, frozenset(self.nuclei), self.settings.run.seed, sha256, self.energy, self.error
+
+    @property
     def yardstick(self) -> Yardstick | None:
         if known := self.reference:
             return Yardstick(
@@ -120,16 +126,29 @@ class Run:
         return name if self.settings.potential.is_coulombs else f"{name} in a script's potential"
 
 
-def read_runs(given: Sequence[str]) -> list[Run]:
-    """A folder that is no run stands for the runs in it, such as a campaign's."""
+def read_runs(given: Sequence[str], on_damage: Callable[[str, str], object] | None = None) -> list[Run]:
+    """A folder that is no run stands for the runs in it, such as a campaign's.
+
+    `on_damage` gets the key of one among those that cannot be read, and the cause.
+    """
     found: dict[str, tuple[Path, str]] = {}
     for text in given:
         if not (directories := runs_in(Path(text))):
             raise no_run_in(text)
         for path in (each.path for each in directories):
             found[os.path.realpath(path)] = path, key_of(path, Path(text) if len(given) == 1 else None)
-    paths, keys = zip(*found.values(), strict=True)
-    return list(map(read_run, paths, _names(list(paths)), keys))
+    runs, mistakes = [], []
+    for (path, key), name in zip(found.values(), _names([path for path, _ in found.values()]), strict=True):
+        try:
+            runs.append(read_run(path, name, key))
+        except InputError as error:
+            if on_damage is None or path in map(Path, given):
+                raise
+            on_damage(key, str(error))
+            mistakes.append(error)
+    if not runs:
+        raise mistakes[0]
+    return runs
 
 
 def no_run_in(folder: str) -> InputError:
@@ -161,7 +180,7 @@ def _names(paths: list[Path]) -> list[str]:
 
 def read_run(path: Path, name: str, key: str) -> Run:
     directory = RunDirectory(path)
-    condition, config = condition_of(directory), directory.config if directory.holds_run() else directory.plan
+    condition, config = condition_of(directory), directory.settings_file
     calculation, doubts = load_stored(config), tuple(recorded_doubts(config))
     settings = calculation.settings
     source, result = standing_result(directory, furthest=True) or (directory.result, None)

@@ -28,6 +28,8 @@ def sheets(summary: Summary) -> dict[str, str]:
     """By file name."""
     keys = _differing_keys(summary.runs)
     runs = [_run_row(run) | _settings(run, keys) for run in summary.runs]
+    for key, cause in summary.damaged.items():
+        runs.append(dict.fromkeys(runs[0]) | {"run": key, "key": key, "status": "failed", "cause": cause})
     seeds = [[*_seed_row(group), *_shared(group, keys)] for group in summary.groups]
     return {
         "runs.csv": csv_text(list(runs[0]), [list(row.values()) for row in runs]),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.errors import InputError
-from qmc_mpi.reporting.condition import Status
+from qmc_mpi.reporting.condition import Status, Work
 from qmc_mpi.reporting.durations import in_words
 from qmc_mpi.reporting.runs import key_of, no_run_in, read_run
 from qmc_mpi.reporting.summary import Table, with_error
@@ -36,14 +36,18 @@ class RunStatus:
 def statuses(folder: Path) -> list[RunStatus]:
     """A run whose files cannot be read has failed, and does not hide the others."""
     found: dict[Path, RunStatus] = {}
+    asked: dict[Path, int] = {}  # the training steps of scans' points
     for directory in directories_in(folder):
         path = directory.path
         try:
             if directory.holds_scan():
-                points = [path / point.name for point in load_scan(str(directory.scan_config)).points()]
-                found |= {x: RunStatus(key_of(x, folder), str(x), "waiting", stage="start") for x in points}
+                scan = load_scan(str(directory.scan_config))
+                for point in scan.points():
+                    place = path / point.name
+                    found[place] = RunStatus(key_of(place, folder), str(place), "waiting", stage="start")
+                    asked[place] = scan.calculation(point, point.neighbour).settings.train.steps
             else:
-                found[path] = _status_of(directory, key_of(path, folder))
+                found[path] = _status_of(directory, key_of(path, folder), asked.get(path, 0))
         except InputError as error:
             found[path] = RunStatus(key_of(path, folder), str(path), "failed", str(error))
     if not found:
@@ -51,9 +55,11 @@ def statuses(folder: Path) -> list[RunStatus]:
     return list(found.values())
 
 
-def _status_of(directory: RunDirectory, key: str) -> RunStatus:
+def _status_of(directory: RunDirectory, key: str, asked_steps: int) -> RunStatus:
     run = read_run(directory.path, key, key)
     (status, cause, left), dmc = run.condition, run.dmc or {}
+    if status == "finished" and run.train_steps < asked_steps:
+        status, left = "waiting", Work("train", run.train_steps, asked_steps)
     return RunStatus(
         key,
         str(directory.path),

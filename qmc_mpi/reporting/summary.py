@@ -1,7 +1,7 @@
 """A report's tables and sentences, whatever they are then written as."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from qmc_mpi.reporting.dmc import HEADER, time_step_rows
@@ -40,6 +40,7 @@ class Summary:
     groups: list[Group]
     sums: list[Sum]
     extrapolations: list[Extrapolation]
+    damaged: dict[str, str] = field(default_factory=dict)  # why a run was left out, by its key
 
     @property
     def tables(self) -> list[Table]:
@@ -77,15 +78,16 @@ class Summary:
         """And the causes of failures. A run that has work left will get another verdict."""
         found = []
         for run in self.runs:
-            if run.condition.status == "failed":
-                found.append(f"{run.name} failed: {run.condition.cause}")
+            if run.condition.cause and run.condition.status != "stopped":
+                found.append(f"{run.name} {run.condition.status}: {run.condition.cause}")
             elif (verdict := run.result.get("verdict")) and not run.condition.left:
                 found.append(f"{run.name}: {verdict_sentences(verdict)}")
         return found
 
     @property
     def warnings(self) -> list[str]:
-        found = mismatches([run for run in self.runs if run.energy is not None])
+        found = [f"{key} is left out: {cause}" for key, cause in self.damaged.items()]
+        found += mismatches([run for run in self.runs if run.energy is not None])
         found += [text for each in self.sums for text in each.warnings]
         return found + [f"{run.name}: {text}" for run in self.runs for text in run.warnings]
 

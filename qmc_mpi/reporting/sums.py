@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class Sum:
 
     @property
     def runs(self) -> list[Run]:
-        return [*{(run.key, run.name): run for group in self.factors for run in group.runs}.values()]
+        return [*{(run.measurement, run.name): run for group in self.factors for run in group.runs}.values()]
 
     @property
     def method(self) -> str:
@@ -97,10 +97,10 @@ class Sum:
 
 def _estimate(factors: dict[Group, float]) -> Estimate:
     # Sampling goes by run, which may be named alone and among its seeds.
-    weights: dict[tuple[str, str], float] = defaultdict(float)
+    weights: dict[Hashable, float] = defaultdict(float)
     for group, factor in factors.items():
         for run in group.runs:
-            weights[run.key, run.name] += factor * (run.error or 0) / len(group.runs)
+            weights[run.measurement] += factor * (run.error or 0) / len(group.runs)
     beyond = (factor * math.sqrt(x.error**2 - x.sampling_error**2) for x, factor in factors.items())
     scatters = [factor * (x.scatter or 0) / len(x.runs) ** 0.5 for x, factor in factors.items()]
     return Estimate(

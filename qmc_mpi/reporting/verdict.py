@@ -12,7 +12,7 @@ _CAUSES = {
     "walkers": "The limit is the number of walkers, which leaves the steps noisy",
     "network": "The limit is the size of the network, with which more steps gain little",
     "sampling": "The limit is the error bar, which is too large to show how good the wavefunction is",
-    "none": "The energy is within chemical accuracy of the reference, as far as that is known",
+    "none": "The energy is within chemical accuracy of the reference",
 }
 
 

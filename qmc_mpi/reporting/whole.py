@@ -1,6 +1,7 @@
 """A whole report: shown, and written into its folder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from qmc_mpi.reporting.runs import read_runs
@@ -14,11 +15,17 @@ def report_folder(directories: Sequence[str], output: str | None) -> Path:
     return Path(output or Path(directories[0] if len(directories) == 1 else "", "report"))
 
 
+def read_summary(directories: Sequence[str], sums: Sequence[str]) -> Summary:
+    damaged: dict[str, str] = {}
+    runs = read_runs(directories, damaged.__setitem__)
+    return replace(summarise(runs, sums), damaged=damaged)
+
+
 def make_report(
     directories: Sequence[str], folder: Path, sums: Sequence[str], formats: Sequence[str]
 ) -> Summary:
     """The plots come as PNG, and in the other `formats`."""
-    summary = summarise(read_runs(directories), sums)
+    summary = read_summary(directories, sums)
     show(for_terminal(summary) + "\n")
 
     # Matplotlib is slow to import, and the tables need not wait for it.

@@ -8,7 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, LAUNCH, changed_keys, differences, first_few
+from qmc_mpi.config.identity import (
+    ADJUSTABLE,
+    DMC,
+    DMC_CHOICES,
+    LAUNCH,
+    changed_keys,
+    differences,
+    first_few,
+    stated_changes,
+)
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
@@ -82,8 +91,13 @@ class RunDirectory:
 
     @property
     def plan(self) -> Path:
-        """What a campaign asks of this run. It lets `resume` start a run that no job has reached."""
+        """What a campaign asks of this run. It is deleted once config.yaml has all of that."""
         return self.path / "planned.yaml"
+
+    @property
+    def settings_file(self) -> Path:
+        """Of a run that has begun, or is planned."""
+        return self.config if self.holds_run() else self.plan
 
     def table(self, stage: str) -> Path:
         return self.path / f"{stage}.csv"
@@ -120,6 +134,18 @@ class RunDirectory:
 
     def is_planned(self) -> bool:
         return _begins_with(self.plan, PLAN_HEADER)
+
+    def planned_changes(self) -> dict[str, Any]:
+        """What a campaign asks of a run that has begun, and no job has taken up yet. By dotted key."""
+        if not (self.is_planned() and (stored := self.stored_settings())):
+            return {}
+        try:
+            planned = load_stored(self.plan).settings
+        except InputError:
+            if self.is_planned():
+                raise
+            return {}  # a job has just taken it up
+        return stated_changes(stored, planned)
 
     def holds_scan(self) -> bool:
         """A user's own settings file may be called scan.yaml too."""
@@ -164,6 +190,9 @@ class RunDirectory:
             self.dmc._write_config(newest.taking(settings, keys), header=DMC_HEADER)
         if stored is None or changed:
             self._write_config(settings)
+        if self.is_planned() and not self.planned_changes():
+            with writing_to(self.plan):
+                self.plan.unlink(missing_ok=True)
 
     def adopt_scan(self, settings: Settings) -> None:
         self._write_config(settings, self.scan_config, SCAN_HEADER)

@@ -5,10 +5,12 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.config.own_parts import OWN_NETWORKS
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.estimators.trust import FEWEST_STEPS, Columns
 from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Limit
 from qmc_mpi.reporting.durations import in_training_steps, seconds_for, step_cost
@@ -29,11 +31,16 @@ class Adviser:
     steps: int  # of training, behind the energy
     training: Columns | None
 
+    @cached_property
+    def trained(self) -> Settings:
+        """An evaluation's own settings may have other walkers than training had."""
+        return self.job.directory.stored_settings() or self.job.settings
+
     def against(self, limit: Limit, error: float) -> Advice | None:
         if limit == "steps":
             return self.more_steps({})
         if limit == "walkers":
-            walkers = max(4 * self.job.settings.sampler.walkers, _FEWEST_ADVISED_WALKERS)
+            walkers = max(4 * self.trained.sampler.walkers, _FEWEST_ADVISED_WALKERS)
             return self.more_steps({"sampler.walkers": walkers})
         if limit == "spin":
             penalty = self.job.settings.train.spin_penalty
@@ -45,7 +52,7 @@ class Adviser:
         return self._wider_network() if limit == "network" else None
 
     def more_steps(self, changes: Mapping[str, float]) -> Advice:
-        timed, asked = self.job.settings, self.job.settings.changed(changes)
+        timed, asked = self.trained, self.trained.changed(changes)
         steps = max(2 * self.steps, timed.train.steps, _FEWEST_ADVISED_STEPS)
         path, key = self.job.lengthened_by or (self.job.directory.path, "train.steps")
         cost = step_cost(asked.sampler.walkers, timed.sampler.walkers)
@@ -54,13 +61,17 @@ class Adviser:
         return Advice(self._command("resume", str(path), *words), seconds)
 
     def _longer_evaluation(self, error: float) -> Advice:
-        needed = self.job.settings.evaluate.steps * max((3 * error / CHEMICAL_ACCURACY) ** 2, 4)
+        settings = self.job.settings
+        needed = settings.evaluate.steps * max((3 * error / CHEMICAL_ACCURACY) ** 2, 4)
         steps = max(math.ceil(min(needed, 1e7) / FEWEST_STEPS), 5) * FEWEST_STEPS
-        command = self._command("evaluate", str(self.job.directory.path), f"evaluate.steps={steps}")
-        return Advice(command, self._seconds(0, steps))
+        words, walkers = [f"evaluate.steps={steps}"], settings.evaluation_walkers
+        words += [f"evaluate.walkers={walkers}"] * (walkers != self.trained.evaluation_walkers)
+        words += [f"evaluate.checkpoint={x}" for x in [settings.evaluate.checkpoint] if x is not None]
+        seconds = self._seconds(0, steps * step_cost(walkers, self.trained.evaluation_walkers))
+        return Advice(self._command("evaluate", str(self.job.directory.path), *words), seconds)
 
     def _wider_network(self) -> Advice | None:
-        settings, directory = self.job.settings, self.job.directory
+        settings, directory = self.trained, self.job.directory
         if settings.ansatz.name in OWN_NETWORKS:
             return None
         sizes = settings.flat()
@@ -88,4 +99,4 @@ class Adviser:
         return f"{'python SCRIPT.py' if self.job.own else 'qmc-mpi'} {shlex.join(words)}"
 
     def _seconds(self, training_steps: float, evaluation_steps: float) -> float | None:
-        return seconds_for(self.job.settings, self.training, training_steps, evaluation_steps)
+        return seconds_for(self.trained, self.training, training_steps, evaluation_steps)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qmc_mpi.config.grid import Axes, Member, members
-from qmc_mpi.config.identity import LAUNCH
+from qmc_mpi.config.identity import LAUNCH, stated_changes
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.stored import PLAN_HEADER
 from qmc_mpi.config.yaml_text import format_yaml
@@ -23,6 +23,7 @@ from qmc_mpi.workflows.requests import TASK, Command, load_input
 class Planned(NamedTuple):
     directory: RunDirectory
     calculation: Calculation
+    is_news: bool  # the run has not begun, or is to change
 
 
 def plan_campaign(command: Command, axes: Axes, ranks: int) -> list[Planned]:
@@ -55,12 +56,26 @@ def _planned(command: Command, member: Member, directory: RunDirectory, ranks: i
     if os.path.lexists(directory.plan) and not directory.is_planned():
         raise InputError(f"{directory.plan} belongs to no campaign. Choose another directory with -o.")
     check_would_run(calculation, stored, ranks)
-    return Planned(directory, calculation)
+    changes = stated_changes(stored, calculation.settings) if stored else {}
+    origin = calculation.settings.run.start_from
+    # A run may start from another of its campaign, which does not exist yet.
+    has_origin = not stored and origin and not Path(origin).is_relative_to(directory.path.parent.resolve())
+    if changes or has_origin:
+        # It imports JAX.
+        from qmc_mpi.workflows.planning import plan_run
+
+        plan_run(calculation, directory, resuming=False)
+    return Planned(directory, calculation, not stored or bool(changes))
 
 
 def write_plans(planned: list[Planned]) -> None:
     """The tasks of a job array all write the same, each through a file of its own."""
-    for directory, calculation in planned:
+    for directory, calculation, is_news in planned:
+        if not is_news:
+            if directory.is_planned():
+                with writing_to(directory.plan):
+                    directory.plan.unlink(missing_ok=True)
+            continue
         # What is left unstated stays so: a budget chooses only the lengths that nobody gave.
         stated = calculation.settings.model_dump(mode="json", exclude_unset=True)
         for key in LAUNCH:

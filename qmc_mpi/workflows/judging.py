@@ -1,5 +1,7 @@
 """Sets a run's energy beside the best guess at the exact one, and gives the verdict. On the leader."""
 
+import time
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
@@ -8,17 +10,18 @@ import numpy as np
 
 from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.errors import InputError
-from qmc_mpi.estimators.trust import FEWEST_STEPS, SIGNIFICANT, Columns, Doubt
+from qmc_mpi.estimators.trust import FEWEST_STEPS, SIGNIFICANT, Doubt
 from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Evidence, Target, limit_of
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.references import known_reference
 from qmc_mpi.reporting.verdict import reference_name
 from qmc_mpi.stages.job import Job
+from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.workflows.advice import Adviser
 
-# What reference.method=auto may take: this share of the training's time, or else so many seconds.
-_SHARE_OF_TRAINING, _LEAST_SECONDS = 0.02, 4.0
+# What reference.method=auto may take: this share of the training's time, within so many seconds.
+_SHARE_OF_TRAINING, _LEAST_SECONDS, _MOST_SECONDS = 0.02, 4.0, 120.0
 # Of UHF's S². From here on a bond is broken, and a restricted start fails coupled clusters.
 _BROKEN_BOND = 0.8
 
@@ -29,25 +32,39 @@ UNBOUND = Doubt(
 )
 
 
-def reference_of(job: Job, start: HartreeFock | None, training: Columns | None) -> dict[str, Any] | None:
-    """result.json's `reference`. An earlier result's serves again."""
+def earlier_reference(job: Job) -> dict[str, Any] | None:
+    """An earlier result's serves again."""
+    method = job.settings.reference.method
+    found = (result.get("reference") for result in job.directory.results().values())
+    return next((each for each in found if each and method in ("auto", each["method"])), None)
+
+
+def new_reference(job: Job, start: HartreeFock | None) -> dict[str, Any] | None:
+    """result.json's `reference`, if there is time for one."""
     method, molecule = job.settings.reference.method, job.molecule
-    if method is None or not job.settings.potential.is_coulombs:
+    if method is None or not job.settings.potential.is_coulombs or not find_spec("pyscf"):
         return None
-    for earlier in (result.get("reference") for result in job.directory.results().values()):
-        if earlier and method in ("auto", earlier["method"]):
-            return earlier
-    times = (training or {}).get("seconds", np.zeros(0))
-    if not find_spec("pyscf") or (method == "auto" and len(times) < FEWEST_STEPS):
+    times = np.zeros(0)
+    with suppress(InputError):
+        times = read_rows_so_far(job.directory.table("train")).get("seconds", times)
+    if method == "auto" and (len(times) < FEWEST_STEPS or job.pacer.reason_to_stop()):
         return None
     from qmc_mpi.molecule.correlation import estimate_energy
 
     job.journal.activity = "the reference energy is being computed"
-    seconds = max(_SHARE_OF_TRAINING * float(np.nansum(times)), _LEAST_SECONDS)
+    seconds = float(np.clip(_SHARE_OF_TRAINING * np.nansum(times), _LEAST_SECONDS, _MOST_SECONDS))
+    # The forecast is rough, and nothing stops PySCF once it has begun.
+    seconds = min(seconds, (job.pacer.deadline - time.monotonic()) / 5)
     is_whole = start is None or start.spin_squared < _BROKEN_BOND
 
     def estimate(system: Molecule) -> Any:
-        return estimate_energy(system, method, seconds, is_restricted=is_whole and system.multiplicity == 1)
+        is_restricted = is_whole and system.multiplicity == 1
+        try:
+            return estimate_energy(system, method, seconds, is_restricted=is_restricted)
+        # Such as a full temporary folder. The run's own energy does not depend on it.
+        except (MemoryError, OSError, RuntimeError, ValueError) as error:
+            job.journal.say(f"PySCF could not compute the reference energy: {error!r:.200}")
+            return None
 
     with job.timing("reference"):
         found = estimate(molecule)
@@ -87,7 +104,7 @@ def verdict_on(result: dict[str, Any], adviser: Adviser) -> dict[str, Any]:
     job, reference, energy = adviser.job, result["reference"], result["energy"]
     name, target = _target(job, reference)
     unbound = UNBOUND.kind in result["warning_kinds"]
-    walkers, kinds = job.settings.sampler.walkers, result["warning_kinds"]
+    walkers, kinds = adviser.trained.sampler.walkers, result["warning_kinds"]
     width = None if job.settings.ansatz.name in OWN_NETWORKS else job.settings.ansatz.width
     limit = limit_of(
         Evidence(energy, result["energy_error"], kinds, adviser.training, walkers, target, unbound, width)

@@ -3,22 +3,25 @@
 Jobs that are given the same runs share them out, since each passes over a run that another has locked.
 """
 
-import json
 import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from qmc_mpi.config.grid import Axes
-from qmc_mpi.config.identity import DMC, LAUNCH, LENGTHS, TUNING, changed_keys
-from qmc_mpi.config.loading import load
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.identity import ADJUSTABLE, DMC, EXECUTION, LAUNCH, LENGTHS, SCAN, TUNING
+from qmc_mpi.config.loading import as_overrides, load, parse_overrides
+from qmc_mpi.config.scanning import load_scan
+from qmc_mpi.config.settings import RunSettings, Settings, by_dotted_key
+from qmc_mpi.config.validation import unknown_key
 from qmc_mpi.errors import InputError, QmcError, Stopped, WriteFailed
 from qmc_mpi.parallel.team import Team
-from qmc_mpi.reporting.condition import condition_of
+from qmc_mpi.reporting.condition import KILLED, condition_of
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.lock import is_held
@@ -26,14 +29,12 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.trees import directories_in
 from qmc_mpi.workflows.campaign import plan_campaign, write_plans
 from qmc_mpi.workflows.commands import carry_out
-from qmc_mpi.workflows.requests import TASK, Command, filled, launch_settings, overridden, stored_directory
+from qmc_mpi.workflows.requests import TASK, Command, filled, launch_settings, stored_directory
 
 # What a finished run can go on with, and what may keep a run from diverging again.
-_EXTENDING = LENGTHS | DMC | {"evaluate.target_error", "scan.steps"}
+_EXTENDING = LENGTHS | {"evaluate.target_error"}
 _STEADYING = TUNING | {"sampler.walkers", "run.precision", "run.matmul_precision"}
-
-# The command for a directory, or else why it is passed over; None if it is finished.
-Choice = Callable[[RunDirectory], Command | str | None]
+_POINT = r"(forward|backward|fresh)-\d+"
 
 
 class SomeFailed(QmcError):
@@ -53,17 +54,45 @@ def is_tree(command: Command, task: int | None) -> bool:
 
 def resume_tree(team: Team, command: Command, task: int | None, began: float) -> list[RunDirectory]:
     """Every process must call this. Returns the runs and scans."""
-    command = replace(command, overrides=[filled(word, task) for word in command.overrides])
-    directories = team.on_leader(lambda: outermost(Path(filled(command.subject, task))))
-    _work_through(team, directories, partial(_resumption, command), began)
+
+    def begin() -> tuple[list[RunDirectory], dict[str, Any]]:
+        directories = outermost(Path(filled(command.subject, task)))
+        return directories, changes_for_all(directories, [filled(word, task) for word in command.overrides])
+
+    directories, changes = team.on_leader(begin)
+    _work_through(team, directories, command, changes, began)
     return directories
 
 
 def outermost(folder: Path) -> list[RunDirectory]:
     """A scan's points are left to their scan."""
-    return [
-        x for x in directories_in(folder) if x.path == folder or not RunDirectory(x.path.parent).holds_scan()
-    ]
+
+    def is_point(path: Path) -> bool:
+        return bool(re.fullmatch(_POINT, path.name)) and RunDirectory(path.parent).holds_scan()
+
+    return [each for each in directories_in(folder) if each.path == folder or not is_point(each.path)]
+
+
+def changes_for_all(directories: list[RunDirectory], overrides: Sequence[str]) -> dict[str, Any]:
+    """By dotted key. A mistake in them is the command's, and must not pass for a failure of each run."""
+    changes = by_dotted_key(parse_overrides(overrides))
+    for key in sorted(changes.keys() - ADJUSTABLE - DMC - SCAN):
+        if key not in Settings().flat():
+            raise unknown_key(key)
+        raise InputError(f"a resumed run cannot change {key}. Leave it out, or start a new campaign.")
+    mistake = None
+    for directory in directories if changes else ():
+        try:
+            if directory.holds_scan():
+                load_scan(str(directory.scan_config), overrides)
+            else:
+                load(str(directory.settings_file), overrides)
+            return changes
+        except InputError as error:
+            mistake = mistake or error
+    if mistake:
+        raise mistake
+    return changes
 
 
 def run_campaign(
@@ -83,63 +112,74 @@ def run_campaign(
         return [each.directory for each in (planned if only is None else [planned[int(number) - 1]])]
 
     directories = team.on_leader(begin)
-    launch = team.on_leader(lambda: _as_overrides(launch_settings(command) or RunSettings()))
-    _work_through(team, directories, partial(_as_planned, replace(command, overrides=launch)), began)
+    launch = team.on_leader(
+        lambda: (launch_settings(command) or RunSettings()).model_dump(exclude_unset=True)
+    )
+    changes = {key: x for key, x in by_dotted_key({"run": launch}).items() if key in LAUNCH}
+    _work_through(team, directories, command, changes, began)
     return directories
 
 
-def _as_overrides(launch: RunSettings) -> list[str]:
-    values = launch.model_dump(mode="json", exclude_unset=True)
-    return [f"run.{key}={json.dumps(value)}" for key, value in values.items() if f"run.{key}" in LAUNCH]
+def _commands_for(directory: RunDirectory, given: Command, changes: dict[str, Any]) -> list[Command] | str:
+    """Those that finish it, each with the changes that can act on it, or else why it has diverged."""
 
+    def command(keys: Set[str], name: str = "resume", subject: Path = directory.path) -> Command:
+        words = as_overrides({key: value for key, value in changes.items() if key in keys})
+        output = str(directory.path) if name == "run" else None
+        return replace(
+            given, name=name, subject=str(subject), overrides=words, output=output, array_task=None
+        )
 
-def _as_planned(command: Command, directory: RunDirectory) -> Command | str | None:
+    if directory.holds_scan():
+        return [command(changes.keys())]
     found, stored = condition_of(directory), directory.stored_settings()
-    asked = load(str(directory.plan)).settings
-    changed = asked.stated_keys().intersection(changed_keys(stored or asked, asked))
-    if found.has_diverged and not changed & _STEADYING:
-        return found.cause
-    if found.status == "finished" and not changed & LENGTHS:
-        return None
-    return _afresh(command, directory.plan)
+    changes = directory.planned_changes() | changes
+    if found.has_diverged and not changes.keys() & _STEADYING:
+        return found.cause or ""
+    stage = found.left.stage if found.left else None
+    walks = [command(DMC | EXECUTION)] if changes.keys() & DMC else []
+    if stored is None or not (directory.saved.paths(TRAINING_STAGES) or directory.result.exists()):
+        return [command(ADJUSTABLE, "run", directory.settings_file), *walks]
+    trains = stage in ("start", "train") or float(changes.get("train.steps", 0)) > stored.train.steps
+    if trains or stage == "evaluate" or changes.keys() & _EXTENDING:
+        usable = ADJUSTABLE - (frozenset() if trains else TUNING)
+        again = [command(EXECUTION)] if stage == "dmc" and not trains else []
+        return [command(usable), *(walks or again)]
+    return walks or ([command(EXECUTION)] if stage == "dmc" else [])
 
 
-def _resumption(command: Command, directory: RunDirectory) -> Command | str | None:
-    keys = overridden(command, None)
-    if not directory.holds_scan():
-        found = condition_of(directory)
-        if found.has_diverged and not keys & _STEADYING:
-            return found.cause
-        if not found.left and not keys & _EXTENDING:
-            return found.cause
-        if not directory.saved.paths(TRAINING_STAGES) and not directory.result.exists():
-            return _afresh(command, directory.config if directory.holds_run() else directory.plan)
-    return replace(command, subject=str(directory.path), array_task=None)
+def _troubled_last(directories: list[RunDirectory]) -> list[RunDirectory]:
+    """A run that crashes its job would otherwise keep every later job from reaching the others."""
+
+    def is_troubled(directory: RunDirectory) -> bool:
+        with suppress(InputError):
+            found = condition_of(directory)
+            return found.status == "failed" or found.cause == KILLED
+        return True
+
+    return sorted(directories, key=is_troubled)
 
 
-def _afresh(command: Command, settings: Path) -> Command:
-    return replace(command, name="run", subject=str(settings), output=str(settings.parent), array_task=None)
-
-
-def _work_through(team: Team, directories: list[RunDirectory], choose: Choice, began: float) -> None:
+def _work_through(
+    team: Team, directories: list[RunDirectory], given: Command, changes: dict[str, Any], began: float
+) -> None:
     from qmc_mpi.workflows.launching import new_series
 
     journal, carried = Journal.of(team.is_leader, team.task), new_series()
     failures: dict[Path, str] = {}
     busy = 0
-    for number, directory in enumerate(directories, 1):
+    for number, directory in enumerate(team.on_leader(lambda: _troubled_last(directories)), 1):
         heading = f"Run {number} of {len(directories)}: {directory.path}"
         try:
-            chosen = team.on_leader(partial(choose, directory))
-            if isinstance(chosen, Command):
-                journal.say(f"\n{heading}")
-                carry_out(team, chosen, None, began, carried=carried, budget_began=time.monotonic())
-                carried.programs.forget_unused()
-            elif chosen:
-                journal.say(f"{heading} has failed, and would fail again with the same settings.")
+            chosen = team.on_leader(partial(_commands_for, directory, given, changes))
+            if isinstance(chosen, str):
+                journal.say(f"{heading} has diverged, and would do so again with the same settings.")
                 failures[directory.path] = chosen
-            else:
-                journal.say(f"{heading} is finished.")
+                continue
+            journal.say(f"\n{heading}" if chosen else f"{heading} is finished.")
+            for command in chosen:
+                carry_out(team, command, None, began, carried=carried, budget_began=time.monotonic())
+                carried.programs.forget_unused()
         except Stopped:
             raise
         except QmcError as error:

@@ -55,6 +55,6 @@ def _check_multiplicity(molecule: Molecule, basis: str | tuple[tuple[str, str], 
     """Once for all the runs of a campaign, since it takes two Hartree-Fock calculations."""
     if molecule.n_electrons > _MANY_ELECTRONS:
         # Standard output may be a script or a JSON document.
-        text = f"Hartree-Fock checks the multiplicity of {molecule.formula}. Set molecule.multiplicity to skip that."
+        text = f"Hartree-Fock is checking {molecule.formula}'s spin, since molecule.multiplicity is not set."
         print(text, file=sys.stderr, flush=True)
     check_assumed_multiplicity(molecule, basis if isinstance(basis, str) else dict(basis))

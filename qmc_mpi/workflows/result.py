@@ -22,7 +22,7 @@ from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.results import best_result, dmc_fields, results_of
 from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.workflows.advice import Adviser
-from qmc_mpi.workflows.judging import UNBOUND, is_unbound, reference_of, verdict_on
+from qmc_mpi.workflows.judging import UNBOUND, is_unbound, verdict_on
 
 _STATISTICS = (
     "energy",
@@ -37,7 +37,9 @@ _STATISTICS = (
 _FAULTS = ("masked", "replaced", "damping_raises", "skipped")
 
 
-def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dict[str, Any]:
+def build_result(
+    job: Job, trained: Snapshot, evaluation: Columns | None, reference: dict[str, Any] | None
+) -> dict[str, Any]:
     """On the leader. `evaluation` is None if it was skipped."""
     start, measured = trained.hartree_fock, trained.evaluation
     assert measured is not None
@@ -70,7 +72,7 @@ def build_result(job: Job, trained: Snapshot, evaluation: Columns | None) -> dic
     found += [Doubt("input", text) for text in recorded_doubts(job.directory.config) if text not in told]
     measures: dict[str, Any] = dict.fromkeys((*_STATISTICS, "reference"))
     if evaluation is not None:
-        measures = _statistics(evaluation) | {"reference": reference_of(job, start, training)}
+        measures = _statistics(evaluation) | {"reference": reference}
         found += [UNBOUND] * is_unbound(job, start, measures)
     result: dict[str, Any] = {
         **measures,

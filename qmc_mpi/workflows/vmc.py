@@ -30,6 +30,7 @@ from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.budget import within_budget
 from qmc_mpi.workflows.directory_access import amend_finished, open_directory, planned_under_lock
+from qmc_mpi.workflows.judging import earlier_reference, new_reference
 from qmc_mpi.workflows.launching import check_memory, introduce, open_job
 from qmc_mpi.workflows.planning import Plan, check_can_run, plan_evaluation, plan_run
 from qmc_mpi.workflows.result import announce, build_result, write_density
@@ -223,11 +224,15 @@ def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: b
             columns = evaluate(job, snapshot, evaluation.number - 1)
 
     def conclude() -> dict[str, Any]:
-        result = build_result(job, snapshot, columns)
+        result = build_result(job, snapshot, columns, earlier_reference(job))
         if columns and "density/counts" in columns:
             write_density(job, columns)
         directory = job.directory
         directory.evaluating.write_result(result)
+        # Only now, so that a job which is killed meanwhile keeps its energy.
+        if columns and not result["reference"] and (reference := new_reference(job, snapshot.hartree_fock)):
+            result = build_result(job, snapshot, columns, reference)
+            directory.evaluating.write_result(result)
         path = file_evaluation(directory) or directory.result
         directory.saved.forget_evaluation()
         announce(job.journal, result, job.molecule.symbols)

@@ -8,6 +8,10 @@ from qmc_mpi.cli import main
 fault = sys.argv[1]
 if fault == "no_mpi":
     sys.modules["mpi4py"] = sys.modules["mpi4jax"] = None
+elif fault == "death_in_reference":
+    from qmc_mpi.molecule import correlation
+
+    correlation.estimate_energy = lambda *_, **__: os._exit(9)
 elif fault == "one_scf_cycle":
     from qmc_mpi.molecule import pyscf_bridge
 
