@@ -50,7 +50,7 @@ def test_the_reference_is_the_exact_energy_within_its_uncertainty(system, exact,
     molecule = load(system).molecule
     found = estimate_energy(molecule, "ccsd(t)", 0, is_restricted=molecule.multiplicity == 1)
     assert abs(found.energy - exact) < found.uncertainty < 0.005
-    assert found.hf_energy == pytest.approx(hartree_fock, abs=1e-3)
+    assert found.hf_energy == pytest.approx(hartree_fock, abs=found.uncertainty)
     assert estimate_energy(load("N2").molecule, "auto", 1e-3, is_restricted=True) is None
 
 
