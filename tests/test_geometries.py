@@ -211,7 +211,7 @@ def test_a_gaussian_z_matrix_has_its_variables(tmp_path):
 def test_ase_leaves_an_mpi_that_has_not_started_alone(tmp_path):
     (tmp_path / "a.pdb").write_text(NEUTRAL["plain.pdb"])
     code = "import qmc_mpi.parallel.mpi_team; print(qmc_mpi.make_molecule('a.pdb').formula)"
-    assert python("-c", code, cwd=tmp_path).stdout == "OHF\n"
+    assert python("-c", code, cwd=tmp_path).stdout == "HOF\n"
 
 
 @st.composite

@@ -9,8 +9,8 @@ import qmc_mpi
 from qmc_mpi.config.loading import load
 from qmc_mpi.reporting.page import html_page
 from qmc_mpi.reporting.runs import read_runs
+from qmc_mpi.reporting.sheets import sheets
 from qmc_mpi.reporting.summary import summarise
-from qmc_mpi.reporting.text import runs_csv, sums_csv
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.requests import Command, run_request
 
@@ -38,7 +38,12 @@ def test_a_doubt_outlives_its_file_through_a_scan_and_an_evaluation_and_reaches_
     assert ("input", doubt) in zip(found["warning_kinds"], found["warnings"], strict=True)
     assert qmc_mpi.load_result(point).warnings.count(doubt) == 1
     summary = summarise(read_runs([str(scan)]))
-    for table, rows in (((scan / "scan.csv").read_text(), 2), (runs_csv(summary), 2), (sums_csv(summary), 1)):
+    tables = sheets(summary)
+    for table, rows in (
+        ((scan / "scan.csv").read_text(), 2),
+        (tables["runs.csv"], 2),
+        (tables["sums.csv"], 1),
+    ):
         assert [doubt in cell for cell in warnings_column(table)] == [True] * rows
     assert html.escape(doubt) in html_page(summary, [])
 

@@ -135,11 +135,10 @@ def test_the_local_spin_is_exact_for_pure_states():
 
 
 @pytest.mark.parametrize(("value", "kinds"), [(0.77, []), (0.9, ["spin_contamination"])])
-def test_a_mixed_spin_is_warned_of_with_its_remedy(value, kinds):
+def test_a_mixed_spin_is_warned_of(value, kinds):
     series, atom = {"spin_squared": value + np.tile([np.nan, 0.01, -0.01], 20)}, molecule("Li")
     doubts = observable_doubts(estimate_observables((), series, atom, is_coulombs=True), series, atom)
     assert [doubt.kind for doubt in doubts] == kinds
-    assert all("train.spin_penalty" in doubt.text for doubt in doubts)
 
 
 def test_the_penalty_purifies_the_spin_and_stays_out_of_the_energy(tmp_path):

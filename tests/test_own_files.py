@@ -2,22 +2,24 @@
 
 import pytest
 from processes import contents
-from qmc_mpi.cli.report import _report
 from test_report import made_up
 
 from qmc_mpi.errors import InputError, WriteFailed
 from qmc_mpi.reporting import plots
+from qmc_mpi.reporting.whole import make_report
 from qmc_mpi.storage import own_files
 
 
 @pytest.fixture
 def report(tmp_path, monkeypatch):
     """Reports a run of this energy into tmp_path/out. A picture's bytes follow from the energy."""
-    monkeypatch.setattr(plots, "_png", lambda panels, _: b"\x89PNG%r" % panels[0][0][0].energy)
+    monkeypatch.setattr(
+        plots, "_pictures", lambda panels, *_, **__: {"png": b"\x89PNG%r" % panels[0][0][0].energy}
+    )
 
     def make(energy, steps=40):
         run = made_up(tmp_path / f"run{energy}", "He", energy, steps=steps)
-        _report([run], str(tmp_path / "out"), [])
+        make_report([run], tmp_path / "out", [], [])
         return tmp_path / "out"
 
     return make

@@ -18,7 +18,11 @@ class MirroredTable(StepTable):
         # Absolute, since the library would take a name such as s3:x for an address.
         with writing_to(folder):
             self._writer = SummaryWriter(
-                str(folder.absolute()), purge_step=steps_done + 1, flush_secs=_FLUSH_SECONDS
+                str(folder.absolute()),
+                purge_step=steps_done + 1,
+                flush_secs=_FLUSH_SECONDS,
+                # A file is named by the second, within which a script can resume a run.
+                filename_suffix=f".{steps_done:09d}",
             )
 
     def __exit__(self, *details: object) -> None:
