@@ -7,27 +7,19 @@ as the inverse cube of the basis's cardinal number.
 """
 
 import sys
+from pathlib import Path
 
 from pyscf import cc, gto, scf
 
 from qmc_mpi.config.resolution import read_molecule
 from qmc_mpi.config.settings import MoleculeSettings
 
-# In bohr. The triplet has C-H 1.075 angstrom at 133.9 degrees, and the singlet 1.107 at 102.4.
-_METHYLENE = {
-    3: "C 0 0 0; H 1.86923 0.79539 0; H -1.86923 0.79539 0",
-    1: "C 0 0 0; H 1.63032 1.31081 0; H -1.63032 1.31081 0",
-}
+_EXAMPLES = Path(__file__).parents[1] / "examples"
 WITH_CCECP = {
     f"{name}-ccecp": {"preset": name, "ecp": "ccecp"} for name in ("H2O", "NH3", "CH4", "N2", "O", "H")
 } | {
-    f"CH2-{state}-ccecp": {
-        "atoms": _METHYLENE[multiplicity],
-        "unit": "bohr",
-        "multiplicity": multiplicity,
-        "ecp": "ccecp",
-    }
-    for state, multiplicity in (("triplet", 3), ("singlet", 1))
+    f"CH2-{state}-ccecp": {"file": str(_EXAMPLES / f"ch2-{state}.xyz"), "ecp": "ccecp"}
+    for state in ("triplet", "singlet")
 }
 
 

@@ -17,5 +17,8 @@ CASES = {
     "minsr": (None, [_TINY, "ansatz.name=lapnet", "optimizer.name=minsr", "sampler.name=single"]),
     "adam": (None, [_TINY, "ansatz.name=psiformer", "optimizer.name=adam"]),
     "lamb": (None, [_TINY, "ansatz.cusp=true", "optimizer.name=lamb", "sampler={name: mala, exchanges: 2}"]),
-    "optax": (None, [_TINY, "ansatz={name: anchored, pair_width: 2}", "optimizer.anneal_steps=3"]),
+    "optax": (
+        None,
+        [_TINY, "ansatz={name: anchored, pair_width: 2, virtuals: 2}", "optimizer.anneal_steps=3"],
+    ),
 }

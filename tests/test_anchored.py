@@ -104,7 +104,7 @@ def test_the_bare_command_trains_lithium_to_its_exact_energy(tmp_path):
 def test_it_scans_with_a_pseudopotential_and_takes_dmc(tmp_path):
     tiny = [
         "recipe=quick",
-        "ansatz={width: 2, pair_width: 2, determinants: 1}",
+        "ansatz={width: 2, pair_width: 2, virtuals: 2}",
         "sampler={walkers: 8, burn_in: 2}",
     ]
     steps = ["train.steps=4", "evaluate.steps=4", "scan.lengths=[3, 3.2]"]
@@ -116,8 +116,9 @@ def test_it_scans_with_a_pseudopotential_and_takes_dmc(tmp_path):
     assert abs(found["dmc"]["energy"] - found["hf_energy"]) < 0.3
 
 
-def test_its_forces_are_finite_differences_of_its_local_energy():
-    found = trial("H2", "ansatz={layers: 1, determinants: 1}", network="anchored")
+@pytest.mark.parametrize("virtuals", [0, 2])
+def test_its_forces_are_finite_differences_of_its_local_energy(virtuals):
+    found = trial("H2", f"ansatz={{layers: 1, determinants: 1, virtuals: {virtuals}}}", network="anchored")
     electrons, shift = found.positions[0], 1e-5 * np.random.default_rng(0).standard_normal((2, 3))
     slopes = jax.jit(lambda: Hamiltonian(CHUNKS).slopes(found.psi, electrons[None], None).energy[0])()
     pulls = np.linalg.norm(electrons[:, None] - found.nuclei.positions, axis=-1) ** -4

@@ -6,14 +6,15 @@ import pytest
 from processes import ROOT
 
 import qmc_mpi
+from qmc_mpi.config.carrying_on import carried_on, with_network_of
 from qmc_mpi.config.choices import OPTIMIZER_KEYS
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.recipes import RECIPES
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.soundness import open_lengths
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.run_directory import RunDirectory
-from qmc_mpi.workflows.budget import open_lengths
 from qmc_mpi.workflows.transfer import with_earlier_settings
 
 
@@ -144,3 +145,46 @@ def test_a_budget_chooses_the_lengths_that_are_not_given_beside_it():
 def test_a_mistake_is_refused(overrides, message):
     with pytest.raises(InputError, match=message):
         load("LiH", overrides)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "virtuals", "determinants"),
+    [
+        ([], 12, 1),
+        (["recipe=standard"], 12, 1),
+        (["molecule.atoms=F 0 0 0; F 0 0 1.41"], 18, 1),
+        (["molecule.atoms=Cl 0 0 0; Cl 0 0 2"], 0, 1),
+        (["molecule.atoms=O 0 0 0; H 0 0 1; H 0 1.6 0"], 0, 1),
+        (["molecule={atoms: Ti 0 0 0, ecp: ccecp}"], 0, 1),
+        (["recipe=quick", "ansatz.determinants=2"], 0, 2),
+        (["recipe=standard", "ansatz.virtuals=0"], 0, 4),
+        (["pretrain.method=uhf"], 0, 1),
+        (["molecule.preset=Be", "ansatz.virtuals=5"], 5, 1),
+    ],
+)
+def test_a_small_molecule_near_equilibrium_gets_double_excitations(overrides, virtuals, determinants):
+    found = chosen(*overrides, source="H2O").settings.ansatz
+    assert (found.name, found.virtuals, found.determinants) == ("anchored", virtuals, determinants)
+
+
+@pytest.mark.parametrize("other", ["ansatz.determinants=2", "pretrain.method=casscf", "pretrain.method=uhf"])
+def test_double_excitations_refuse_another_start(other):
+    with pytest.raises(InputError, match=f"one restricted determinant, not {other}"):
+        chosen("ansatz.virtuals=4", other)
+
+
+@pytest.mark.parametrize(("longest", "sizes"), [(1.1, (12, 1)), (2, (0, 4))])
+def test_a_scan_has_one_network_that_suits_all_its_points(longest, sizes):
+    words = ["recipe=standard", f"scan={{bond: [1, 2], unit: angstrom, lengths: [1, {longest}]}}"]
+    scan = with_earlier_settings(load_scan("H2O", words), None)
+    for point in scan.points():
+        found = with_earlier_settings(scan.calculation(point, None), None).settings.ansatz
+        assert (found.virtuals, found.determinants) == sizes
+
+
+def test_a_stretched_molecule_keeps_the_excitations_of_the_run_that_it_starts_from():
+    origin = chosen("recipe=standard", source="H2O").settings
+    stretched = chosen("recipe=standard", "molecule.atoms=O 0 0 0; H 0 0 1; H 0 1.6 0")
+    started = with_network_of(stretched, origin).settings
+    assert started.ansatz == origin.ansatz != stretched.settings.ansatz
+    assert carried_on(stretched, started).settings.ansatz == origin.ansatz

@@ -7,8 +7,10 @@ import numpy as np
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.atomic_basis import Element, Neighbourhood, basis_values, neighbourhoods
+from qmc_mpi.ansatz.doubles import with_doubles
 from qmc_mpi.ansatz.layers import Layers, fan_in_normal, zeros
-from qmc_mpi.ansatz.wavefunction import FactoredOrbitals
+from qmc_mpi.ansatz.psi import Amplitude
+from qmc_mpi.ansatz.wavefunction import Expansion, FactoredOrbitals
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.jets import Value
 from qmc_mpi.jets.convolution import convolve
@@ -31,7 +33,7 @@ class Anchored:
 
     def __call__(
         self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]
-    ) -> FactoredOrbitals:
+    ) -> FactoredOrbitals | Expansion:
         around = neighbourhoods(self.atoms, electrons, nuclei)
         signs = np.concatenate(
             [np.full(len(rows), 1 if spin == "up" else -1) for spin, rows in spins.items()]
@@ -40,6 +42,9 @@ class Anchored:
         radial, pairs = _pair_features(electrons, signs)
         features = self._electron_features(layers, around, pairs, signs)
 
+        if self.size.virtuals:
+            sign, log_abs = self._doubles(layers, len(spins["up"]), basis, *features)
+            return Expansion(Amplitude(sign, log_abs + _log_factor(layers, radial, *features)))
         blocks = [
             self._orbitals(
                 layers, spin, *(jets.of_electrons(x, rows) for x in (basis, *features)), count=count
@@ -47,13 +52,14 @@ class Anchored:
             for spin, rows in spins.items()
         ]
         matrices = jets.per_feature(lambda x: x.reshape(count, -1, count), jets.concatenate(blocks, axis=0))
-        # Summed before the layer, whose block of KFAC's curvature is then exact. Terms of one, two and three
-        # bodies nearly cancel, and are learnt slowly if each has a block of its own. The bias centres it.
-        parts = [*features, jets.mean_over_partners(radial, range(count)) * count]
-        sums = [jets.stored(jets.mean_over_electrons(part, range(count)) * count) for part in parts]
-        return FactoredOrbitals(
-            matrices, jets.total(layers.dense("factor", sums, 1, initializers=(faint, zeros)))
-        )
+        return FactoredOrbitals(matrices, _log_factor(layers, radial, *features))
+
+    def _doubles(self, layers: Layers, n_up: int, basis: Value, *features: Value) -> Amplitude:
+        occupied = self._orbitals(layers, "shared", basis, *features, count=n_up)
+        empty = layers.dense("virtuals", [basis], self.size.virtuals, bias=False)
+        half_full = 2 * n_up - basis.shape[0]
+        amplitudes = layers.parameter("amplitudes", (n_up, half_full + self.size.virtuals) * 2, zeros)
+        return with_doubles(jets.concatenate([jets.stored(occupied), jets.stored(empty)]), amplitudes, n_up)
 
     def _electron_features(
         self, layers: Layers, around: list[Neighbourhood], pairs: Value, signs: np.ndarray
@@ -61,7 +67,10 @@ class Anchored:
         """Each electron's own, (N, width), and what it last heard from the others, (N, pair_width)."""
         width, pair_width = self.size.width, self.size.pair_width
         # Up to the first message, all depends on one electron or one pair, and has three gradient slots.
-        features = jets.append_constant(jets.concatenate([*map(_nucleus_features, around)]), signs[:, None])
+        features = jets.concatenate([*map(_nucleus_features, around)])
+        # A singlet with shared orbitals is then even under a flip of all spins, and can hold no triplet.
+        if signs.sum() or not self.size.virtuals:
+            features = jets.append_constant(features, signs[:, None])
         stream = jets.stored(jets.tanh(layers.dense("embedding", [features], width)))
         for index in range(self.size.layers):
             filters = jets.stored(layers.dense(f"filter_{index}", [pairs], pair_width, bias=False))
@@ -89,6 +98,18 @@ class Anchored:
         for axis in range(3):
             orbitals += _columns(slopes, axis * columns, columns) * _columns(flow, axis, 1)
         return orbitals
+
+
+def _log_factor(layers: Layers, radial: Value, *features: Value) -> Value:
+    """Summed before the layer, whose block of KFAC's curvature is then exact.
+
+    Terms of one, two and three bodies nearly cancel, and are learnt slowly if each has a block of its own.
+    """
+    everyone = range(radial.shape[0])
+    parts = [*features, jets.mean_over_partners(radial, everyone) * len(everyone)]
+    sums = [jets.stored(jets.mean_over_electrons(part, everyone) * len(everyone)) for part in parts]
+    # The bias centres the block.
+    return jets.total(layers.dense("factor", sums, 1, initializers=(faint, zeros)))
 
 
 def _columns(x: Value, first: int, count: int) -> Value:

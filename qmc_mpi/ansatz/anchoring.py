@@ -11,6 +11,7 @@ from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbou
 from qmc_mpi.ansatz.cusp import cusp_shares, log_cusp_factors
 from qmc_mpi.ansatz.wavefunction import spin_channels
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.spin_projection import StartingState
 
@@ -22,17 +23,58 @@ _WORST_MISFIT = 0.3
 _JASTROW_REACH = 0.5
 # Of the random coefficients, which tell the copies of a determinant apart.
 _NOISE = 0.01
+# The Jastrow factor will do half the work of the weak excitations, but none of a near degeneracy's.
+_WEAK_SHARE, _STRONG_AMPLITUDE = 0.5, 0.2
 
 
 def anchored_parameters(
     parameters: dict[str, np.ndarray], molecule: Molecule, start: StartingState
 ) -> dict[str, np.ndarray]:
     """`parameters` are the network's random first ones."""
+    fitted, found = _fitted(molecule, start.orbitals, None), {}
+    every = np.arange(molecule.n_electrons)[None] if start.picks is None else start.picks
+    for spin, rows in spin_channels(molecule).items():
+        random = parameters[f"orbitals_{spin}/weight"].reshape(fitted.shape[1], -1, molecule.n_electrons)
+        order = np.arange(random.shape[1])
+        shares, picked = start.for_network(len(order))[rows[0]], fitted[..., every[order % len(every)]]
+        is_copy = order[:, None] >= start.shares.shape[1]
+        found[f"orbitals_{spin}/weight"] = picked[0] * shares + _NOISE * is_copy * random
+        found[f"envelopes_{spin}/weight"] = picked[1]
+        found[f"slopes_{spin}/weight"] = (picked[2:] * shares).swapaxes(0, 1)
+    return _completed(found, parameters)
+
+
+def parameters_with_doubles(
+    parameters: dict[str, np.ndarray], molecule: Molecule, orbitals: GaussianOrbitals, amplitudes: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Likewise, from `Excitations`. Empty orbitals that they lack stay random, and start with no weight."""
+    n_up = molecule.n_up
+    fitted, virtuals = _fitted(molecule, orbitals, n_up), parameters["virtuals/weight"].copy()
+    virtuals[:, : fitted.shape[-1] - n_up] = fitted[0, :, n_up:]
+    kept = _WEAK_SHARE + (1 - _WEAK_SHARE) * np.tanh(amplitudes / _STRONG_AMPLITUDE) ** 2
+    lacking = np.subtract(parameters["amplitudes"].shape, amplitudes.shape)
+    found = {
+        "orbitals_shared/weight": fitted[0, :, :n_up],
+        "envelopes_shared/weight": fitted[1, :, :n_up],
+        "slopes_shared/weight": fitted[2:, :, :n_up].swapaxes(0, 1),
+        "virtuals/weight": virtuals,
+        "amplitudes": np.pad(kept * amplitudes, [(0, count) for count in lacking]),
+    }
+    return _completed(found, parameters)
+
+
+def _completed(found: dict[str, np.ndarray], first: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    found = first | found | {name: np.full(1, _JASTROW_REACH) for name in ("jastrow/like", "jastrow/unlike")}
+    return {name: found[name].reshape(old.shape).astype(old.dtype) for name, old in first.items()}
+
+
+def _fitted(molecule: Molecule, gaussians: GaussianOrbitals, occupied: int | None) -> np.ndarray:
+    """(kind, function, orbital): the orbitals, their envelopes, and their three slopes."""
     points, weights = _grid(molecule)
     nuclei, atoms = molecule.nuclei(np.float64), atoms_by_element(molecule)
 
     def values(points: jax.Array) -> jax.Array:
-        return start.orbitals.values(jnp.asarray(nuclei.positions), points)
+        return gaussians.values(jnp.asarray(nuclei.positions), points)
 
     @jax.jit
     def sampled(points: jax.Array) -> Any:
@@ -45,28 +87,15 @@ def anchored_parameters(
     # A core orbital's slope is steep, and its electrons are displaced less.
     slopes /= ((slopes**2).sum((0, 1)) / 3) ** 0.25
     # Each orbital's envelope lies where it does, but has no node.
-    envelopes = np.sqrt((orbitals**2 + (orbitals**2).mean(1, keepdims=True)) / 2)
+    envelopes = np.sqrt((orbitals**2 + (orbitals[:, :occupied] ** 2).mean(1, keepdims=True)) / 2)
     overlap = basis.T @ basis + _RIDGE * np.eye(basis.shape[1])
-    # (kind, function, orbital): the orbitals, their envelopes, and their three slopes.
     fitted = np.linalg.solve(overlap, basis.T @ np.stack([orbitals, envelopes, *slopes]))
-    if (misfit := np.linalg.norm(basis @ fitted[0] - orbitals, axis=0).max()) > _WORST_MISFIT:
+    if (misfit := np.linalg.norm(basis @ fitted[0] - orbitals, axis=0)[:occupied].max()) > _WORST_MISFIT:
         raise InputError(
             f"the anchored network's s, p and d functions miss {misfit:.0%} of a Hartree-Fock orbital, which "
             "may be an f orbital or a very diffuse one. Set ansatz.name=ferminet."
         )
-
-    found = dict(parameters)
-    every = np.arange(molecule.n_electrons)[None] if start.picks is None else start.picks
-    for spin, rows in spin_channels(molecule).items():
-        random = parameters[f"orbitals_{spin}/weight"].reshape(len(overlap), -1, molecule.n_electrons)
-        order = np.arange(random.shape[1])
-        shares, picked = start.for_network(len(order))[rows[0]], fitted[..., every[order % len(every)]]
-        is_copy = order[:, None] >= start.shares.shape[1]
-        found[f"orbitals_{spin}/weight"] = picked[0] * shares + _NOISE * is_copy * random
-        found[f"envelopes_{spin}/weight"] = picked[1]
-        found[f"slopes_{spin}/weight"] = (picked[2:] * shares).swapaxes(0, 1)
-    found |= {name: np.full(1, _JASTROW_REACH) for name in ("jastrow/like", "jastrow/unlike")}
-    return {name: found[name].reshape(old.shape).astype(old.dtype) for name, old in parameters.items()}
+    return fitted
 
 
 def _grid(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:

@@ -24,10 +24,16 @@ class FactoredOrbitals(NamedTuple):
     log_factor: Value  # a scalar, of a factor on ψ that no exchange of electrons changes
 
 
+class Expansion(NamedTuple):
+    """From a network that has summed its determinants itself. It has no orbitals to pretrain."""
+
+    amplitude: Amplitude
+
+
 class Network(Protocol):
     def __call__(
         self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]
-    ) -> Value | FactoredOrbitals:
+    ) -> Value | FactoredOrbitals | Expansion:
         """Positions (N, 3) -> orbitals (N, determinant, N). `spins` has the non-empty channels' rows."""
 
 
@@ -59,6 +65,8 @@ class Wavefunction:
             orbitals = network(survey, electrons, nuclei, self._spins)
             if jastrow:
                 log_jastrow(survey, electrons, self._spins)
+            if isinstance(orbitals, Expansion):
+                return jnp.zeros((n, 1, n))
             return orbitals.matrices if isinstance(orbitals, FactoredOrbitals) else orbitals
 
         n = self.n_electrons
@@ -108,7 +116,9 @@ class Wavefunction:
 
     def orbitals(self, parameters: Parameters, context: Context, electrons: jax.Array) -> jax.Array:
         """(N, 3) -> (N, determinant, N). They hold the cusp factor, as Hartree-Fock's roughly do."""
-        orbitals, _ = self._orbitals(Layers(parameters, cusp=self._cusp), context.nuclei, electrons)
+        found = self._network(Layers(parameters, cusp=self._cusp), electrons, context.nuclei, self._spins)
+        assert not isinstance(found, Expansion)
+        orbitals, _ = _factored(found, context.nuclei, electrons)
         if self._cusp:
             orbitals *= jnp.exp(
                 jets.value_of(log_cusp_factors(electrons, context.nuclei, self._cusp_shares))
@@ -153,18 +163,24 @@ class Wavefunction:
         )
         return inputs, cotangents, free
 
-    def _orbitals(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> tuple[Value, Value | None]:
-        found = self._network(layers, electrons, nuclei, self._spins)
-        orbitals, log_factor = found if isinstance(found, FactoredOrbitals) else (found, None)
-        return in_precision(orbitals, jnp.result_type(jets.value_of(electrons), nuclei.positions)), log_factor
-
     def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
-        orbitals, log_factor = self._orbitals(layers, nuclei, electrons)
-        sign, log_abs = jets.log_determinant_sum(orbitals)
-        if log_factor is not None:
-            log_abs += log_factor
+        found = self._network(layers, electrons, nuclei, self._spins)
+        if isinstance(found, Expansion):
+            sign, log_abs = found.amplitude
+        else:
+            orbitals, log_factor = _factored(found, nuclei, electrons)
+            sign, log_abs = jets.log_determinant_sum(orbitals)
+            if log_factor is not None:
+                log_abs += log_factor
         if self._jastrow:
             log_abs += log_jastrow(layers, electrons, self._spins)
         if self._cusp:
             log_abs += jets.total(log_cusp_factors(electrons, nuclei, self._cusp_shares))
         return Amplitude(sign, log_abs)
+
+
+def _factored(
+    found: Value | FactoredOrbitals, nuclei: Nuclei, electrons: Value
+) -> tuple[Value, Value | None]:
+    orbitals, log_factor = found if isinstance(found, FactoredOrbitals) else (found, None)
+    return in_precision(orbitals, jnp.result_type(jets.value_of(electrons), nuclei.positions)), log_factor

@@ -75,9 +75,14 @@ def inherited_keys(asked: Settings, stored: Settings) -> list[str]:
     """
     former, there, stated = ADDED | FORMER_DEFAULTS, stored.flat(), asked.stated_keys()
     free = (ADJUSTABLE | DMC | SCAN | {"run.budget"}) - LAUNCH
+    changed = changed_keys(stored, asked)
+    # Their default follows the geometry, but a run has the network of the one that it started from.
+    if "ansatz.virtuals" in {*changed} - stated and asked.ansatz.name == stored.ansatz.name:
+        wants_determinants = "ansatz.determinants" in {*changed} & stated
+        free |= set() if wants_determinants else {"ansatz.virtuals", "ansatz.determinants"}
     return [
         key
-        for key in changed_keys(stored, asked)
+        for key in changed
         if key not in stated and (key in free or (key in former and former[key] == there[key]))
     ]
 

@@ -75,7 +75,7 @@ RECIPES = {
 def network_of(given: dict[str, Any]) -> str:
     """The one that a job will take, from settings that are not validated yet."""
     sections = _sections(given)
-    if _is_casscf(sections):
+    if _is_casscf(sections) or sections.get("ansatz", {}).get("virtuals") is not None:
         usual = "anchored"
     elif "recipe" in given:
         usual = _recipe_of(given).network

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from qmc_mpi.config.pseudopotentials import each_source, located, saved_tables, with_pseudopotentials
-from qmc_mpi.config.settings import MoleculeSettings, Section, Settings
+from qmc_mpi.config.settings import MoleculeSettings, Settings
+from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.formats import read_geometry
@@ -18,10 +18,8 @@ from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.presets import find_preset
 from qmc_mpi.text_files import read_text
 
-S = TypeVar("S", bound=Section)
 SOURCES = ("atoms", "file", "preset")
 YAML_SUFFIXES = (".yaml", ".yml", ".json")
-_FEW_ELECTRONS, _DETERMINANTS_FOR_FEW = 6, 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,11 @@ class Calculation:
     molecule: Molecule
     multiplicity_assumed: bool
     notes: tuple[str, ...]  # what was read, assumed or left unread, for the user to see
+
+    @property
+    def molecules(self) -> tuple[Molecule, ...]:
+        """All that its network must serve."""
+        return (self.molecule,)
 
     @property
     def warnings(self) -> list[str]:
@@ -54,34 +57,7 @@ def resolve(settings: Settings) -> Calculation:
     settings = settings.model_copy(
         update={"molecule": as_settings(molecule), "pretrain": pretrain, "run": run}
     )
-    return Calculation(sized_for(molecule, settings), molecule, is_assumed, molecule.notes)
-
-
-def sized_for(molecule: Molecule, settings: Settings) -> Settings:
-    """With few electrons, more determinants cost the anchored network little."""
-    ansatz, start = settings.ansatz, settings.pretrain
-    if ansatz.name != "anchored" or molecule.n_electrons > _FEW_ELECTRONS:
-        return settings
-    ansatz = _unless_stated(ansatz, "determinants", max(ansatz.determinants, _DETERMINANTS_FOR_FEW))
-    # In beryllium, boron, carbon and their like, 2s² mixes strongly with 2p², which training is slow to find.
-    has_2s_pair = len(molecule.symbols) == 1 and molecule.n_down >= 2 and not molecule.pseudopotentials
-    if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
-        start = _unless_stated(start, "method", "casscf")
-    return settings.model_copy(update={"ansatz": ansatz, "pretrain": start})
-
-
-def has_added_determinants(molecule: Molecule, settings: Settings) -> bool:
-    """Whether they are as many as `sized_for` gives to a network that would otherwise have one."""
-    ansatz, is_small = settings.ansatz, molecule.n_electrons <= _FEW_ELECTRONS
-    return ansatz.name == "anchored" and is_small and ansatz.determinants == _DETERMINANTS_FOR_FEW
-
-
-def _unless_stated(section: S, key: str, value: object) -> S:
-    if key in section.model_fields_set:
-        return section
-    changed = section.model_copy(update={key: value})
-    changed.model_fields_set.discard(key)
-    return changed
+    return Calculation(sized_for([molecule], settings), molecule, is_assumed, molecule.notes)
 
 
 def as_settings(molecule: Molecule) -> MoleculeSettings:

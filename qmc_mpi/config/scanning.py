@@ -13,6 +13,7 @@ from qmc_mpi.config.loading import apply_changes, parse_overrides, read_source
 from qmc_mpi.config.pseudopotentials import saved_tables
 from qmc_mpi.config.resolution import YAML_SUFFIXES, Calculation, as_settings, read_molecule, resolve
 from qmc_mpi.config.settings import MOST_POINTS, Pass, ScanSettings, Settings
+from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT
 from qmc_mpi.errors import InputError
@@ -45,6 +46,10 @@ class Scan(Calculation):
 
     geometries: tuple[Molecule, ...]
 
+    @property
+    def molecules(self) -> tuple[Molecule, ...]:
+        return self.geometries
+
     def points(self) -> Iterator[Point]:
         """In the order in which they run."""
         for direction in self.settings.scan.passes:
@@ -76,6 +81,9 @@ class Scan(Calculation):
             "scan": ScanSettings(),
             "run": settings.run.model_copy(update=run),
         }
+        if settings.ansatz.name == "anchored":
+            # As if stated, or each point would choose for itself.
+            changes["ansatz"] = settings.ansatz.model_copy(update={"virtuals": settings.ansatz.virtuals})
         # The scan as a whole has checked an assumed multiplicity.
         return Calculation(settings.model_copy(update=changes), molecule, False, ())
 
@@ -110,7 +118,8 @@ def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
     if is_bond and asked_scan.frames:
         raise InputError("give scan.frames or a bond's lengths, not both.")
     found = _bond_scan(settings) if is_bond else _frame_scan(settings)
-    return replace(found, notes=(*found.notes, *notes))
+    sized = sized_for(found.geometries, found.settings.model_copy(update={"ansatz": settings.ansatz}))
+    return replace(found, settings=sized, notes=(*found.notes, *notes))
 
 
 def _scan(base: Calculation, geometries: list[Molecule], note: str, **resolved: object) -> Scan:

@@ -125,6 +125,7 @@ class AnsatzSettings(Choice):
     pair_width: PositiveCount = 32
     heads: PositiveCount = 4
     determinants: PositiveCount = 16
+    virtuals: Annotated[Count, Field(le=200)] = 0
     jastrow: bool = False
     cusp: bool = True
     blocks: bool = False

@@ -22,6 +22,7 @@ ADDED: dict[str, Any] = {
 # What the defaults were before they changed.
 FORMER_DEFAULTS: dict[str, Any] = {
     "ansatz.cusp": False,
+    "ansatz.virtuals": 0,
     "sampler.exchanges": 0,
     "pretrain.method": "uhf",
     "train.spin_penalty": None,

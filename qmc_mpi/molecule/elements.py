@@ -26,3 +26,8 @@ def element_symbol(text: str) -> str:
 def covalent_radius(symbol: str) -> float:
     """Angstrom."""
     return _OWN_RADII.get(symbol, float(covalent_radii[ATOMIC_NUMBERS[symbol]]))
+
+
+def is_main_group(symbol: str) -> bool:
+    blocks = (("Sc", "Zn"), ("Y", "Cd"), ("La", "Hg"))
+    return not any(ATOMIC_NUMBERS[a] <= ATOMIC_NUMBERS[symbol] <= ATOMIC_NUMBERS[b] for a, b in blocks)

@@ -16,12 +16,12 @@ _BROKEN_BOND = 1.4
 Share = tuple[int, int]
 
 
-def fragments(molecule: Molecule) -> list[list[int]]:
+def fragments(molecule: Molecule, longest_bond: float = _BROKEN_BOND) -> list[list[int]]:
     """The atoms of each, counted from 0."""
     positions = molecule.centred_coordinates * BOHR_IN_ANGSTROM
     radii = np.array([covalent_radius(symbol) for symbol in molecule.symbols])
     distances = np.linalg.norm(positions[:, None] - positions, axis=-1)
-    count, labels = connected_components(distances < _BROKEN_BOND * (radii[:, None] + radii))
+    count, labels = connected_components(distances < longest_bond * (radii[:, None] + radii))
     return [np.flatnonzero(labels == label).tolist() for label in range(count)]
 
 

@@ -30,15 +30,7 @@ def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[H
             f"Hartree-Fock needs PySCF ({error}). Install it, or train FermiNet with pretrain.steps=0."
         ) from None
 
-    method = {"puhf": "uhf", "casscf": "uhf"}.get(method, method)
-    chosen = pyscf_bridge.chosen_bases(molecule, basis, diffuse=False)
-    solver, stable = pyscf_bridge.run_scf(molecule, method, chosen)
-    # An unbound electron means that the basis squeezes it, as in an anion or triplet helium. Training
-    # is slow to undo that, since no walker samples the missing tail.
-    if pyscf_bridge.highest_occupied_energy(solver) > 0:
-        wider = pyscf_bridge.chosen_bases(molecule, basis, diffuse=True)
-        if wider != chosen:
-            chosen, (solver, stable) = wider, pyscf_bridge.run_scf(molecule, method, wider)
+    solver, stable, chosen = pyscf_bridge.bound_scf(molecule, method, basis)
     solution = HartreeFock(
         energy=float(solver.e_tot),
         spin_squared=max(float(solver.spin_square()[0]), 0.0),

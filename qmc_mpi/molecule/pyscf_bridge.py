@@ -54,11 +54,36 @@ def run_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool]:
         return _downhill(solver)
 
 
+def bound_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool, dict[str, str]]:
+    """As `run_scf`, for a `pretrain.method`, and with the basis that each element has got."""
+    method = {"puhf": "uhf", "casscf": "uhf"}.get(method, method)
+    chosen = chosen_bases(molecule, basis, diffuse=False)
+    solver, stable = run_scf(molecule, method, chosen)
+    # An unbound electron means that the basis squeezes it, as in an anion or triplet helium. Training
+    # is slow to undo that, since no walker samples the missing tail.
+    if (
+        highest_occupied_energy(solver) > 0
+        and (wider := chosen_bases(molecule, basis, diffuse=True)) != chosen
+    ):
+        return *run_scf(molecule, method, wider), wider
+    return solver, stable, chosen
+
+
 def solved(mole: Any, *, is_restricted: bool) -> Any:
     """RHF, or a stable UHF."""
     solver = _converge(_solver("rhf" if is_restricted else "uhf", mole), None)
     # The search is dear, and serves to break a singlet's symmetry.
     return solver if is_restricted or mole.spin else _downhill(solver)[0]
+
+
+def restricted_like(field: Any) -> Any:
+    """RHF or ROHF from another solution's density, and so in its state. The fullest orbitals come first."""
+    density, mole = np.asarray(field.make_rdm1()), field.mol
+    density = density.sum(0) if density.ndim == 3 and not mole.spin else density
+    found = _converge(_solver("rohf" if mole.spin else "rhf", mole), density)
+    order = np.argsort(-found.mo_occ, kind="stable")
+    found.mo_coeff, found.mo_occ = found.mo_coeff[:, order], found.mo_occ[order]
+    return found
 
 
 def _has_empty_orbitals(mole: Any) -> bool:

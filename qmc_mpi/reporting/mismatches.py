@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from qmc_mpi.config.resolution import has_added_determinants
+from qmc_mpi.config.sizing import has_added_determinants, usual_virtuals
 from qmc_mpi.reporting.runs import Run
 
 _TRAITS: dict[str, Callable[[Run], str]] = {
@@ -26,13 +26,17 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
 
 
 def _are_sized_alike(runs: Sequence[Run]) -> bool:
-    """The defaults give a small system more determinants, which is no slip of the user's."""
+    """The defaults size a network by its system, which is no slip of the user's."""
     added = [run for run in runs if has_added_determinants(run.molecule, run.settings)]
     rest = [run for run in runs if not has_added_determinants(run.molecule, run.settings)]
     sizes = [run.settings.ansatz.model_dump() for run in rest]
+    usual = {}
+    if rest and all(0 < run.settings.ansatz.virtuals == usual_virtuals(run.molecule) for run in rest):
+        usual = {"virtuals": 0}
+    sizes = [size | usual for size in sizes]
     sizes += [run.settings.ansatz.model_dump() | {"determinants": 1} for run in added]
     counts = [{run.molecule.n_electrons for run in each} for each in (added, rest)]
-    return bool(added) and not counts[0] & counts[1] and all(each == sizes[0] for each in sizes)
+    return bool(added or usual) and not counts[0] & counts[1] and all(each == sizes[0] for each in sizes)
 
 
 def time_step_mismatches(runs: Sequence[Run]) -> list[str]:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from qmc_mpi.config.carrying_on import C
 from qmc_mpi.config.recipes import network_of
-from qmc_mpi.config.resolution import sized_for
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.parallel.pinning import expects_gpu
 
@@ -13,7 +13,7 @@ from qmc_mpi.parallel.pinning import expects_gpu
 def with_default_recipe(calculation: C, earlier: Settings | None = None) -> C:
     """`earlier` are the settings of the run that it carries on, or starts from."""
     asked = calculation.settings
-    settings, stated = sized_for(calculation.molecule, settled(asked, earlier)), asked.stated_keys()
+    settings, stated = sized_for(calculation.molecules, settled(asked, earlier)), asked.stated_keys()
     note = f"Recipe: {settings.recipe}"
     if "recipe" not in stated and not earlier:
         note += f", the default on {'GPUs' if expects_gpu(asked.run) else 'CPUs'}"

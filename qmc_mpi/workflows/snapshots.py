@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from qmc_mpi.ansatz.anchoring import anchored_parameters
+from qmc_mpi.ansatz.anchoring import anchored_parameters, parameters_with_doubles
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import initial_walkers
@@ -72,10 +72,23 @@ def first_snapshot(job: Job, plan: Plan) -> Snapshot:
     start = untrained(job, hartree_fock)
     if job.settings.pretrain.steps:
         return pretraining_start(start, hartree_fock)
-    parameters = job.backend.team.on_leader(
-        lambda: anchored_parameters(start.state.parameters, job.molecule, starting_state(job, hartree_fock))
-    )
+    parameters = job.backend.team.on_leader(lambda: _anchored(job, start.state.parameters, hartree_fock))
     return start._replace(state=start.state._replace(parameters=parameters)).for_next_stage(stage="burn_in")
+
+
+def _anchored(job: Job, random: Any, hartree_fock: HartreeFock) -> dict[str, np.ndarray]:
+    if not (virtuals := job.settings.ansatz.virtuals):
+        return anchored_parameters(random, job.molecule, starting_state(job, hartree_fock))
+    # It imports PySCF, which only the leader has to have.
+    from qmc_mpi.molecule.excitations import solve_excitations
+
+    job.journal.activity, settings = "CISD is running", job.settings.pretrain
+    found = solve_excitations(job.molecule, settings.method, settings.basis, virtuals)
+    job.journal.say(
+        f"CISD with {found.coefficients.shape[1] - job.molecule.n_up} empty orbitals: energy "
+        f"{found.energy:.6f} Ha. The start takes its double excitations."
+    )
+    return parameters_with_doubles(random, job.molecule, found.orbitals, found.amplitudes)
 
 
 def restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:

@@ -1,0 +1,72 @@
+"""The anchored network's defaults that depend on the molecule."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from qmc_mpi.config.settings import Section, Settings
+from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.elements import is_main_group
+from qmc_mpi.molecule.fragments import fragments
+from qmc_mpi.molecule.molecule import Molecule
+
+S = TypeVar("S", bound=Section)
+_FEW_ELECTRONS, _DETERMINANTS_FOR_FEW = 6, 4
+# Doubles alone hold an ever smaller share of a larger molecule's correlation, at a cost that rises steeply.
+_MOST_ELECTRONS_FOR_DOUBLES, _FEWEST_VIRTUALS = 20, 12
+# Times the sum of the covalent radii. A longer bond needs higher excitations, which UHF's start imitates.
+_STRETCHED_BOND = 1.15
+_STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
+
+
+def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
+    """One network serves all `geometries`, which differ in their coordinates alone."""
+    molecule, ansatz, start = geometries[0], settings.ansatz, settings.pretrain
+    if ansatz.name != "anchored":
+        return settings
+    wants_determinants = ansatz.determinants > 1 and "determinants" in ansatz.model_fields_set
+    if start.method in _STARTS_WITH_DOUBLES and not wants_determinants:
+        ansatz = _unless_stated(ansatz, "virtuals", min(map(usual_virtuals, geometries)))
+    elif ansatz.virtuals:
+        other = (
+            f"ansatz.determinants={ansatz.determinants}"
+            if wants_determinants
+            else f"pretrain.method={start.method}"
+        )
+        raise InputError(
+            f"ansatz.virtuals needs one restricted determinant, not {other}. "
+            "Set ansatz.virtuals=0, or else ansatz.determinants=1 and pretrain.method=puhf."
+        )
+    if ansatz.virtuals:
+        ansatz = _unless_stated(ansatz, "determinants", 1)
+    elif molecule.n_electrons <= _FEW_ELECTRONS:
+        # With few electrons, more determinants cost little.
+        ansatz = _unless_stated(ansatz, "determinants", max(ansatz.determinants, _DETERMINANTS_FOR_FEW))
+        # In beryllium, boron and their like, 2s² mixes strongly with 2p², which training is slow to find.
+        has_2s_pair = len(molecule.symbols) == 1 and molecule.n_down >= 2 and not molecule.pseudopotentials
+        if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
+            start = _unless_stated(start, "method", "casscf")
+    return settings.model_copy(update={"ansatz": ansatz, "pretrain": start})
+
+
+def usual_virtuals(molecule: Molecule) -> int:
+    """0 where one restricted determinant may be a poor start, or where whole determinants do better."""
+    is_suited = (
+        _FEW_ELECTRONS < molecule.n_electrons <= _MOST_ELECTRONS_FOR_DOUBLES
+        and all(map(is_main_group, molecule.symbols))
+        and len(fragments(molecule, _STRETCHED_BOND)) == 1
+    )
+    return max(molecule.n_electrons, _FEWEST_VIRTUALS) if is_suited else 0
+
+
+def has_added_determinants(molecule: Molecule, settings: Settings) -> bool:
+    """Whether they are as many as `sized_for` gives to a network that would otherwise have one."""
+    ansatz, is_small = settings.ansatz, molecule.n_electrons <= _FEW_ELECTRONS
+    return ansatz.name == "anchored" and is_small and ansatz.determinants == _DETERMINANTS_FOR_FEW
+
+
+def _unless_stated(section: S, key: str, value: object) -> S:
+    if key in section.model_fields_set:
+        return section
+    changed = section.model_copy(update={key: value})
+    changed.model_fields_set.discard(key)
+    return changed
