@@ -26,14 +26,16 @@ def with_doubles(orbitals: Value, amplitudes: jax.Array, n_up: int) -> Amplitude
         return jnp.pad(array, [(0, n_up - n_down), (0, 0)]).reshape(2, n_up, -1)
 
     # Where the determinant vanishes and ψ does not, large terms cancel, which float32 would not survive.
-    rows = jets.per_feature(by_spin, in_precision(jets.stored(orbitals), np.dtype(np.float64)))
+    # Only a script's own call of log|ψ| can be without float64, and its value alone is still accurate.
+    wide = jax.dtypes.canonicalize_dtype(np.float64)
+    rows = jets.per_feature(by_spin, in_precision(jets.stored(orbitals), wide))
     # Rows of the identity fill up the down spins' matrix, so that one elimination serves both.
     filling = np.stack([np.zeros((n_up, n_up)), np.diag(np.arange(n_up) >= n_down)])
     sign, log_abs, ratios = substitutions(
         jets.per_feature(lambda x: x[..., :n_up], rows) + filling,
         jets.per_feature(lambda x: x[..., n_down:], rows),
     )
-    factor = 1 + _excited(ratios, amplitudes.astype(np.float64))
+    factor = 1 + _excited(ratios, amplitudes.astype(wide))
     factor_sign = jnp.sign(jets.value_of(factor))
     log_abs += jets.elementwise(jnp.log, factor * factor_sign)
     return Amplitude((sign * factor_sign).astype(dtype), in_precision(log_abs, dtype))

@@ -14,7 +14,7 @@ from qmc_mpi.version import __version__
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: white;
-       max-width: 66rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+       max-width: 80rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin: 1.8rem 0 .4rem }
 .table { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }

@@ -96,7 +96,8 @@ def summarise(runs: list[Run], asked: Sequence[str] = ()) -> Summary:
     """`asked` are sums such as 'N2 - 2 N'. They come before those that suggest themselves."""
     groups = by_seed(runs)
     sums = [parse_sum(text, groups) for text in asked]
-    sums += [each for each in obvious_sums(groups) if each.factors not in [given.factors for given in sums]]
+    shown = [{group: sign * x for group, x in given.factors.items()} for given in sums for sign in (1, -1)]
+    sums += [each for each in obvious_sums(groups) if each.factors not in shown]
     return Summary(runs, groups, sums, list(extrapolations(groups, sums)))
 
 
@@ -153,7 +154,7 @@ def jobs_table(runs: list[Run]) -> Table:
         for run in runs
         if run.result or run.wall_seconds
     ]
-    return Table("Jobs", ["run", "date", "device", "backend", "ranks", "wall time", "training steps"], rows)
+    return Table("Jobs", ["run", "date", "device", "backend", "ranks", "wall time", "training time"], rows)
 
 
 def _observables(runs: list[Run]) -> Table:
