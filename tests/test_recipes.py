@@ -6,9 +6,12 @@ import pytest
 from processes import ROOT
 
 import qmc_mpi
+from qmc_mpi.api.building import calculation_of, make_settings
+from qmc_mpi.api.geometry_runs import GeometryRuns
 from qmc_mpi.config.carrying_on import carried_on, with_network_of
 from qmc_mpi.config.choices import OPTIMIZER_KEYS
 from qmc_mpi.config.loading import load
+from qmc_mpi.config.own_parts import NO_PARTS
 from qmc_mpi.config.recipes import RECIPES
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.config.settings import Settings
@@ -156,6 +159,9 @@ def test_a_mistake_is_refused(overrides, message):
         (["molecule.atoms=Cl 0 0 0; Cl 0 0 2"], 0, 1),
         (["molecule.atoms=O 0 0 0; H 0 0 1; H 0 1.6 0"], 0, 1),
         (["molecule={atoms: Ti 0 0 0, ecp: ccecp}"], 0, 1),
+        (["molecule={atoms: N 0 0 0; H 0 0 1.04, multiplicity: 3}"], 12, 1),
+        (["molecule={atoms: N 0 0 0; H 0 0 1.04, multiplicity: 1}"], 0, 1),
+        (["molecule.atoms=N 0 0 0; N 0 0 1.6", "recipe=standard"], 0, 4),
         (["recipe=quick", "ansatz.determinants=2"], 0, 2),
         (["recipe=standard", "ansatz.virtuals=0"], 0, 4),
         (["pretrain.method=uhf"], 0, 1),
@@ -188,3 +194,27 @@ def test_a_stretched_molecule_keeps_the_excitations_of_the_run_that_it_starts_fr
     started = with_network_of(stretched, origin).settings
     assert started.ansatz == origin.ansatz != stretched.settings.ansatz
     assert carried_on(stretched, started).settings.ansatz == origin.ansatz
+
+
+def test_a_diradical_that_asks_for_excitations_is_warned():
+    found = chosen("molecule={atoms: N 0 0 0; H 0 0 1.04, multiplicity: 1}", "ansatz.virtuals=6")
+    assert found.settings.ansatz.virtuals == 6
+    assert [text.startswith("Double excitations suit this state poorly") for text in found.warnings] == [True]
+
+
+def test_a_named_recipe_keeps_its_network_against_virtuals():
+    with pytest.raises(InputError, match="virtuals applies to anchored, not to ferminet"):
+        chosen("recipe=production", "ansatz.virtuals=0")
+
+
+def test_a_series_of_geometries_keeps_its_network_and_another_molecule_gets_its_own(tmp_path):
+    runs = GeometryRuns(make_settings(None, recipe="quick"), str(tmp_path), False, None, NO_PARTS)
+
+    def virtuals(atoms, before):
+        found, stored = (chosen(f"molecule.atoms={each}") for each in (atoms, before))
+        settings = runs._settings_for(found.molecule, stored.settings)
+        asked = calculation_of(found.molecule, settings, NO_PARTS)
+        return with_earlier_settings(asked, None).settings.ansatz.virtuals
+
+    near, far = "F 0 0 0; H 0 0 0.9", "F 0 0 0; H 0 0 1.3"
+    assert [virtuals(far, near), virtuals(near, far), virtuals(near, "H 0 0 0")] == [12, 0, 12]

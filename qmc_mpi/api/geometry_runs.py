@@ -14,6 +14,7 @@ from qmc_mpi.api.running import looked_up, run_with
 from qmc_mpi.config.carrying_on import inherited_keys, is_of_earlier_release
 from qmc_mpi.config.identity import EXECUTION, differences
 from qmc_mpi.config.own_parts import OwnParts
+from qmc_mpi.config.resolution import read_molecule
 from qmc_mpi.config.scanning import following_seed, following_steps
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.stored import ADDED, FORMER_DEFAULTS
@@ -140,7 +141,11 @@ class GeometryRuns:
 
         chosen = with_earlier_settings(calculation_of(molecule, self.settings, self.own), stored).settings
         # Naming the recipe must not turn FermiNet's sizes into another network's.
-        network = {"name": "ferminet"} if chosen.ansatz.name == "ferminet" else {}
+        network: dict[str, Any] = {"name": "ferminet"} if chosen.ansatz.name == "ferminet" else {}
+        is_series = stored is not None and _state(read_molecule(stored.molecule)[0]) == _state(molecule)
+        if is_series and chosen.ansatz.name == "anchored":
+            # Their default follows the geometry, and a change of network would put a step into the curve.
+            network["virtuals"] = chosen.ansatz.virtuals
         settings = make_settings(self.settings, recipe=chosen.recipe, ansatz=network)
         settings = settings if stored is None else self._with_former_defaults(molecule, settings, stored)
         last = self.last
@@ -161,7 +166,7 @@ class GeometryRuns:
             return settings
         former, sections = ADDED | FORMER_DEFAULTS, dict[str, dict[str, Any]]()
         for dotted in inherited_keys(asked, stored):
-            if dotted in former and former[dotted] == there[dotted]:
+            if dotted in former.keys() - {"ansatz.virtuals"} and former[dotted] == there[dotted]:
                 name, _, key = dotted.partition(".")
                 sections.setdefault(name, {})[key] = there[dotted]
         return make_settings(settings, **sections)

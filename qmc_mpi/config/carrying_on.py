@@ -46,6 +46,10 @@ def with_network_of(calculation: C, origin: Settings) -> C:
     """For a run that takes its parameters from `origin`, whose network may have had a former default."""
     asked = calculation.settings
     keys = [key for key in inherited_keys(asked, origin) if key.startswith("ansatz.")]
+    if asked.ansatz.virtuals and origin.ansatz.virtuals == asked.ansatz.virtuals:
+        # As if stated, so that no check of the new geometry takes them away.
+        same = asked.ansatz.model_copy(update={"virtuals": asked.ansatz.virtuals})
+        calculation = replace(calculation, settings=asked.model_copy(update={"ansatz": same}))
     if not keys or asked.ansatz.name != origin.ansatz.name:
         return calculation
     note = f"The network takes {', '.join(keys)} from the run that it starts from."
@@ -72,11 +76,11 @@ def inherited_keys(asked: Settings, stored: Settings) -> list[str]:
 
     A setting that makes a run what it is passes only at a former default. Any other value was once asked
     for, so a command without it means another run, such as one with no pseudopotential or another seed.
+    The exception is ansatz.virtuals, with the determinants that go with it, since its default varies.
     """
     former, there, stated = ADDED | FORMER_DEFAULTS, stored.flat(), asked.stated_keys()
     free = (ADJUSTABLE | DMC | SCAN | {"run.budget"}) - LAUNCH
     changed = changed_keys(stored, asked)
-    # Their default follows the geometry, but a run has the network of the one that it started from.
     if "ansatz.virtuals" in {*changed} - stated and asked.ansatz.name == stored.ansatz.name:
         wants_determinants = "ansatz.determinants" in {*changed} & stated
         free |= set() if wants_determinants else {"ansatz.virtuals", "ansatz.determinants"}

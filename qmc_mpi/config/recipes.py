@@ -75,7 +75,8 @@ RECIPES = {
 def network_of(given: dict[str, Any]) -> str:
     """The one that a job will take, from settings that are not validated yet."""
     sections = _sections(given)
-    if _is_casscf(sections) or sections.get("ansatz", {}).get("virtuals") is not None:
+    has_virtuals = sections.get("ansatz", {}).get("virtuals") is not None
+    if _is_casscf(sections) or (has_virtuals and "recipe" not in given):
         usual = "anchored"
     elif "recipe" in given:
         usual = _recipe_of(given).network
@@ -92,7 +93,8 @@ def network_of(given: dict[str, Any]) -> str:
 def defaults_beneath(given: dict[str, Any]) -> Defaults:
     """For settings that are not validated yet. A mistake in them is left for the validation to report."""
     recipe, sections = _recipe_of(given), _sections(given)
-    network = network_of({"recipe": "production"} | given)
+    has_virtuals = sections.get("ansatz", {}).get("virtuals") is not None
+    network = network_of(given if has_virtuals else {"recipe": "production"} | given)
     found: Defaults = {"ansatz": {"name": network}}
     for layer in (recipe.common, _OF_NETWORKS.get(network, {}), recipe.by_network.get(network, {})):
         for name, keys in layer.items():

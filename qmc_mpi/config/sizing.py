@@ -26,7 +26,7 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     wants_determinants = ansatz.determinants > 1 and "determinants" in ansatz.model_fields_set
     if start.method in _STARTS_WITH_DOUBLES and not wants_determinants:
         ansatz = _unless_stated(ansatz, "virtuals", min(map(usual_virtuals, geometries)))
-    elif ansatz.virtuals:
+    elif ansatz.virtuals and (wants_determinants or not settings.run.start_from):
         other = (
             f"ansatz.determinants={ansatz.determinants}"
             if wants_determinants

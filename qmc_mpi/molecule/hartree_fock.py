@@ -1,5 +1,6 @@
 """The Hartree-Fock solution that pretraining starts from, as plain arrays."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +23,7 @@ class HartreeFock(NamedTuple):
 
 def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[HartreeFock, str]:
     """The solution, and the basis that it is in."""
-    # PySCF is slow to import and absent from some GPU machines, so only the rank that needs it loads it.
-    try:
-        from qmc_mpi.molecule import pyscf_bridge
-    except ImportError as error:
-        raise InputError(
-            f"Hartree-Fock needs PySCF ({error}). Install it, or train FermiNet with pretrain.steps=0."
-        ) from None
-
+    pyscf_bridge = _bridge()
     solver, stable, chosen = pyscf_bridge.bound_scf(molecule, method, basis)
     solution = HartreeFock(
         energy=float(solver.e_tot),
@@ -41,3 +35,21 @@ def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[H
         orbitals=pyscf_bridge.gaussian_orbitals(solver.mol, *pyscf_bridge.occupied(solver)),
     )
     return solution, described(chosen)
+
+
+def restriction_cost(molecule: Molecule, basis: Basis) -> float:
+    """Hartree: how far RHF or ROHF lies above UHF."""
+    pyscf_bridge = _bridge()
+    unrestricted, *_ = pyscf_bridge.bound_scf(molecule, "uhf", basis)
+    return float(pyscf_bridge.restricted_like(unrestricted).e_tot - unrestricted.e_tot)
+
+
+def _bridge() -> ModuleType:
+    """PySCF is slow to import and absent from some GPU machines, so only the rank that needs it loads it."""
+    try:
+        from qmc_mpi.molecule import pyscf_bridge
+    except ImportError as error:
+        raise InputError(
+            f"Hartree-Fock needs PySCF ({error}). Install it, or train FermiNet with pretrain.steps=0."
+        ) from None
+    return pyscf_bridge

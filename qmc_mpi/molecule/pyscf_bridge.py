@@ -80,7 +80,8 @@ def restricted_like(field: Any) -> Any:
     """RHF or ROHF from another solution's density, and so in its state. The fullest orbitals come first."""
     density, mole = np.asarray(field.make_rdm1()), field.mol
     density = density.sum(0) if density.ndim == 3 and not mole.spin else density
-    found = _converge(_solver("rohf" if mole.spin else "rhf", mole), density)
+    with lib.with_omp_threads(1), threadpool_limits(1):
+        found = _converge(_solver("rohf" if mole.spin else "rhf", mole), density)
     order = np.argsort(-found.mo_occ, kind="stable")
     found.mo_coeff, found.mo_occ = found.mo_coeff[:, order], found.mo_occ[order]
     return found

@@ -2,12 +2,19 @@
 
 from dataclasses import replace
 
-from qmc_mpi.config.carrying_on import C
+from qmc_mpi.config.carrying_on import C, carried_on
 from qmc_mpi.config.recipes import network_of
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.parallel.pinning import expects_gpu
+from qmc_mpi.workflows.doubles_check import with_sound_doubles
+
+
+def with_defaults_or_stored(calculation: C, stored: Settings | None) -> C:
+    """For a directory that has the `stored` settings, or none, and a run that starts from no other."""
+    calculation = with_default_recipe(calculation, stored)
+    return carried_on(calculation, stored) if stored else with_sound_doubles(calculation)
 
 
 def with_default_recipe(calculation: C, earlier: Settings | None = None) -> C:

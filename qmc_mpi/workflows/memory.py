@@ -76,7 +76,7 @@ def check_fits(need: MemoryNeed, available: float | None) -> str | None:
     remedies = (
         "Lower ansatz.width or ansatz.determinants; KFAC's factors grow with their square.",
         "Lower sampler.walkers, evaluate.walkers or dmc.walkers; SPRING's kernel grows with their square.",
-        "Lower run.chunk_size, ansatz.width or ansatz.determinants.",
+        "Lower run.chunk_size, ansatz.width, ansatz.determinants or ansatz.virtuals.",
     )
     has = f"a shard has {in_words(available)}. {remedies[need.index(need.least)]}"
     if need.least > available:

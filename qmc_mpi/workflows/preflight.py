@@ -3,14 +3,14 @@
 import sys
 from functools import cache
 
-from qmc_mpi.config.carrying_on import C, carried_on
+from qmc_mpi.config.carrying_on import C
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.soundness import check_installed, check_sound, check_walkers, open_lengths, walker_counts
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
-from qmc_mpi.workflows.default_recipe import with_default_recipe
+from qmc_mpi.workflows.default_recipe import with_defaults_or_stored
 
 # From here on, the check of the multiplicity takes long enough to need a word.
 _MANY_ELECTRONS = 30
@@ -19,7 +19,7 @@ _MANY_ELECTRONS = 30
 def as_run_takes_it(calculation: C, stored: Settings | None) -> C:
     """With its recipe, and what it inherits from the run in its directory or from the one it starts from."""
     if stored or not calculation.settings.run.start_from:
-        return carried_on(with_default_recipe(calculation, stored), stored)
+        return with_defaults_or_stored(calculation, stored)
     # It imports JAX.
     from qmc_mpi.workflows.transfer import with_earlier_settings
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qmc_mpi.config.carrying_on import C, carried_on, with_network_of
+from qmc_mpi.config.carrying_on import C, with_network_of
 from qmc_mpi.config.identity import differences, first_few
 from qmc_mpi.config.resolution import Calculation, read_molecule
 from qmc_mpi.config.settings import Settings
@@ -21,7 +21,8 @@ from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
-from qmc_mpi.workflows.default_recipe import with_default_recipe
+from qmc_mpi.workflows.default_recipe import with_default_recipe, with_defaults_or_stored
+from qmc_mpi.workflows.doubles_check import with_sound_doubles
 from qmc_mpi.workflows.lineage import check_own
 
 
@@ -33,8 +34,8 @@ def with_earlier_settings(calculation: C, stored: Settings | None) -> C:
         with suppress(InputError):
             origin = _training_checkpoint(Path(source), lambda _: None).settings
         if origin:
-            return with_network_of(with_default_recipe(calculation, origin), origin)
-    return carried_on(with_default_recipe(calculation, stored), stored)
+            return with_sound_doubles(with_network_of(with_default_recipe(calculation, origin), origin))
+    return with_defaults_or_stored(calculation, stored)
 
 
 def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> Checkpoint:
