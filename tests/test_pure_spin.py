@@ -46,11 +46,15 @@ def test_the_projected_start_has_one_spin_at_every_position(atoms, multiplicity)
 
 
 def test_the_penalty_turns_on_grows_while_it_fails_and_never_falls():
-    def penalties(excesses):
-        return jax.lax.scan(lambda hold, x: (hold.after(x), hold.penalty), SpinHold(), jnp.array(excesses))[1]
+    def penalties(excesses, error=0.0):
+        return jax.lax.scan(
+            lambda hold, x: (hold.after(x, error), hold.penalty), SpinHold(), jnp.array(excesses)
+        )[1]
 
     assert not penalties([0.01, np.inf] * 50).any()
     assert penalties([0.05, *[0.0] * 99])[-1] == 0.2
+    assert not penalties([0.05, *[0.0] * 99], error=0.015).any()
+    assert penalties([0.05] * 10, error=0.015)[-1] == 0.2
     grown = penalties([1.0] * 400 + [0.0] * 100)
     assert (np.diff(grown) >= 0).all()
     assert grown[-1] == 2

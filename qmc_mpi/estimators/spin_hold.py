@@ -13,7 +13,7 @@ _NOTABLE, _GROSS = 0.02, 0.25
 # Hartree. A penalty must exceed half the gap from a singlet down to its triplet, which is 0.02 in carbon.
 _FIRST, _LARGEST = 0.2, 2.0
 _GROWTH = 1.01  # in one step
-_MEMORY = 0.9
+_MEMORY, _ERRORS = 0.9, 3
 
 
 class SpinHold(NamedTuple):
@@ -26,9 +26,11 @@ class SpinHold(NamedTuple):
         """Whether the step measures S²."""
         return (self.penalty > 0) | (step % WATCH_PERIOD == 0)
 
-    def after(self, excess: jax.Array) -> "SpinHold":
-        """`excess` is one step's, and not finite if that measured none."""
+    def after(self, excess: jax.Array, error: Any) -> "SpinHold":
+        """`excess` is one step's, with its standard `error`, and not finite if that step measured none."""
         is_measured = jnp.isfinite(excess)
         mean = jnp.where(is_measured, _MEMORY * self.excess + (1 - _MEMORY) * excess, self.excess)
         grown = jnp.where(mean > _GROSS, jnp.minimum(self.penalty * _GROWTH, _LARGEST), self.penalty)
-        return SpinHold(jnp.where(is_measured & (excess > _NOTABLE), jnp.maximum(grown, _FIRST), grown), mean)
+        # Noise alone must not turn it on, since every step would then pay for S².
+        is_needed = is_measured & (jnp.maximum(excess - _ERRORS * error, mean) > _NOTABLE)
+        return SpinHold(jnp.where(is_needed, jnp.maximum(grown, _FIRST), grown), mean)

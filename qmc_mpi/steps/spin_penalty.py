@@ -34,7 +34,7 @@ class FixedSpinPenalty:
         return spins_squared(self.system, psi, positions, ids, state)
 
     def weights(self, own: Samples, everyone: Samples, state: State) -> Share:
-        weights, _ = _clipped(self.system, own, everyone)
+        weights, *_ = _clipped(self.system, own, everyone)
         return Share(self.strength * weights, {"spin_squared": mean_spin_squared(everyone)}, state)
 
 
@@ -56,12 +56,12 @@ class GrowingSpinPenalty:
         hold, wavefunction = state.spin_hold, self.system.wavefunction
         assert hold is not None
         spin, is_measured = wavefunction.n_up - wavefunction.n_electrons / 2, hold.is_due(state.step)
-        weights, mean = _clipped(self.system, own, everyone)
+        weights, mean, error = _clipped(self.system, own, everyone)
         columns = {
             "spin_squared": jnp.where(is_measured, mean_spin_squared(everyone), ABSENT),
             "spin_penalty": hold.penalty,
         }
-        after = hold.after(jnp.where(is_measured, mean, ABSENT) - spin * (spin + 1))
+        after = hold.after(jnp.where(is_measured, mean, ABSENT) - spin * (spin + 1), error)
         return Share(hold.penalty * weights, columns, state._replace(spin_hold=after))
 
 
@@ -72,8 +72,9 @@ def spin_penalties(system: System) -> list[Penalty]:
     return [GrowingSpinPenalty(system)] if system.holds_spin else []
 
 
-def _clipped(system: System, own: Samples, everyone: Samples) -> tuple[jax.Array, jax.Array]:
-    """This shard's weights, and the mean of all clipped values."""
+def _clipped(system: System, own: Samples, everyone: Samples) -> tuple[jax.Array, ...]:
+    """This shard's weights, and the mean of all clipped values with its standard error."""
     valid = everyone.valid & jnp.isfinite(everyone.values)
     window = clipping(everyone.values, valid, system.settings.optimizer.clip)
-    return jnp.where(jnp.isfinite(own.values), window.weights(own.values), 0), window.mean
+    error = jnp.sqrt(valid_mean(window.weights(everyone.values) ** 2, valid) / valid.sum())
+    return jnp.where(jnp.isfinite(own.values), window.weights(own.values), 0), window.mean, error
