@@ -21,9 +21,12 @@ from processes import (
 )
 from scipy import stats
 from scipy.linalg import eigh_tridiagonal
+from systems import trial
 
 from qmc_mpi.errors import Diverged, InputError
 from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, growth_doubts, series_doubts, time_step_result
+from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
+from qmc_mpi.hamiltonian.t_moves import HopDraws, energies_and_stayers, t_moves
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.branching import most_copies, plan_branching
 from qmc_mpi.sampling.drift_diffusion import Proposal
@@ -258,3 +261,28 @@ def test_t_moves_and_weights_project_out_the_exact_state(tmp_path):
         < 4 * found["dmc"]["energy_error"]
         < (found["energy"] - exact) / 10
     )
+
+
+def test_the_energys_quadrature_spares_the_t_moves_and_changes_none():
+    found = trial("C", "molecule.ecp=ccecp", "ansatz={layers: 1, determinants: 1}")
+    tables, positions = (
+        pseudopotentials_of(found.molecule),
+        np.random.default_rng(0).normal(size=(64, 4, 3)) / 2,
+    )
+    keys, time_step = [*jax.random.split(jax.random.key(0), (2, 64))], 0.03
+
+    @jax.jit
+    def both_ways(positions):
+        draws = HopDraws.of(*keys, positions)
+        energies, stayers = energies_and_stayers(tables, found.psi, positions, draws, time_step, 64)
+        moved = jax.lax.map(
+            lambda known: t_moves(tables, found.psi, positions, draws, known, time_step, 64),
+            jnp.stack([stayers, stayers & False]),
+        )
+        return energies, tables.energies(found.psi, positions, draws.grids, 64), stayers, *moved
+
+    energies, plain_energies, stayers, spared, whole = both_ways(positions)
+    np.testing.assert_allclose(energies, plain_energies, rtol=1e-12)
+    np.testing.assert_allclose(spared, whole, atol=1e-12)
+    assert stayers.mean() > 0.5
+    assert (whole != positions).any(2).sum() >= 5

@@ -56,6 +56,10 @@ class Hamiltonian:
             pseudo = tables.energies(
                 psi, positions, random_grids(keys, positions.dtype), self.chunks.sampling
             )
+        return self.local_given(psi, positions, pseudo)
+
+    def local_given(self, psi: Psi, positions: jax.Array, pseudo: Any) -> tuple[LocalValues, Terms]:
+        """Likewise, if the pseudopotentials' energies (walker,) are known."""
 
         def of_walker(each: tuple[jax.Array, Any]) -> tuple[LocalValues, Terms]:
             return self._of_walker(psi, each[0], lambda _: each[1])

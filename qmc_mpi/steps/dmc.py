@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_where
 from qmc_mpi.hamiltonian.local_energy import LocalValues
-from qmc_mpi.hamiltonian.t_moves import t_moves
+from qmc_mpi.hamiltonian.t_moves import HopDraws, energies_and_stayers, t_moves
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.branching import copy_walkers, most_copies, plan_branching
@@ -82,9 +83,7 @@ def dmc_step(
 ) -> tuple[DmcState, DmcWalkers, dict[str, Any]]:
     ids, count = system.walker_ids(collectives), system.n_walkers
     cusps = Nuclei(inputs.context.nuclei.positions, jnp.asarray(cusp_charges, walkers.positions.dtype))
-    walkers, own = _move(
-        system, cusps, state, _after_t_moves(system, state, walkers, inputs, ids), inputs, ids
-    )
+    walkers, own = _move(system, cusps, state, walkers, inputs, ids)
     outcome, wishes = collectives.gather((own, inputs.checkpoint_due[None]))
     state, columns = _reweight(state, jax.tree.map(lambda rows: rows[:count], outcome), squared_charges)
 
@@ -97,16 +96,8 @@ def dmc_step(
     return state._replace(weights=plan.weights, step=state.step + 1), walkers, report
 
 
-def _after_t_moves(
-    system: System, state: DmcState, walkers: DmcWalkers, inputs: Inputs, ids: jax.Array
-) -> DmcWalkers:
-    """A hop changes the drift, which a backward pass renews. The energy stays that of the step's start."""
-    if (tables := system.hamiltonian.pseudopotentials) is None or tables.is_local:
-        return walkers
-    psi = system.psi(state, inputs)
-    keys = side_keys(walker_keys(inputs.key, state.step, ids), Side.T_MOVES)
-    time_step = state.time_step.astype(walkers.positions.dtype)
-    positions = t_moves(tables, psi, walkers.positions, keys, time_step, system.chunks.sampling)
+def _after_t_moves(system: System, psi: Psi, walkers: DmcWalkers, positions: jax.Array) -> DmcWalkers:
+    """A hop to `positions` changes the drift, which a backward pass renews. The energy stays as it was."""
     with_gradient = jax.value_and_grad(lambda x: psi.amplitude(x)[::-1], has_aux=True)
     has_hopped = (positions != walkers.positions).any((1, 2))
     (log_abs, sign), gradient = map_where(
@@ -125,16 +116,25 @@ def _move(
     for_move, for_acceptance = jax.vmap(jax.random.split, out_axes=1)(
         walker_keys(inputs.key, state.step, ids)
     )
-    proposal_at = jax.vmap(
-        partial(Proposal.at, cusps=cusps, time_step=state.time_step.astype(positions.dtype))
-    )
+    time_step = state.time_step.astype(positions.dtype)
+    proposal_at = jax.vmap(partial(Proposal.at, cusps=cusps, time_step=time_step))
     there = proposal_at(positions, old.gradient)
     proposed, lengths = jax.vmap(Proposal.draw)(there, for_move)
     proposed = jnp.where(is_first, positions, proposed)
 
-    keys = quadrature_keys(inputs, state.step, ids)
+    psi, keys = system.psi(state, inputs), quadrature_keys(inputs, state.step, ids)
     # Noise in the energy would add to the time step's error.
-    new, _ = replace(system.hamiltonian, is_thin=False).local(system.psi(state, inputs), proposed, keys)
+    hamiltonian = replace(system.hamiltonian, is_thin=False)
+    if tables := None if hamiltonian.is_local else hamiltonian.pseudopotentials:
+        draws = HopDraws.of(
+            keys, side_keys(walker_keys(inputs.key, state.step, ids), Side.T_MOVES), positions
+        )
+        pseudo, stayers = energies_and_stayers(
+            tables, psi, proposed, draws, time_step, system.chunks.sampling
+        )
+        new, _ = hamiltonian.local_given(psi, proposed, pseudo)
+    else:
+        new, _ = hamiltonian.local(psi, proposed, keys)
 
     density = jax.vmap(Proposal.log_density)
     log_ratio = density(proposal_at(proposed, new.gradient), positions) - density(there, proposed)
@@ -145,6 +145,11 @@ def _move(
     accept = jax.vmap(partial(jax.random.uniform, dtype=chance.dtype))(for_acceptance) < chance
 
     moved = _chosen(accept, DmcWalkers(proposed, jnp.zeros_like(ages), new), walkers._replace(ages=ages + 1))
+    if tables:
+        # The energy's quadrature was taken at the proposal, and tells nothing about a walker that refused it.
+        stayers &= accept[:, None]
+        hopped = t_moves(tables, psi, moved.positions, draws, stayers, time_step, system.chunks.sampling)
+        moved = _after_t_moves(system, psi, moved, hopped)
     return moved, _Outcome(
         old=jnp.where(is_first, new.energy, old.energy).astype(jnp.float64),
         new=jnp.where(is_finite | is_first, new.energy, old.energy).astype(jnp.float64),
