@@ -218,3 +218,14 @@ def test_a_series_of_geometries_keeps_its_network_and_another_molecule_gets_its_
 
     near, far = "F 0 0 0; H 0 0 0.9", "F 0 0 0; H 0 0 1.3"
     assert [virtuals(far, near), virtuals(near, far), virtuals(near, "H 0 0 0")] == [12, 0, 12]
+
+
+def test_a_heavy_core_gets_shorter_steps_and_only_from_kfac(tmp_path):
+    def constraint(*overrides, source="Ne"):
+        return chosen(*overrides, source=source).settings.optimizer.norm_constraint
+
+    assert [constraint(), constraint("molecule.ecp=ccecp"), constraint(source="Be")] == [2.5e-4, 1e-3, 1e-3]
+    assert constraint("optimizer.norm_constraint=1e-3") == 1e-3
+    config = stored_in(tmp_path, "molecule.preset=Ne").config
+    assert constraint("optimizer.name=spring", source=config) == 1e-2
+    assert constraint("ansatz.name=ferminet", source=config) == 1e-3

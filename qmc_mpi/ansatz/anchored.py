@@ -18,6 +18,9 @@ from qmc_mpi.molecule import Nuclei
 
 # 1/bohr, of the functions of a pair's distance; and those of them that also multiply the pair's vector.
 _PAIR_DECAYS, _DIRECTED = np.array([0.6, 1.3, 2.8, 6.0, 13.0]), (1, 3)
+# So small that KFAC's damping holds the amplitudes back. Walkers seldom reach an excitation between orbitals
+# that lie apart, and so underrate its curvature.
+AMPLITUDE_UNIT = 0.03
 
 
 def faint(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -59,7 +62,8 @@ class Anchored:
         empty = layers.dense("virtuals", [basis], self.size.virtuals, bias=False)
         half_full = 2 * n_up - basis.shape[0]
         amplitudes = layers.parameter("amplitudes", (n_up, half_full + self.size.virtuals) * 2, zeros)
-        return with_doubles(jets.concatenate([jets.stored(occupied), jets.stored(empty)]), amplitudes, n_up)
+        orbitals = jets.concatenate([jets.stored(occupied), jets.stored(empty)])
+        return with_doubles(orbitals, AMPLITUDE_UNIT * amplitudes, n_up)
 
     def _electron_features(
         self, layers: Layers, around: list[Neighbourhood], pairs: Value, signs: np.ndarray

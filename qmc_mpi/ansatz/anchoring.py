@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.anchored import AMPLITUDE_UNIT
 from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbourhoods
 from qmc_mpi.ansatz.cusp import cusp_shares, log_cusp_factors
 from qmc_mpi.ansatz.wavefunction import spin_channels
@@ -58,7 +59,7 @@ def parameters_with_doubles(
         "envelopes_shared/weight": fitted[1, :, :n_up],
         "slopes_shared/weight": fitted[2:, :, :n_up].swapaxes(0, 1),
         "virtuals/weight": virtuals,
-        "amplitudes": np.pad(kept * amplitudes, [(0, count) for count in lacking]),
+        "amplitudes": np.pad(kept * amplitudes / AMPLITUDE_UNIT, [(0, count) for count in lacking]),
     }
     return _completed(found, parameters)
 

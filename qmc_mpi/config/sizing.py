@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from qmc_mpi.config.choices import own_defaults
 from qmc_mpi.config.settings import Section, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import is_main_group
@@ -15,6 +16,8 @@ _FEW_ELECTRONS, _DETERMINANTS_FOR_FEW = 6, 4
 _MOST_ELECTRONS_FOR_DOUBLES, _FEWEST_VIRTUALS = 20, 12
 # Times the sum of the covalent radii. A longer bond needs higher excitations, which UHF's start imitates.
 _STRETCHED_BOND = 1.15
+# A step of one length in the Fisher metric costs a core an energy that grows as Z², from about this charge on.
+_LIGHT_CHARGE = 5
 _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
 
@@ -45,7 +48,11 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
         has_2s_pair = len(molecule.symbols) == 1 and molecule.n_down >= 2 and not molecule.pseudopotentials
         if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
             start = _unless_stated(start, "method", "casscf")
-    return settings.model_copy(update={"ansatz": ansatz, "pretrain": start})
+    optimizer = settings.optimizer
+    if optimizer.name == "kfac" and (charge := max(molecule.cusp_charges)) > _LIGHT_CHARGE:
+        shortened = own_defaults("optimizer", "kfac")["norm_constraint"] * (_LIGHT_CHARGE / charge) ** 2
+        optimizer = _unless_stated(optimizer, "norm_constraint", float(f"{shortened:.2g}"))
+    return settings.model_copy(update={"ansatz": ansatz, "pretrain": start, "optimizer": optimizer})
 
 
 def usual_virtuals(molecule: Molecule) -> int:

@@ -30,6 +30,15 @@ def candidates(molecule: Molecule, basis: Basis, symbol: str, *, diffuse: bool) 
     return [own, EVEN_TEMPERED]
 
 
+def for_correlation(molecule: Molecule, basis: Basis) -> Basis:
+    """From Na to Ar, most correlation is the 2s and 2p electrons', for which cc-pVDZ has no functions."""
+    found = {x: basis if isinstance(basis, str) else basis.get(x, "auto") for x in molecule.symbols}
+    for symbol, name in found.items():
+        if name == "auto" and 10 < ATOMIC_NUMBERS[symbol] <= 18 and not molecule.pseudopotential_of(symbol):
+            found[symbol] = "cc-pcvdz"
+    return found
+
+
 def even_tempered(symbol: str) -> list[Any]:
     """Uncontracted, so that it suits any pseudopotential. Exponents from 0.02 to 200 per bohr²."""
     highest = sum(ATOMIC_NUMBERS[symbol] > last for last in (0, 4, 56))

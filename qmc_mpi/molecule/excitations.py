@@ -6,7 +6,7 @@ import numpy as np
 from pyscf import ci, lib, mp
 from threadpoolctl import threadpool_limits
 
-from qmc_mpi.molecule.bases import Basis
+from qmc_mpi.molecule.bases import Basis, for_correlation
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.pyscf_bridge import bound_scf, gaussian_orbitals, restricted_like
@@ -22,7 +22,7 @@ class Excitations(NamedTuple):
 
 def solve_excitations(molecule: Molecule, method: str, basis: Basis, virtuals: int) -> Excitations:
     """A small basis gives fewer empty orbitals than `virtuals`."""
-    field, *_ = bound_scf(molecule, method, basis)
+    field, *_ = bound_scf(molecule, method, for_correlation(molecule, basis))
     n_up, kept = molecule.n_up, min(molecule.n_up + virtuals, field.mol.nao)
     with lib.with_omp_threads(1), threadpool_limits(1):
         field = restricted_like(field)
