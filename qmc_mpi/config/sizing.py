@@ -16,7 +16,7 @@ _FEW_ELECTRONS, _DETERMINANTS_FOR_FEW = 6, 4
 _MOST_ELECTRONS_FOR_DOUBLES, _FEWEST_VIRTUALS = 20, 12
 # Times the sum of the covalent radii. A longer bond needs higher excitations, which UHF's start imitates.
 _STRETCHED_BOND = 1.15
-# A step of one length in the Fisher metric costs a core an energy that grows as Z², from about this charge on.
+# Past this charge, a step that is short in the Fisher metric upsets the core, by an energy that grows as Z².
 _LIGHT_CHARGE = 5
 _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
