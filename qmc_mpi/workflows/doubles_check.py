@@ -7,7 +7,6 @@ from qmc_mpi.config.carrying_on import C
 from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.molecule.geometry import WARNING
-from qmc_mpi.molecule.hartree_fock import restriction_cost
 from qmc_mpi.molecule.molecule import Molecule
 
 # Hartree. Radicals, triplet O2 and singlet CH2 stay under 0.025, and open-shell singlets lie above 0.05.
@@ -42,4 +41,7 @@ def with_sound_doubles(calculation: C) -> C:
 @cache
 def _cost(molecule: Molecule, basis: str | tuple[tuple[str, str], ...]) -> float:
     """Once for all the runs of a campaign."""
+    # It imports JAX.
+    from qmc_mpi.molecule.hartree_fock import restriction_cost
+
     return restriction_cost(molecule, basis if isinstance(basis, str) else dict(basis))
