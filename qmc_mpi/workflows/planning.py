@@ -213,7 +213,7 @@ def _end_of_training(directory: RunDirectory, asked: Settings, damaged: list[Pat
     choice = ", or choose one with evaluate.checkpoint=STEP" if directory.saved.training_steps() else ""
     raise InputError(
         f"{directory.path} has no checkpoint from the end of training{' that is whole' if damaged else ''}. "
-        f"Finish it first (qmc-mpi run {_quoted(directory.config)} -o {_quoted(directory.path)}){choice}."
+        f"Finish it first (qmc-mpi resume {_quoted(directory.path)}){choice}."
     )
 
 
