@@ -105,7 +105,7 @@ def test_it_scans_with_a_pseudopotential_and_takes_dmc(tmp_path):
     tiny = [
         "recipe=quick",
         "ansatz={width: 2, pair_width: 2, virtuals: 2}",
-        "sampler={walkers: 8, burn_in: 2}",
+        "sampler={walkers: 64, burn_in: 20}",
     ]
     steps = ["train.steps=4", "evaluate.steps=4", "scan.lengths=[3, 3.2]"]
     qmc("scan", "LiH", "molecule.ecp={Li: ccecp}", *tiny, *steps, "-o", tmp_path, ranks=2)
