@@ -6,28 +6,33 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from mock_shards import on_shards
 from processes import ROOT, TINY_RUN, arrays, assert_same_energies, python, qmc, result
 from systems import trial
 from test_kfac import batch
 
 from qmc_mpi.ansatz.layers import DenseShape
 from qmc_mpi.config.settings import OptimizerSettings
-from qmc_mpi.optimizers import build_optimizer, dealing, stacks
-from qmc_mpi.parallel.collectives import Collectives
+from qmc_mpi.optimizers import build_optimizer, curvature, dealing, stacks
+from qmc_mpi.optimizers.interface import WeightedWalkers
+from qmc_mpi.optimizers.triangles import folded, unfolded
+from qmc_mpi.steps.system import State
+from qmc_mpi.steps.train import guarded
 
-# Wide enough for two groups of solves.
+# Wide enough for two groups of solves, each with a large A. Step 4 is the one that leaves those as they are.
 WIDE_JOB = [
     "He",
     "ansatz={layers: 3, width: 128, pair_width: 2, determinants: 1}",
     "sampler={walkers: 11, moves: 2, burn_in: 0}",
     "pretrain.steps=0",
-    "train.steps=3",
+    "optimizer.input_period=2",
+    "train.steps=5",
     "evaluate.steps=0",
     "run.precision=float64",
 ]
 
 
-def test_dealt_solves_give_the_serial_run_with_one_more_call(tmp_path):
+def test_dealt_solves_give_the_serial_run(tmp_path):
     launches = {"serial": (None, []), "mpi": (3, []), "pmap": (None, ["run.local_devices=2"])}
     for name, (ranks, overrides) in launches.items():
         folder = tmp_path / name
@@ -44,7 +49,15 @@ def test_dealt_solves_give_the_serial_run_with_one_more_call(tmp_path):
             np.testing.assert_allclose(found[key], expected[key], rtol=1e-7, atol=1e-8, err_msg=key)
         assert len({path.read_bytes() for path in (tmp_path / name).glob("parameters-*.npy")}) == 1
     calls = json.loads((tmp_path / "mpi/rank-2.json").read_text())["mpi_calls"]
-    assert calls == [["mpi_allgather_ffi", False], *[["mpi_allreduce_ffi", False]] * 2]
+    assert sorted(name for name, _ in calls) == ["mpi_allgather_ffi"] * 2 + ["mpi_allreduce_ffi"] * 2
+
+    # Stopped where the next step needs what the shards held, and on other shards than wrote it.
+    resumed = tmp_path / "resumed"
+    qmc("run", *WIDE_JOB, "train.steps=3", "-o", resumed)
+    qmc("resume", resumed, "train.steps=5", ranks=3)
+    assert_same_energies(resumed, serial, tables=["train.csv"])
+    for key, found in arrays(resumed / result(serial)["checkpoint"]).items():
+        np.testing.assert_allclose(found, expected[key], rtol=1e-7, atol=1e-8, err_msg=key)
 
 
 def test_groups_hold_every_layer_once_and_are_dealt_evenly():
@@ -53,47 +66,84 @@ def test_groups_hold_every_layer_once_and_are_dealt_evenly():
     ]
     groups = dealing.solve_groups(layers)
     assert sorted(layer.name for group in groups for layer in group) == sorted(layer.name for layer in layers)
-    flops = np.array([dealing.group_flops(group) for group in groups])
     for shards in (2, 4):
-        assert np.bincount(dealing.owners(groups, shards), flops).max() < 1.25 * flops.sum() / shards
-    assert len(set(dealing.owners(groups, 1024))) == len(groups) > 4
+        loads = [sum(map(dealing.group_flops, party.groups)) for party in dealing.parties(layers, shards)]
+        assert max(loads) < 1.25 * sum(map(dealing.group_flops, groups)) / shards
+    many = dealing.parties(layers, 1024)
+    assert len(many) == len(groups) > 4
+    assert [shard for x in many for shard in range(x.first, x.first + x.members)] == [*range(1024)]
+    assert many[0].members > 3 * many[-1].members > 0
+
+
+@pytest.mark.parametrize("side", [2, 3, 8, 9])
+def test_a_folded_matrix_is_half_the_size_and_unfolds_to_itself(side):
+    lower = np.tril(np.random.default_rng(side).standard_normal((side, side)))
+    triangle = jax.jit(folded)(lower + lower.T)
+    assert triangle.size <= (side + 1) ** 2 / 2
+    np.testing.assert_array_equal(jax.jit(unfolded)(triangle), lower + lower.T)
 
 
 @pytest.fixture(scope="module")
 def updates():
-    """Two steps from the same start, with an inverse period for each."""
+    """Four steps from the same start, on shards that vmap stands for. The third has a NaN, if `spoilt`."""
     found = trial("Li", "ansatz.layers=2", walkers=11)
 
-    def take(periods, spoil=lambda state: state):
-        parameters, state, rng = found.parameters, None, np.random.default_rng(0)
-        for period in periods:
-            optimizer = build_optimizer(OptimizerSettings(inverse_period=period), found.wavefunction, 16)
-            state = spoil(optimizer.init(parameters)) if state is None else state
-            update = jax.jit(partial(optimizer.update, Collectives()))
-            parameters, state = update(state, parameters, batch(found, rng), 0.05)
-        return parameters
+    def take(shards=1, spoilt=False, **settings):
+        optimizer = build_optimizer(OptimizerSettings(**settings), found.wavefunction, 16)
 
-    return take, take([1, 1])
+        def step(collectives, state, positions, weights, included):
+            walkers = WeightedWalkers(found.context, positions, weights, included, np.int32(9))
+            state = state._replace(optimizer=optimizer.deal(collectives, state.optimizer)) if holds else state
+            proposed = optimizer.update(collectives, state.optimizer, state.parameters, walkers, 0.05)
+            parameters, kept, *_ = guarded(state, proposed, 9)
+            return State(
+                parameters, optimizer.collect(collectives, kept) if holds else kept, None, None, None
+            )
+
+        holds, compiled, rng = optimizer.holds, on_shards(step, shards), np.random.default_rng(0)
+        state = State(found.parameters, optimizer.init(found.parameters), None, None, None)
+        for turn in range(4):
+            walkers = batch(found, rng)
+            if spoilt and turn == 2:
+                state = compiled(state, walkers.positions * np.nan, *walkers[2:4])
+            state = compiled(state, *walkers[1:4])
+        return state.parameters, state.optimizer.average
+
+    return take
+
+
+@pytest.fixture
+def all_dealt(monkeypatch):
+    """Calling it makes small layers count as large ones."""
+
+    def apply():
+        monkeypatch.setattr(stacks, "_LARGE_SIDE", 10)
+        monkeypatch.setattr(curvature, "_LEAST_FOLDED_SIDE", 3)
+        monkeypatch.setattr(dealing, "_LEAST_GROUP_FLOPS", 3000)
+
+    return apply
 
 
 def assert_same(found, expected):
-    jax.tree.map(partial(np.testing.assert_allclose, rtol=0, atol=1e-11), found, expected)
+    jax.tree.map(
+        partial(np.testing.assert_allclose, rtol=1e-11, atol=1e-11, equal_nan=False), found, expected
+    )
 
 
 def test_neither_stacking_nor_grouping_changes_the_update(updates, monkeypatch):
-    take, expected = updates
+    expected = updates()
     monkeypatch.setattr(stacks, "_MOST_WASTED_FLOPS", -1)
     monkeypatch.setattr(dealing, "_LEAST_GROUP_FLOPS", 1)
-    assert_same(take([1, 1]), expected)
+    assert_same(updates(), expected)
 
 
-def test_a_longer_inverse_period_never_uses_factors_that_were_not_kept_up(updates):
-    take, expected = updates
-
-    def with_stale_factors(state):
-        return state._replace(inverted=jax.tree.map(np.ones_like, state.inverted))
-
-    assert_same(take([1, 5], with_stale_factors), expected)
+@pytest.mark.parametrize(("shards", "period"), [(11, 1), (2, 3)])
+def test_neither_holding_nor_columns_nor_triangles_nor_a_failed_step_change_the_update(
+    updates, all_dealt, shards, period
+):
+    expected = updates(inverse_period=period)
+    all_dealt()
+    assert_same(updates(shards, spoilt=True, inverse_period=period), expected)
 
 
 def test_a_checkpoint_holds_the_factors_whatever_the_inverse_period(tmp_path):
@@ -105,4 +155,3 @@ def test_a_checkpoint_holds_the_factors_whatever_the_inverse_period(tmp_path):
     found = stored("1")
     assert_same(found, stored("2"))
     assert all(array.any() for name, array in found.items() if name.startswith("optimizer/inverted/"))
-    assert "optimizer/has_inverted" not in found

@@ -12,12 +12,12 @@ from systems import trial
 from qmc_mpi.ansatz.layers import Layers
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.jets import log_determinant_sum
-from qmc_mpi.optimizers import build_optimizer
+from qmc_mpi.optimizers import build_optimizer, stacks
 from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, solve
 from qmc_mpi.parallel.collectives import Collectives
 
-DAMPING, CONSTRAINT, DECAY = 1e-3, 1e-3, 0.95
+DAMPING, CONSTRAINT, DECAY, LARGE = 1e-3, 1e-3, 0.95, 10
 
 
 class Spy(Layers):
@@ -60,8 +60,12 @@ def derivatives(found, parameters, electrons):
 
 
 class NumpyKfac:
-    def __init__(self, layers, period):
-        self.layers, self.period = layers, period
+    def __init__(self, layers, period, input_period):
+        self.layers, self.period, self.input_period = layers, period, input_period
+        self.large = [
+            layer.name for layer in layers if input_period > 1 and layer.inputs + layer.bias >= LARGE
+        ]
+        self.unspent, self.left = 0.0, {}
         self.weight, self.steps, self.average = 0.0, 0, {}
 
     def step(self, parameters, o, a, delta, d, rate):
@@ -73,9 +77,14 @@ class NumpyKfac:
             fresh[layer.name, "A"] = a_rows.T @ a_rows / len(a_rows)
             fresh[layer.name, "G"] = 2 * delta_rows.T @ delta_rows / len(delta_rows)
         self.weight = DECAY * self.weight + 1
-        self.average = {
-            k: (1 - 1 / self.weight) * self.average.get(k, 0) + x / self.weight for k, x in fresh.items()
-        }
+        # A large A's measurement takes the weights of all the steps since its last.
+        self.unspent = DECAY * self.unspent + 1
+        is_measured = self.steps < self.input_period or self.steps % self.input_period == 0
+        for key, x in fresh.items():
+            is_large = key in [(name, "A") for name in self.large]
+            share = (self.unspent * is_measured if is_large else 1) / self.weight
+            self.average = self.average | {key: (1 - share) * self.average.get(key, 0) + share * x}
+        self.unspent *= not is_measured
         if self.steps % self.period == 0:
             self.used = self.average
         self.steps += 1
@@ -85,7 +94,9 @@ class NumpyKfac:
             big_a, big_g, t = self.used[layer.name, "A"], self.used[layer.name, "G"], layer.repeats
             gamma = np.sqrt(DAMPING / t)
             pi = np.sqrt((np.trace(big_a) / len(big_a)) / (np.trace(big_g) / len(big_g)))
-            left = np.linalg.inv(big_a + pi * gamma * np.eye(len(big_a)))
+            if is_measured or layer.name not in self.large:
+                self.left[layer.name] = np.linalg.inv(big_a + pi * gamma * np.eye(len(big_a)))
+            left = self.left[layer.name]
             right = np.linalg.inv(big_g + gamma / pi * np.eye(len(big_g)))
             block = left @ np.vstack([gradient[name] for name in layer.parameter_names]) @ right / t
             u[f"{layer.name}/weight"] = block[: layer.inputs]
@@ -109,15 +120,20 @@ def batch(found, rng):
     return WeightedWalkers(found.context, positions, weights, included, included.sum())
 
 
-@pytest.mark.parametrize("period", [1, 2])
-def test_kfac_equals_the_formulas(lithium, period):
+@pytest.mark.parametrize(("period", "input_period"), [(1, 1), (2, 1), (1, 2)])
+def test_kfac_equals_the_formulas(lithium, monkeypatch, period, input_period):
     found, oracle_derivatives = lithium
-    optimizer = build_optimizer(OptimizerSettings(inverse_period=period), found.wavefunction, chunk_size=4)
+    settings = OptimizerSettings(inverse_period=period, input_period=input_period)
+    optimizer = build_optimizer(settings, found.wavefunction, chunk_size=4)
     update = jax.jit(partial(optimizer.update, Collectives()))
-    oracle = NumpyKfac(found.wavefunction.dense_layers, period)
+    oracle = NumpyKfac(found.wavefunction.dense_layers, period, input_period)
     ours = theirs = found.parameters
     state, rng, scales = optimizer.init(ours), np.random.default_rng(2), []
-    for rate in (0.05, 1e-3, 0.05, 1e-3):
+    if input_period > 1:
+        monkeypatch.setattr(stacks, "_LARGE_SIDE", LARGE)
+        assert 0 < len(oracle.large) < len(oracle.layers)
+        state = jax.jit(partial(optimizer.deal, Collectives()))(state)
+    for rate in (0.05, 1e-3) * 3:
         walkers = batch(found, rng)
         ours, state = update(state, ours, walkers, rate)
         o, a, delta = jax.device_get(oracle_derivatives(theirs, walkers.positions[walkers.included]))

@@ -81,6 +81,7 @@ def test_a_resumed_run_is_bit_identical(runs, case):
     )
 
 
-def test_a_spring_step_makes_four_mpi_calls_and_none_in_a_loop(runs):
+def test_a_spring_step_calls_mpi_in_a_loop_only_to_repeat_a_failed_solve(runs):
     calls = json.loads((runs("2 ranks") / "spring/calls.json").read_text())
-    assert calls == [["mpi_allgather_ffi", False]] * 3 + [["mpi_allreduce_ffi", False]]
+    gathers = [["mpi_allgather_ffi", is_in_loop] for is_in_loop in (False, False, False, True, True)]
+    assert calls == [*gathers, ["mpi_allreduce_ffi", False]]

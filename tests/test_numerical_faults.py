@@ -33,7 +33,7 @@ def healed(ages, log_abs, shards):
         gather = partial(jax.lax.all_gather, axis_name="shard")
         collectives = Collectives(shards, jax.lax.axis_index("shard"), None, gather)
         moved = Sweep(Walkers(positions, ages), log_abs, jnp.zeros_like(ages))
-        _, census = take_census(system, collectives, moved, Inputs(None, None, jnp.bool_(False)))
+        census = take_census(system, collectives, moved, Inputs(None, None, jnp.bool_(False)))
         return census.healed, census.replaced
 
     def dealt(values):

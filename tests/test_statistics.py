@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from mock_shards import on_shards
 from scipy.signal import lfilter
 
 from qmc_mpi.chunks import map_in_chunks, sum_in_chunks
 from qmc_mpi.estimators.reblocking import blocking_errors, reblock
 from qmc_mpi.estimators.trust import doubts
 from qmc_mpi.steps.objective import clipping
+from qmc_mpi.steps.samples import Samples
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # that pyblock cannot plot
@@ -59,8 +61,24 @@ def test_clipped_weights_follow_the_median_and_ignore_invalid_walkers(count):
     assert (clipped != energies).sum() == 2
     with_invalid, valid = np.append([np.nan, -np.inf, 7], energies), np.arange(count + 3) >= 3
     for window, expected in ((5.0, clipped), (None, energies)):
-        found = jax.jit(clipping, static_argnums=2)(with_invalid, valid, window)
+        found = jax.jit(lambda *given, window=window: clipping(Samples(*given), window))(with_invalid, valid)
         np.testing.assert_allclose(found.weights(energies), expected - expected.mean(), atol=1e-12)
+
+
+@pytest.mark.parametrize("shards", [1, 5])
+def test_the_median_is_exact_without_a_gather(shards):
+    def statistics(collectives, _, values, valid):
+        samples = Samples(values, valid, collectives)
+        return samples.median(), samples.mean(), samples.count()
+
+    compiled, rng = on_shards(statistics, shards), np.random.default_rng(0)
+    for turn in range(60):
+        # Values of both signs, those that differ in their last bits alone, and ties.
+        normal, valid = rng.standard_normal(23), np.append(rng.random(22) < rng.random(), True)
+        values = [normal * 1e3 ** rng.normal(size=23), -76 + 1e-13 * normal, normal.round()][turn % 3]
+        median, mean, count = compiled(None, np.where(valid, values, np.nan), valid)
+        assert (median, count) == (np.median(values[valid]), valid.sum())
+        assert mean == pytest.approx(values[valid].mean())
 
 
 @pytest.mark.parametrize("largest", [1, 3, 4, 10])

@@ -1,5 +1,4 @@
 from functools import partial
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,7 +13,7 @@ from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.steps.moving import after_moves, move_step
 from qmc_mpi.steps.system import Inputs, State, System
-from qmc_mpi.steps.train import guarded_update, train_step
+from qmc_mpi.steps.train import guarded, train_step
 
 
 @pytest.mark.parametrize("name", ["kfac", "spring"])
@@ -59,11 +58,6 @@ def test_a_non_finite_walker_counts_for_nothing_and_all_of_them_skip_the_update(
 
 @pytest.mark.parametrize(("slope", "kept"), [(2.0, 2.0), (np.nan, 0.0)])
 def test_an_optimizers_state_may_start_as_a_plain_zero(slope, kept):
-    def update(_, total, parameters, *__):
-        return parameters - slope, total + slope * parameters
-
     state = State(np.ones(3), np.float64(0), None, None, None)
-    parameters, total, *_ = guarded_update(
-        SimpleNamespace(update=update), Collectives(), state, SimpleNamespace(total=1), 1.0
-    )
+    parameters, total, *_ = guarded(state, (state.parameters - slope, slope * state.parameters), 1)
     assert (parameters.tolist(), total.tolist()) == ([1 - kept] * 3, [kept] * 3)

@@ -16,6 +16,7 @@ ADDED: dict[str, Any] = {
     "sampler.jumps": 0,
     "optimizer.clip_floor": None,
     "optimizer.anneal_start": 0,
+    "optimizer.input_period": 1,
     "train.average_steps": 1,
     "scan.reach": None,
     "dmc.scales": "fixed",

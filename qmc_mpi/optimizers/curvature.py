@@ -1,7 +1,8 @@
 """KFAC's gradient and curvature: sums over walkers from one backward pass, and the means that they give."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,24 @@ from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.fusion import materialised, short_sum
 from qmc_mpi.optimizers.kronecker import Factors
+from qmc_mpi.optimizers.stacks import is_large
+from qmc_mpi.optimizers.triangles import folded, unfolded
+from qmc_mpi.parallel.collectives import Collectives
+
+T = TypeVar("T")
+# A smaller matrix is sent whole in less time than it takes to fold.
+_LEAST_FOLDED_SIDE = 128
 
 
 class Curvature(NamedTuple):
     dense: dict[str, Factors]  # by layer
     diagonal: Parameters  # by free parameter
+
+    def with_inputs(self, inputs: Mapping[str, Any]) -> "Curvature":
+        """With these layers' A replaced."""
+        return self._replace(
+            dense=self.dense | {name: Factors(x, self.dense[name].outputs) for name, x in inputs.items()}
+        )
 
 
 class Statistics(NamedTuple):
@@ -24,21 +38,35 @@ class Statistics(NamedTuple):
     curvature: Curvature
 
 
-class LayerSums(NamedTuple):
+class Symmetric(NamedTuple):
+    array: jax.Array  # square, or else folded
+
+    @property
+    def whole(self) -> jax.Array:
+        return self.array if len(self.array) == self.array.shape[1] else materialised(unfolded(self.array))
+
+
+class InputSums(NamedTuple):
     """Of outer products. A layer's input is (own, shared): a walker's repeats all see the same shared part.
 
     That part is most of FermiNet's input, and its products are taken once a walker, not once an electron.
     """
 
-    own: jax.Array  # own × own
-    shared: jax.Array | None  # shared × (own, shared)
-    cotangents: jax.Array  # δ × δ
+    own: Symmetric
+    across: jax.Array | None = None  # shared × own
+    shared: Symmetric | None = None
+
+
+class LayerSums(NamedTuple):
+    inputs: InputSums | None  # None for a large A
+    cotangents: Symmetric  # δ × δ
     gradient: jax.Array  # (own, shared) × weighted δ
 
 
 class Sums(NamedTuple):
     dense: dict[str, LayerSums]
     free: jax.Array  # (2, all free parameters): the weighted gradient, and its square unweighted
+    large: dict[str, InputSums]
 
 
 def chunk_sums(
@@ -60,23 +88,42 @@ def chunk_sums(
     }
     rows = [materialised(free[name]).reshape(len(mask), -1) for name in wavefunction.free_parameters]
     flat = materialised(jnp.hstack([jnp.zeros((len(mask), 0), mask.dtype), *rows]))
-    return Sums(dense, jnp.stack([weights @ flat, mask @ flat**2]))
+    large = {layer.name: dense[layer.name].inputs for layer in wavefunction.dense_layers if is_large(layer)}
+    dense |= {name: dense[name]._replace(inputs=None) for name in large}
+    return Sums(dense, jnp.stack([weights @ flat, mask @ flat**2]), cast(dict[str, InputSums], large))
+
+
+def over_shards(collectives: Collectives, sums: T) -> T:
+    """Any part of the sums, in one call. The wider symmetric matrices travel as triangles, and stay so."""
+
+    def for_sending(part: Any) -> Any:
+        is_folded = isinstance(part, Symmetric) and len(part.array) >= _LEAST_FOLDED_SIDE
+        return Symmetric(folded(part.array)) if is_folded and collectives.count > 1 else part
+
+    return collectives.sum(jax.tree.map(for_sending, sums, is_leaf=lambda x: isinstance(x, Symmetric)))
+
+
+def input_factor(layer: DenseShape, sums: InputSums, count: jax.Array) -> jax.Array:
+    """A, from the sums over `count` walkers."""
+    inputs = sums.own.whole
+    if sums.across is not None and sums.shared is not None:
+        inputs = jnp.block([[inputs, sums.across.T], [sums.across, sums.shared.whole]])
+        inputs = materialised(_in_layers_order(layer, materialised(inputs), 0))
+        inputs = materialised(_in_layers_order(layer, inputs, 1))
+    return inputs * (materialised(1 / count.astype(inputs.dtype)) / layer.repeats)
 
 
 def means(wavefunction: Wavefunction, sums: Sums, count: jax.Array) -> Statistics:
-    """From the sums over `count` walkers."""
+    """From the sums over `count` walkers, without the large A."""
     share = materialised(1 / count.astype(sums.free.dtype))
     gradient, dense, diagonal, start = {}, {}, {}, 0
     for layer in wavefunction.dense_layers:
-        inputs, shared, cotangents, weighted = sums.dense[layer.name]
-        if shared is not None:
-            inputs = jnp.vstack([jnp.hstack([inputs, shared[:, : len(inputs)].T]), shared])
-            inputs = materialised(_in_layers_order(layer, materialised(inputs), 0))
-            inputs = materialised(_in_layers_order(layer, inputs, 1))
+        inputs, cotangents, weighted = sums.dense[layer.name]
+        if any(is_shared for _, is_shared in layer.parts):
             weighted = _in_layers_order(layer, weighted, 0)
         gradient[layer.name] = weighted * share
         dense[layer.name] = Factors(
-            inputs * (share / layer.repeats), cotangents * (2 * share / layer.repeats)
+            inputs and input_factor(layer, inputs, count), cotangents.whole * (2 * share / layer.repeats)
         )
     for name in wavefunction.free_parameters:
         shape = wavefunction.parameter_shapes[name]
@@ -105,13 +152,13 @@ def _layer_sums(
     own = materialised(own).reshape(count, layer.repeats, -1)
     cotangents = materialised(cotangents).reshape(count, layer.repeats, -1)
     weighted = materialised(weights[:, None, None] * cotangents)
-    sums = LayerSums(_outer(own, own), None, _outer(cotangents, cotangents), _outer(own, weighted))
+    inputs, gradient = InputSums(Symmetric(_outer(own, own))), _outer(own, weighted)
     if shared_parts := [masked(part.reshape(count, -1), ()) for part, (_, is_shared) in kinds if is_shared]:
         shared = materialised(jnp.hstack(shared_parts))
-        totals = jnp.hstack([materialised(short_sum(own, 1)), layer.repeats * shared])
-        gradient = jnp.vstack([sums.gradient, _outer(shared, short_sum(weighted, 1))])
-        sums = sums._replace(shared=_outer(shared, totals), gradient=gradient)
-    return sums
+        across = _outer(shared, materialised(short_sum(own, 1)))
+        inputs = InputSums(inputs.own, across, Symmetric(_outer(shared, layer.repeats * shared)))
+        gradient = jnp.vstack([gradient, _outer(shared, short_sum(weighted, 1))])
+    return LayerSums(inputs, Symmetric(_outer(cotangents, cotangents)), gradient)
 
 
 def _segments(layer: DenseShape) -> list[tuple[int, bool]]:

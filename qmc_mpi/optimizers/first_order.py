@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from qmc_mpi.ansatz.plain import PlainWavefunction
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import sum_in_chunks
 from qmc_mpi.errors import InputError
-from qmc_mpi.optimizers.interface import WeightedWalkers
+from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.parallel.collectives import Collectives
 
 # With a learning rate of 1: the real one is applied outside, so that no schedule lives in the state.
@@ -101,28 +101,27 @@ def weighted_gradient(
 
 
 @dataclass(frozen=True)
-class FirstOrder:
+class FirstOrder(Optimizer):
     wavefunction: Wavefunction
     direction: optax.GradientTransformation
     chunk_size: int
-    calls_before_solve: ClassVar[int] = 1
-
-    def for_checkpoint(self, state: Any) -> Any:
-        return state
 
     def init(self, parameters: Parameters) -> Any:
         return initial_state(self.direction, parameters)
 
-    def update(
+    def statistics(
+        self, collectives: Collectives, state: Any, parameters: Parameters, walkers: WeightedWalkers
+    ) -> Parameters:
+        return collectives.sum(weighted_gradient(self.wavefunction, parameters, walkers, self.chunk_size))
+
+    def solve(
         self,
         collectives: Collectives,
         state: Any,
         parameters: Parameters,
         walkers: WeightedWalkers,
+        statistics: Parameters,
         learning_rate: jax.Array,
     ) -> tuple[Parameters, Any]:
-        own = weighted_gradient(self.wavefunction, parameters, walkers, self.chunk_size)
-        gradient = jax.tree.map(
-            lambda summed: summed / walkers.total.astype(summed.dtype), collectives.sum(own)
-        )
+        gradient = jax.tree.map(lambda summed: summed / walkers.total.astype(summed.dtype), statistics)
         return descend(self.direction, state, parameters, gradient, learning_rate)

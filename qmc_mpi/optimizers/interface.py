@@ -1,11 +1,13 @@
 """What an optimizer is given, and what it must provide."""
 
-from typing import Any, ClassVar, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.chunks import Tree
 from qmc_mpi.parallel.collectives import Collectives
 
 
@@ -19,14 +21,37 @@ class WeightedWalkers(NamedTuple):
     total: jax.Array  # how many walkers are included, over all shards
 
 
-class Optimizer(Protocol):
-    calls_before_solve: ClassVar[int]  # collective ones; `bench` cuts an update in two there
+class Optimizer(ABC):
+    """An update has two halves, which `bench` times apart.
 
-    def for_checkpoint(self, state: Any) -> Any:
-        """The state as a checkpoint holds it. Both are host arrays."""
+    If the state has a count `damping_raises`, it is logged. If it has a field `held`, that differs by shard:
+    no caller compares it between shards, or undoes it after a failed update.
+    """
 
+    # If the second half cannot be timed without the other shards' real answers.
+    solves_together: ClassVar[bool] = False
+
+    @abstractmethod
     def init(self, parameters: Parameters) -> Any:
-        """The state before the first step, as host arrays."""
+        """The state before the first step, as a checkpoint holds it: in host arrays."""
+
+    @abstractmethod
+    def statistics(
+        self, collectives: Collectives, state: Any, parameters: Parameters, walkers: WeightedWalkers
+    ) -> Tree:
+        """What the update learns from the walkers."""
+
+    @abstractmethod
+    def solve(
+        self,
+        collectives: Collectives,
+        state: Any,
+        parameters: Parameters,
+        walkers: WeightedWalkers,
+        statistics: Tree,
+        learning_rate: jax.Array,
+    ) -> tuple[Parameters, Any]:
+        """New parameters and state, the same on all shards. The caller discards them if not finite."""
 
     def update(
         self,
@@ -36,7 +61,36 @@ class Optimizer(Protocol):
         walkers: WeightedWalkers,
         learning_rate: jax.Array,
     ) -> tuple[Parameters, Any]:
-        """New parameters and state, the same on all shards. The caller discards them if not finite.
+        statistics = self.statistics(collectives, state, parameters, walkers)
+        return self.solve(collectives, state, parameters, walkers, statistics, learning_rate)
 
-        If the state has a count `damping_raises`, it is logged.
-        """
+    def from_checkpoint(self, state: Any) -> Any:
+        """The state as steps take it. Both are host arrays."""
+        return state
+
+    def for_checkpoint(self, state: Any) -> Any:
+        """The reverse."""
+        return state
+
+    @property
+    def holds(self) -> bool:
+        """Whether steps need a state that `deal` has been through."""
+        return False
+
+    def deal(self, collectives: Collectives, state: Any) -> Any:
+        """Moves this shard's part of the state into `held`, and drops the other shards' parts."""
+        return state
+
+    def collect(self, collectives: Collectives, state: Any) -> Any:
+        """The reverse."""
+        return state
+
+
+def set_apart(state: Any) -> tuple[Any, Tree]:
+    """What all shards have in common of an optimizer's state, and what this one holds."""
+    held = getattr(state, "held", None)
+    return (state, None) if held is None else (state._replace(held=None), held)
+
+
+def together(common: Any, held: Tree) -> Any:
+    return common if held is None else common._replace(held=held)

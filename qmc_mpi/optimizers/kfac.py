@@ -1,10 +1,9 @@
 """KFAC: natural gradient with F = 2⟨OOᵀ⟩, O = ∂log|ψ|/∂θ, in Kronecker and diagonal blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from operator import or_
-from typing import Any, ClassVar, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,37 +12,50 @@ from numpy.typing import DTypeLike
 
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.wavefunction import Wavefunction
-from qmc_mpi.chunks import sum_in_chunks
+from qmc_mpi.chunks import Tree, sum_in_chunks
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.averaging import annealed
-from qmc_mpi.optimizers.curvature import Curvature, chunk_sums, means
-from qmc_mpi.optimizers.damping import factorise_surely
-from qmc_mpi.optimizers.dealing import Group, owners, solve_groups
-from qmc_mpi.optimizers.interface import WeightedWalkers
-from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, diagonals, solve
-from qmc_mpi.optimizers.stacks import Stack, stacks
+from qmc_mpi.optimizers.curvature import Curvature, InputSums, Sums, chunk_sums, means, over_shards
+from qmc_mpi.optimizers.dealing import Group, Party, parties
+from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
+from qmc_mpi.optimizers.kronecker import Factors, has_finite_diagonals, mean_diagonal
+from qmc_mpi.optimizers.large_inputs import (
+    Held,
+    LargeInputs,
+    is_factorised,
+    is_measured,
+    own_scales,
+    steps_covered,
+)
+from qmc_mpi.optimizers.preconditioner import (
+    Blocks,
+    damped_diagonal,
+    factorised,
+    inverted_whole,
+    natural_gradient,
+)
+from qmc_mpi.optimizers.stacks import is_large, stacks
 from qmc_mpi.parallel.collectives import Collectives
-
-Blocks = dict[str, jax.Array]  # by layer, with the bias as the last row, or by free parameter
-Stacked = tuple[list[Factors], Parameters]  # a Curvature, with its layers in stacks
 
 
 class KfacState(NamedTuple):
+    """Between `deal` and `collect`, the large A are None in both curvatures, and `held` has a shard's own."""
+
     average: Curvature
     average_weight: jax.Array  # the sum of the moving average's weights, which corrects its bias
-    inverted: Curvature  # Cholesky factors and damped diagonals, from the last refresh
+    # Cholesky factors and damped diagonals, from the last refresh. Steps drop those that each makes anew.
+    inverted: Curvature
     updates: jax.Array
     damping_raises: Any = np.int32(0)  # how often the last update multiplied the damping by ten
-    has_inverted: Any = np.True_  # not after an update with inverse_period=1, which has no use for them
+    held: Held | None = None
 
 
 @dataclass(frozen=True)
-class Kfac:
+class Kfac(Optimizer):
     wavefunction: Wavefunction
     settings: OptimizerSettings
     chunk_size: int
-    calls_before_solve: ClassVar[int] = 1
 
     def init(self, parameters: Parameters) -> KfacState:
         dtype = next(iter(parameters.values())).dtype
@@ -62,60 +74,101 @@ class Kfac:
 
         return KfacState(blank(dtype), zeros((), dtype), blank(np.float64), zeros((), np.int32))
 
-    def update(
+    def statistics(
+        self, collectives: Collectives, state: KfacState, parameters: Parameters, walkers: WeightedWalkers
+    ) -> Sums:
+        blocks = self.wavefunction.with_blocks(parameters)
+
+        def summed(chosen: Callable[[Sums], Tree]) -> Tree:
+            """The compiler drops what is not chosen: for the large A alone, the whole backward pass."""
+            own = sum_in_chunks(
+                lambda *chunk: chosen(chunk_sums(self.wavefunction, blocks, walkers.context, *chunk)),
+                (walkers.positions, walkers.weights),
+                walkers.included,
+                self.chunk_size,
+            )
+            return over_shards(collectives, own)
+
+        if self.settings.input_period == 1 or not self.holds:
+            return summed(lambda sums: sums)
+        measure = jax.jit(partial(summed, lambda sums: sums.large))
+        blank = partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(measure))
+        large = jax.lax.cond(is_measured(state.updates, self.settings), measure, blank)
+        return summed(lambda sums: sums._replace(large={}))._replace(large=large)
+
+    def solve(
         self,
         collectives: Collectives,
         state: KfacState,
         parameters: Parameters,
         walkers: WeightedWalkers,
+        statistics: Sums,
         learning_rate: jax.Array,
     ) -> tuple[Parameters, KfacState]:
-        own = sum_in_chunks(
-            partial(
-                chunk_sums, self.wavefunction, self.wavefunction.with_blocks(parameters), walkers.context
-            ),
-            (walkers.positions, walkers.weights),
-            walkers.included,
-            self.chunk_size,
-        )
-        gradient, fresh = means(self.wavefunction, collectives.sum(own), walkers.total)
+        gradient, fresh = means(self.wavefunction, statistics, walkers.total)
         weight = self.settings.curvature_decay * state.average_weight + 1
         novelty = materialised(1 / weight)
         average = jax.tree.map(
             lambda old, new: materialised(old + (new - old) * novelty), state.average, fresh
         )
-
-        damping = self._damping(state)
-        if self.settings.inverse_period == 1:
-            inverted = state.inverted
-            natural, raises = self._solve_afresh(collectives, average, gradient, damping)
-        else:
-            is_due = (state.updates % self.settings.inverse_period == 0) | ~jnp.asarray(state.has_inverted)
-            inverted, raises = jax.lax.cond(
-                is_due, lambda: self._invert_all(average, damping), lambda: (state.inverted, jnp.int32(0))
-            )
-            every = stacks(self.wavefunction.dense_layers)
-            cholesky = [stack.factors(inverted.dense, padding_diagonal=True) for stack in every]
-            natural = _solve(every, (cholesky, inverted.diagonal), gradient)
+        state = state._replace(average=average, average_weight=weight, damping_raises=jnp.int32(0))
+        large = self._large_inputs(collectives)
+        if self.holds:
+            state = self._with_large_refreshed(large, state, statistics.large, walkers.total)
+        natural, state = self._natural(large, state, gradient)
 
         # The norm constraint caps the step's length in the Fisher metric.
         square_length = _flat(natural).astype(jnp.float64) @ _flat(gradient).astype(jnp.float64)
         rate = jnp.minimum(learning_rate, jnp.sqrt(self.settings.norm_constraint / jnp.abs(square_length)))
         rate, steps = materialised(rate.astype(weight.dtype)), self._by_parameter(natural)
         parameters = {name: materialised(old - rate * steps[name]) for name, old in parameters.items()}
-        keeps = jnp.bool_(self.settings.inverse_period > 1)
-        return parameters, KfacState(average, weight, inverted, state.updates + 1, raises, keeps)
+        return parameters, state._replace(updates=state.updates + 1)
+
+    @property
+    def holds(self) -> bool:
+        return bool(self._large_layers)
+
+    def deal(self, collectives: Collectives, state: KfacState) -> KfacState:
+        both = (
+            {name: x.dense[name].inputs for name in self._large_layers}
+            for x in (state.average, state.inverted)
+        )
+        none = dict.fromkeys(self._large_layers)
+        return _with_inputs(state, none, none)._replace(held=self._large_inputs(collectives).dealt(*both))
+
+    def collect(self, collectives: Collectives, state: KfacState) -> KfacState:
+        assert state.held is not None
+        return _with_inputs(state, *self._large_inputs(collectives).collected(state.held))._replace(held=None)
+
+    def from_checkpoint(self, state: KfacState) -> KfacState:
+        if self.settings.inverse_period > 1:
+            return state
+        kept = {name: state.inverted.dense[name]._replace(outputs=None) for name in self._large_layers}
+        return state._replace(inverted=Curvature(kept, {}))
 
     def for_checkpoint(self, state: KfacState) -> KfacState:
-        """With the inverses that a step may have left unformed."""
-        if state.has_inverted:
+        if self.settings.inverse_period > 1:
             return state
         inverted, _ = jax.device_get(self._invert_outside_a_step(state._replace(updates=state.updates - 1)))
-        return state._replace(inverted=inverted, has_inverted=np.True_)
+        kept = {name: factors.inputs for name, factors in state.inverted.dense.items()}
+        return state._replace(inverted=inverted.with_inputs(kept))
 
     @cached_property
     def _invert_outside_a_step(self) -> Callable[[KfacState], tuple[Curvature, jax.Array]]:
-        return jax.jit(lambda state: self._invert_all(state.average, self._damping(state)))
+        def invert(state: KfacState) -> tuple[Curvature, jax.Array]:
+            large = {name: state.average.dense[name].inputs for name in self._large_layers}
+            scales = {name: mean_diagonal(matrix, len(matrix)) for name, matrix in large.items()}
+            average = state.average.with_inputs(dict.fromkeys(large))
+            return inverted_whole(self.wavefunction.dense_layers, average, scales, self._damping(state))
+
+        return jax.jit(invert)
+
+    @property
+    def _large_layers(self) -> list[str]:
+        return [layer.name for layer in self.wavefunction.dense_layers if is_large(layer)]
+
+    def _large_inputs(self, collectives: Collectives) -> LargeInputs:
+        return LargeInputs(collectives, parties(self.wavefunction.dense_layers, collectives.count))
 
     def _damping(self, state: KfacState) -> Any:
         """It anneals with the step, so the directions that it holds back keep their first pace."""
@@ -126,57 +179,49 @@ class Kfac:
             else settings.damping
         )
 
-    def _solve_afresh(
-        self, collectives: Collectives, average: Curvature, gradient: Blocks, damping: Any
-    ) -> tuple[Blocks, jax.Array]:
-        """If there are several groups and shards, each group is solved by one, and a sum shares them."""
+    def _with_large_refreshed(
+        self, large: LargeInputs, state: KfacState, sums: dict[str, InputSums], count: jax.Array
+    ) -> KfacState:
+        """No caller undoes this, so it takes in nothing that is not finite. The raises are this shard's."""
+        held, settings, weight = state.held, self.settings, state.average_weight
+        assert held is not None
+        outputs = {name: state.average.dense[name].outputs for name in self._large_layers}
+        novelty = jnp.minimum(steps_covered(state.updates, settings) / weight, 1).astype(weight.dtype)
+        averages = jax.lax.cond(
+            is_measured(state.updates, settings),
+            partial(large.averaged, held, sums, count, novelty),
+            lambda: held.averages,
+        )
+        cholesky, raises = jax.lax.cond(
+            has_finite_diagonals(outputs) & is_factorised(state.updates, settings),
+            partial(large.factorised, held._replace(averages=averages), outputs, self._damping(state)),
+            lambda: (held.cholesky, jnp.int32(0)),
+        )
+        return state._replace(held=Held(averages, cholesky), damping_raises=raises)
 
-        def solved(group: Group, diagonal: Parameters) -> tuple[Blocks, jax.Array]:
-            inverted, raises = self._invert_surely(stacks(group), average.dense, diagonal, damping)
-            return _solve(stacks(group), inverted, gradient), raises
+    def _natural(self, large: LargeInputs, state: KfacState, gradient: Blocks) -> tuple[Blocks, KfacState]:
+        average, damping, held, raises = state.average, self._damping(state), state.held, state.damping_raises
+        inverted, period = state.inverted, self.settings.inverse_period
+        if period > 1:
+            layers = self.wavefunction.dense_layers
+            inverted, more = jax.lax.cond(
+                state.updates % period == 0,
+                lambda: inverted_whole(layers, average, large.scales(held) if held else {}, damping),
+                lambda: (state.inverted, jnp.int32(0)),
+            )
+            raises = jnp.maximum(raises, more)
 
-        def if_owner(owner: int, group: Group, diagonal: Parameters) -> tuple[Blocks, jax.Array]:
-            zeros = {name: jnp.zeros_like(gradient[name]) for name in [*(x.name for x in group), *diagonal]}
-            is_owner = collectives.index == owner
-            return jax.lax.cond(is_owner, partial(solved, group, diagonal), lambda: (zeros, jnp.int32(0)))
+        def cholesky_of(party: Party, group: Group) -> tuple[list[Factors], jax.Array]:
+            if period > 1:
+                return [x.factors(inverted.dense, padding_diagonal=True) for x in stacks(group)], raises
+            return factorised(group, average.dense, own_scales(party, held) if held else {}, damping)
 
-        groups, free = self._groups(average)
-        if len(groups) == 1 or collectives.count == 1:
-            found = list(map(solved, groups, free))
-        else:
-            found = collectives.sum(list(map(if_owner, owners(groups, collectives.count), groups, free)))
-        blocks, raises = zip(*found, strict=True)
-        return reduce(or_, blocks), reduce(jnp.maximum, raises)
-
-    def _invert_all(self, average: Curvature, damping: Any) -> tuple[Curvature, jax.Array]:
-        found, most_raises = Curvature({}, {}), jnp.int32(0)
-        for group, diagonal in zip(*self._groups(average), strict=True):
-            (cholesky, damped), raises = self._invert_surely(stacks(group), average.dense, diagonal, damping)
-            for stack, factors in zip(stacks(group), cholesky, strict=True):
-                found.dense.update(stack.factors_by_layer(factors))
-            found.diagonal.update(damped)
-            most_raises = jnp.maximum(most_raises, raises)
-        return found, most_raises
-
-    def _groups(self, curvature: Curvature) -> tuple[list[Group], list[Parameters]]:
-        """The first group also takes the diagonal blocks."""
-        groups = solve_groups(self.wavefunction.dense_layers)
-        return groups, [curvature.diagonal, *({} for _ in groups[1:])]
-
-    def _invert_surely(
-        self, layers: list[Stack], dense: dict[str, Factors], diagonal: Parameters, least: Any
-    ) -> tuple[Stacked, jax.Array]:
-        given = [stack.factors(dense) for stack in layers], diagonal
-
-        def invert(damping: jax.Array) -> Stacked:
-            cholesky = [
-                damped_cholesky(factors, stack.repeats, damping, stack.sizes)
-                for stack, factors in zip(layers, given[0], strict=True)
-            ]
-            return cholesky, {name: values.astype(jnp.float64) + damping for name, values in diagonal.items()}
-
-        blank = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float64), given)
-        return factorise_surely(invert, _has_finite_diagonals, given, blank, least)
+        natural, raises = natural_gradient(
+            large.collectives, large.parties, gradient, cholesky_of, held, raises
+        )
+        diagonal = inverted.diagonal if period > 1 else damped_diagonal(average.diagonal, damping, raises)
+        natural |= {name: (gradient[name] / x).astype(gradient[name].dtype) for name, x in diagonal.items()}
+        return natural, state._replace(inverted=inverted, damping_raises=raises)
 
     def _by_parameter(self, by_block: dict[str, jax.Array]) -> Parameters:
         steps = {name: by_block[name] for name in self.wavefunction.free_parameters}
@@ -186,21 +231,10 @@ class Kfac:
         return steps
 
 
-def _has_finite_diagonals(curvature: Stacked) -> jax.Array:
-    """A failed Cholesky factor is all NaN, and a NaN in a sum of outer products reaches its diagonal."""
-    found = [diagonals(factor).ravel() for factor in jax.tree.leaves(curvature[0])]
-    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *found])).all()
-
-
-def _solve(layers: list[Stack], inverted: Stacked, gradient: Blocks) -> Blocks:
-    """In the gradient's precision."""
-    found = {
-        name: (gradient[name] / values).astype(gradient[name].dtype) for name, values in inverted[1].items()
-    }
-    for stack, cholesky in zip(layers, inverted[0], strict=True):
-        stacked = stack.gradients(gradient)
-        found |= stack.gradients_by_layer(materialised(solve(cholesky, stacked).astype(stacked.dtype)))
-    return found
+def _with_inputs(state: KfacState, averages: Mapping[str, Any], cholesky: Mapping[str, Any]) -> KfacState:
+    return state._replace(
+        average=state.average.with_inputs(averages), inverted=state.inverted.with_inputs(cholesky)
+    )
 
 
 def _flat(blocks: Blocks) -> jax.Array:

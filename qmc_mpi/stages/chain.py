@@ -1,7 +1,7 @@
 """A compiled step, with its state and walkers on the devices."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,8 +15,16 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.replicas import SKETCHES, common_state, have_drifted, with_sketches
 from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.steps.holding import after_dealing, holding
 from qmc_mpi.steps.moving import after_moves
 from qmc_mpi.steps.system import Inputs, State
+
+
+class Dealer(NamedTuple):
+    """For a state of which each shard holds a part that is its own."""
+
+    deal: Program
+    collect: Program
 
 
 class Chain:
@@ -31,6 +39,7 @@ class Chain:
         repeat: int = 0,
         *,
         moves: Program | None = None,
+        dealer: Dealer | None = None,
         at_rest: Callable[[State], State] | None = None,
         constants: Mapping[str, Tree] | None = None,
     ) -> None:
@@ -43,7 +52,7 @@ class Chain:
         step = with_sketches(program.step)
         self.whole_step = after_moves(moves.step, step) if moves else step  # not compiled
         self._mover = job.compiled(moves) if moves else None
-        self._step = job.compiled(program._replace(step=step))
+        self._step = job.compiled(program._replace(step=holding(step) if dealer else step))
         self.state = job.backend.replicate(start.state)
         self._parameters_before = self.state.parameters
         self.mendings = 0  # how often the shards' copies of the state were made equal again
@@ -53,6 +62,10 @@ class Chain:
         self._inputs = {
             due: job.backend.replicate(Inputs(context, key, np.bool_(due))) for due in (False, True)
         }
+        self._held, self._collect = None, dealer and job.compiled(dealer.collect)
+        if dealer:
+            self.whole_step = after_dealing(dealer.deal.step, self.whole_step)
+            self.state, self._held, _ = job.compiled(dealer.deal)(self.state, self._walkers, self.inputs)
 
     @property
     def inputs(self) -> Inputs:
@@ -64,14 +77,15 @@ class Chain:
 
         Raises Parted, on every process, in place of a step from copies of the state that are far apart.
         """
-        state, walkers, report = self._stepped(checkpoint_due)
+        state, own, report = self._stepped(checkpoint_due)
         if SKETCHES in report and have_drifted(np.asarray(report[SKETCHES])):
             # Taken again, so that nothing is kept of a step that began from copies so far apart.
-            del state, walkers
+            del state, own
             if cause := self.mend():
                 raise Parted(cause)
-            state, walkers, report = self._stepped(checkpoint_due)
-        self._parameters_before, self.state, self._walkers = self.state.parameters, state, walkers
+            state, own, report = self._stepped(checkpoint_due)
+        self._parameters_before, self.state = self.state.parameters, state
+        self._walkers, self._held = own if self._collect else (own, None)
         arrays = {name: np.asarray(value) for name, value in report.items() if name != SKETCHES}
         return {name: array if array.ndim else array.item() for name, array in arrays.items()}
 
@@ -84,9 +98,10 @@ class Chain:
 
     def _stepped(self, checkpoint_due: bool) -> tuple[Any, Any, dict[str, Any]]:
         walkers = self.moved() if self._mover else self._walkers
-        state, walkers, report = self._step(self.state, walkers, self._inputs[checkpoint_due])
+        own = (walkers, self._held) if self._collect else walkers
+        state, own, report = self._step(self.state, own, self._inputs[checkpoint_due])
         # A host collective must not overtake the step's own.
-        return jax.block_until_ready(state), walkers, report
+        return jax.block_until_ready(state), own, report
 
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""
@@ -100,10 +115,16 @@ class Chain:
     def trace(self) -> Any:
         """The step, moves included, as JAX traces it: ready to be lowered for any platform and examined."""
         compiled: Any = self._backend.compile(self.whole_step)
-        return compiled.trace(self.state, self._walkers, self.inputs)
+        return compiled.trace(self.whole_state(), self._walkers, self.inputs)
+
+    def whole_state(self) -> State:
+        """With what the shards hold apart. Every process must call this."""
+        if self._collect is None:
+            return self.state
+        return jax.block_until_ready(self._collect(self.state, self._held, self.inputs)[0])
 
     def snapshot(self) -> Snapshot:
         """Every process must call this."""
         walkers = self._backend.collect(self._walkers, len(self.start.walkers.ages))
-        state = jax.device_get(self.state)
+        state = jax.device_get(self.whole_state())
         return self.start._replace(state=self._at_rest(state) if self._at_rest else state, walkers=walkers)

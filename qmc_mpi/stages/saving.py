@@ -22,9 +22,6 @@ from qmc_mpi.stages.vetting import recognition_marks
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
-# True of every checkpoint, so not written.
-_IMPLIED = "optimizer/has_inverted"
-
 
 def save(job: Job, chain: Chain) -> Snapshot:
     """Writes a checkpoint of the chain's stage. Every process must call this."""
@@ -92,8 +89,6 @@ def filled(blank: Tree, checkpoint: Checkpoint) -> Tree:
 
     def fill(path: Any, leaf: Any) -> np.ndarray:
         name = _name(path)
-        if name not in arrays and name == _IMPLIED:
-            return leaf
         if name not in arrays or arrays[name].size != np.size(leaf):
             is_own = name.startswith("optimizer/") and checkpoint.settings.optimizer.name == "optax"
             remedy = (
@@ -141,8 +136,6 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
     if job.probed.potential_marks:
         notes["potential_marks"] = job.probed.potential_marks
     arrays = _named(snapshot.state) | _named(others)
-    if job.settings.optimizer.name == "kfac" and arrays.get(_IMPLIED):
-        del arrays[_IMPLIED]
     if job.own.network is not None:
         notes["network_marks"] = recognition_marks(job, arrays)
     return Checkpoint(snapshot.stage, step, job.settings, arrays, notes)

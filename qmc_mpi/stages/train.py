@@ -11,7 +11,7 @@ from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages import divergence
-from qmc_mpi.stages.chain import Chain
+from qmc_mpi.stages.chain import Chain, Dealer
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.progress import Progress, running_energy
@@ -20,6 +20,7 @@ from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import take_steps
 from qmc_mpi.steps import measurement
 from qmc_mpi.steps.cost import DAY, long_run_warning
+from qmc_mpi.steps.holding import collect_step, deal_step
 from qmc_mpi.steps.objective import ABSENT
 from qmc_mpi.steps.system import State, System
 from qmc_mpi.steps.train import train_step
@@ -38,15 +39,23 @@ def job_optimizer(job: Job) -> Optimizer:
 def training_chain(job: Job, start: Snapshot) -> Chain:
     optimizer, walkers = job_optimizer(job), job.settings.sampler.walkers
     system = job.system(walkers)
-    start = start._replace(state=_in_motion(system, start.state))
+    start = start._replace(state=_in_motion(system, optimizer, start.state))
     program = Program(partial(train_step, system, optimizer), (train_step, walkers))
+    dealer = Dealer(*(Program(partial(step, optimizer), step) for step in (deal_step, collect_step)))
     return Chain(
-        job, program, start, Stream.TRAIN, moves=job.moves(walkers), at_rest=partial(_at_rest, optimizer)
+        job,
+        program,
+        start,
+        Stream.TRAIN,
+        moves=job.moves(walkers),
+        dealer=dealer if optimizer.holds else None,
+        at_rest=partial(_at_rest, optimizer),
     )
 
 
-def _in_motion(system: System, state: State) -> State:
+def _in_motion(system: System, optimizer: Optimizer, state: State) -> State:
     return state._replace(
+        optimizer=optimizer.from_checkpoint(state.optimizer),
         parameters=state.last_parameters or state.parameters,
         mean_parameters=state.parameters if system.settings.train.average_steps > 1 else None,
         last_parameters=None,

@@ -17,7 +17,7 @@ def burn_in_step(
     moved: Sweep,
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
-    _, census = take_census(system, collectives, moved, inputs)
+    census = take_census(system, collectives, moved, inputs)
     width = system.adapted_width(state, census.acceptance, adaptation)
     report = {
         "acceptance": census.acceptance,

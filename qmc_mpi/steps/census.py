@@ -16,7 +16,6 @@ _STUCK_ONE_IN = 10
 
 
 class Census(NamedTuple):
-    valid: jax.Array  # (walker,), of all shards: not padding, and finite
     values: Tree  # what the caller asked to gather, of all shards
     acceptance: jax.Array
     max_age: jax.Array
@@ -33,37 +32,39 @@ def take_census(
     inputs: Inputs,
     finite: jax.Array | bool = True,
     values: Tree = (),
-) -> tuple[jax.Array, Census]:
-    """One collective call. Returns which of this shard's walkers are valid, too.
-
-    `finite` and `values` are by walker, of this shard.
-    """
+) -> Census:
+    """One collective call. `finite` and `values` are by walker, of this shard."""
     positions, ages = moved.walkers
     is_real = system.walker_ids(collectives) < system.n_walkers
-    own_valid = is_real & finite & jnp.isfinite(moved.log_abs)
-    oldest = system.settings.sampler.max_age or jnp.iinfo(ages.dtype).max
+    valid = are_valid(system, collectives, moved, finite)
+    is_stuck = valid & (ages > (system.settings.sampler.max_age or jnp.iinfo(ages.dtype).max))
     # 2 for healthy, 1 for valid but stuck. The first of the best is the same walker on any shard count.
-    grades = own_valid * (1 + (ages <= oldest).astype(jnp.int32))
+    grades = 2 * valid.astype(jnp.int32) - is_stuck
 
-    by_walker = (own_valid, moved.accepted, ages, values)
-    by_shard = (grades.max(), positions[grades.argmax()], inputs.checkpoint_due)
-    by_walker, by_shard = collectives.gather((by_walker, jax.tree.map(lambda value: value[None], by_shard)))
-    valid, accepted, all_ages, values = jax.tree.map(lambda rows: rows[: system.n_walkers], by_walker)
-    best_grades, best_positions, checkpoint_wishes = by_shard
+    # As float64, which holds them exactly in a buffer that they share with positions.
+    counts = jnp.where(is_real, jnp.stack([moved.accepted, ~valid, is_stuck]), 0).sum(1, jnp.float64)
+    oldest = jnp.where(is_real, ages, 0).max()
+    by_shard = (counts, oldest, grades.max(), positions[grades.argmax()], inputs.checkpoint_due)
+    values, by_shard = collectives.gather((values, jax.tree.map(lambda value: value[None], by_shard)))
+    counts, oldest, best_grades, best_positions, checkpoint_wishes = by_shard
+    accepted, invalid, stuck = counts.sum(0).astype(jnp.int64)
 
-    few_are_stuck = (valid & (all_ages > oldest)).sum() <= max(1, system.n_walkers // _STUCK_ONE_IN)
-
-    def is_lost(valid: jax.Array, ages: jax.Array) -> jax.Array:
-        return (~valid | (few_are_stuck & (ages > oldest))) & (best_grades.max() == 2)
-
-    donor, lost = best_positions[best_grades.argmax()], is_real & is_lost(own_valid, ages)
-    return own_valid, Census(
-        valid=valid,
-        values=values,
-        acceptance=system.acceptance(accepted.sum()),
-        max_age=all_ages.max(),
+    few_are_stuck, has_donor = stuck <= max(1, system.n_walkers // _STUCK_ONE_IN), best_grades.max() == 2
+    donor, lost = (
+        best_positions[best_grades.argmax()],
+        is_real & has_donor & (~valid | few_are_stuck & is_stuck),
+    )
+    return Census(
+        values=jax.tree.map(lambda rows: rows[: system.n_walkers], values),
+        acceptance=system.acceptance(accepted),
+        max_age=oldest.max(),
         checkpoint_due=checkpoint_wishes.any(),
         valid_position=donor,
         healed=Walkers(jnp.where(lost[:, None, None], donor, positions), jnp.where(lost, 0, ages)),
-        replaced=is_lost(valid, all_ages).sum(),
+        replaced=has_donor * (invalid + few_are_stuck * stuck),
     )
+
+
+def are_valid(system: System, collectives: Collectives, moved: Sweep, finite: jax.Array | bool) -> jax.Array:
+    """Which of this shard's walkers are not padding, and have finite values."""
+    return (system.walker_ids(collectives) < system.n_walkers) & finite & jnp.isfinite(moved.log_abs)

@@ -1,4 +1,4 @@
-"""The half of a step that training and evaluation share: take local energies, and gather them."""
+"""The half of a step that training and evaluation share: take local energies, and pool them."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from qmc_mpi.chunks import Tree
 from qmc_mpi.hamiltonian.terms import Terms
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
-from qmc_mpi.steps.census import Census, take_census
-from qmc_mpi.steps.objective import Samples, valid_mean
+from qmc_mpi.steps.census import Census, are_valid, take_census
+from qmc_mpi.steps.samples import Samples
 from qmc_mpi.steps.system import Inputs, State, System, quadrature_keys
 
 # The order in the CSV logs; a compiled step returns its report sorted by name.
@@ -41,27 +41,32 @@ def measure(
     moved: Sweep,
     inputs: Inputs,
     riders: Sequence[Rider],
+    *,
+    gathers: bool = True,
 ) -> Measurement:
-    """Makes one collective call."""
+    """Makes one collective call if it `gathers` the values. If not, each statistic of them makes its own."""
     psi, positions, ids = system.psi(state, inputs), moved.walkers.positions, system.walker_ids(collectives)
     keys = quadrature_keys(inputs, state.step, ids)
     values, terms = system.hamiltonian.local(psi, positions, keys)
     energies = values.energy.astype(jnp.float64)
     own = [energies, *(rider(psi, positions, ids, state) for rider in riders)]
-    valid, census = take_census(system, collectives, moved, inputs, jnp.isfinite(energies), own)
-    (own_energies, everyone), *ridden = (
-        (Samples(here, valid), Samples(gathered, census.valid))
-        for here, gathered in zip(own, census.values, strict=True)
-    )
+    finite = jnp.isfinite(energies)
+    valid = are_valid(system, collectives, moved, finite)
+    census = take_census(system, collectives, moved, inputs, finite, (valid, own) if gathers else ())
+    if gathers:
+        pooled = [Samples(gathered, census.values[0]) for gathered in census.values[1]]
+    else:
+        pooled = [Samples(here, valid, collectives) for here in own]
+    (own_energies, everyone), *ridden = zip((Samples(here, valid) for here in own), pooled, strict=True)
 
-    energy = valid_mean(*everyone)
+    energy, samples = everyone.mean(), everyone.count()
     columns = {
         "energy": energy,
-        "variance": valid_mean((everyone.values - energy) ** 2, everyone.valid),
+        "variance": everyone.mean((everyone.values - energy) ** 2),
         "acceptance": census.acceptance,
         "move_width": state.move_width,
-        "samples": everyone.valid.sum(),
-        "masked": system.n_walkers - everyone.valid.sum(),
+        "samples": samples,
+        "masked": system.n_walkers - samples,
         "max_age": census.max_age,
     }
     return Measurement(psi, positions, keys, terms, own_energies, everyone, ridden, census, columns)

@@ -7,15 +7,11 @@ import jax.numpy as jnp
 
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import Tree
+from qmc_mpi.steps.samples import Samples
 from qmc_mpi.steps.system import State
 
 # What a step reports in place of a value that it lacks. A NaN would stop a job under run.debug.
 ABSENT = jnp.inf
-
-
-class Samples(NamedTuple):
-    values: Tree  # by walker
-    valid: jax.Array  # (walker,): not padding, and with finite log|ψ| and energy
 
 
 class Share(NamedTuple):
@@ -28,20 +24,10 @@ class Share(NamedTuple):
 
 class Penalty(Protocol):
     def local(self, psi: Psi, positions: jax.Array, ids: jax.Array, state: State) -> Tree:
-        """Values by walker. They are gathered with the energies, at the cost of no collective call."""
+        """Values by walker. If the energies are gathered, these travel with them."""
 
     def weights(self, own: Samples, everyone: Samples, state: State) -> Share:
         """From those values, of this shard and of all."""
-
-
-def valid_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
-    return jnp.where(valid, values, 0).sum() / valid.sum()
-
-
-def valid_median(values: jax.Array, valid: jax.Array) -> jax.Array:
-    ordered = jnp.sort(jnp.where(valid, values, jnp.inf))
-    count = valid.sum()
-    return (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
 
 
 class Clipping(NamedTuple):
@@ -54,16 +40,14 @@ class Clipping(NamedTuple):
         return jnp.clip(energies, self.lowest, self.highest) - self.mean
 
 
-def clipping(
-    energies: jax.Array, valid: jax.Array, window: float | None, floor: float | None = None
-) -> Clipping:
+def clipping(energies: Samples, window: float | None, floor: float | None = None) -> Clipping:
     """A window of so many mean absolute deviations on each side of the median; None clips nothing.
 
     It reaches `floor` at least. As ψ improves, the window would otherwise close on rare arrangements
     that have energies of their own, such as a stretched bond's ionic ones, and they would go untrained.
     """
-    centre = valid_median(energies, valid)
-    reach = jnp.inf if window is None else window * valid_mean(jnp.abs(energies - centre), valid)
+    centre = energies.median()
+    reach = jnp.inf if window is None else window * energies.mean(jnp.abs(energies.values - centre))
     reach = jnp.maximum(reach, floor or 0)
     lowest, highest = centre - reach, centre + reach
-    return Clipping(lowest, highest, valid_mean(jnp.clip(energies, lowest, highest), valid))
+    return Clipping(lowest, highest, energies.mean(jnp.clip(energies.values, lowest, highest)))

@@ -74,7 +74,7 @@ def pretrain_step(
             jnp.where(included, jax.vmap(partial(misfit, parameters))(positions), 0).sum() / system.n_walkers
         )
 
-    _, census = take_census(system, collectives, moved, inputs)
+    census = take_census(system, collectives, moved, inputs)
     is_real = system.walker_ids(collectives) < system.n_walkers
     # Padding is not healed, and a zero weight would not hide a NaN in it.
     positions = jnp.where(is_real[:, None, None], census.healed.positions, census.valid_position)

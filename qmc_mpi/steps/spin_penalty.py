@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.hamiltonian.spin import local_spin_squared
-from qmc_mpi.steps.objective import ABSENT, Penalty, Samples, Share, clipping, valid_mean
+from qmc_mpi.steps.objective import ABSENT, Penalty, Share, clipping
+from qmc_mpi.steps.samples import Samples
 from qmc_mpi.steps.system import State, System
 
 
@@ -22,7 +23,7 @@ def spins_squared(system: System, psi: Psi, positions: jax.Array, ids: jax.Array
 
 
 def mean_spin_squared(everyone: Samples) -> jax.Array:
-    return valid_mean(everyone.values, everyone.valid & jnp.isfinite(everyone.values))
+    return everyone.finite().mean()
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def spin_penalties(system: System) -> list[Penalty]:
 
 def _clipped(system: System, own: Samples, everyone: Samples) -> tuple[jax.Array, ...]:
     """This shard's weights, and the mean of all clipped values with its standard error."""
-    valid = everyone.valid & jnp.isfinite(everyone.values)
-    window = clipping(everyone.values, valid, system.settings.optimizer.clip)
-    error = jnp.sqrt(valid_mean(window.weights(everyone.values) ** 2, valid) / valid.sum())
+    everyone = everyone.finite()
+    window = clipping(everyone, system.settings.optimizer.clip)
+    error = jnp.sqrt(everyone.mean(window.weights(everyone.values) ** 2) / everyone.count())
     return jnp.where(jnp.isfinite(own.values), window.weights(own.values), 0), window.mean, error

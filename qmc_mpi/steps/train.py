@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from qmc_mpi.chunks import Tree
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.averaging import annealed, averaged
-from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
+from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers, set_apart, together
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
 from qmc_mpi.sampling.walkers import Walkers
@@ -19,6 +19,9 @@ from qmc_mpi.steps.measurement import measure
 from qmc_mpi.steps.objective import clipping
 from qmc_mpi.steps.spin_penalty import spin_penalties
 from qmc_mpi.steps.system import Inputs, State, System
+
+# Up to so many walkers, one gather and a sort on every shard are quicker than some thirty small sums.
+MOST_GATHERED = 16_384
 
 
 def train_step(
@@ -30,8 +33,9 @@ def train_step(
     inputs: Inputs,
 ) -> tuple[State, Walkers, dict[str, Any]]:
     settings, penalties = system.settings.optimizer, spin_penalties(system)
-    found = measure(system, collectives, state, moved, inputs, [penalty.local for penalty in penalties])
-    window = clipping(*found.everyone, settings.clip, settings.clip_floor)
+    riders, gathers = [penalty.local for penalty in penalties], system.n_walkers <= MOST_GATHERED
+    found = measure(system, collectives, state, moved, inputs, riders, gathers=gathers)
+    window = clipping(found.everyone, settings.clip, settings.clip_floor)
     weights, report = window.weights(found.own.values), found.columns
     for penalty, samples in zip(penalties, found.riders, strict=True):
         share = penalty.weights(*samples, state)
@@ -48,9 +52,8 @@ def train_step(
     # A script's optimizer brings its own schedule.
     decay_steps = math.inf if settings.name == "optax" else settings.decay_steps
     learning_rate = settings.learning_rate / (1 + state.step.astype(jnp.float64) / decay_steps)
-    parameters, optimizer_state, finite, raises = guarded_update(
-        optimizer, collectives, state, weighted, learning_rate
-    )
+    proposed = optimizer.update(collectives, state.optimizer, state.parameters, weighted, learning_rate)
+    parameters, optimizer_state, finite, raises = guarded(state, proposed, weighted.total)
     if settings.anneal_steps:
         # After the norm constraint, which binds throughout a short run and would undo a lower rate.
         taken = annealed(state.step, settings).astype(positions.dtype)
@@ -77,24 +80,20 @@ def train_step(
     return state, census.healed, report
 
 
-def guarded_update(
-    optimizer: Optimizer,
-    collectives: Collectives,
-    state: State,
-    walkers: WeightedWalkers,
-    learning_rate: jax.Array,
+def guarded(
+    state: State, proposed: tuple[Tree, Tree], walkers: jax.Array
 ) -> tuple[Tree, Tree, jax.Array, Any]:
     """The next parameters and optimizer state, whether the update was taken, and its damping raises."""
-    current = (state.parameters, state.optimizer)
-    proposed = optimizer.update(collectives, state.optimizer, state.parameters, walkers, learning_rate)
+    common, held = set_apart(proposed[1])
+    proposed, current = (proposed[0], common), (state.parameters, set_apart(state.optimizer)[0])
     # The proposal comes from reduced values alone, so all shards decide alike.
-    finite = _is_finite(proposed, current) & (walkers.total > 0)
+    finite = _is_finite(proposed, current) & (walkers > 0)
     if jax.tree.map(jnp.shape, proposed) == jax.tree.map(jnp.shape, current):
         parameters, optimizer_state = jax.lax.cond(finite, lambda: proposed, lambda: current)
     else:
         # A script's optimizer may start an array of its state as a plain zero.
         parameters, optimizer_state = jax.tree.map(partial(jnp.where, finite), proposed, current)
-    return parameters, optimizer_state, finite, getattr(proposed[1], "damping_raises", 0)
+    return parameters, together(optimizer_state, held), finite, getattr(common, "damping_raises", 0)
 
 
 def _is_finite(proposed: Tree, current: Tree) -> jax.Array:

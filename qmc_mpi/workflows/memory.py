@@ -51,7 +51,8 @@ def memory_need(
     # Old and new positions, and every shard's gathered energies and flags.
     walkers = own * 2 * 3 * wavefunction.n_electrons * size + 32 * total
     if name in ("spring", "minsr"):
-        walkers += 2 * 8 * settings.sampler.walkers**2
+        # A strip of the kernel, and of its factor.
+        walkers += 2 * 8 * settings.sampler.walkers * -(-settings.sampler.walkers // shards)
     # A layer's input and output.
     chunk = 2 * size * min(chunks.energy, own) * jet_numbers(wavefunction, settings)
     return MemoryNeed(network, walkers, chunk)
@@ -75,7 +76,8 @@ def check_fits(need: MemoryNeed, available: float | None) -> str | None:
         return None
     remedies = (
         "Lower ansatz.width or ansatz.determinants; KFAC's factors grow with their square.",
-        "Lower sampler.walkers, evaluate.walkers or dmc.walkers; SPRING's kernel grows with their square.",
+        "Lower sampler.walkers, evaluate.walkers or dmc.walkers, or add ranks; "
+        "SPRING's kernel grows with the square of the walkers.",
         "Lower run.chunk_size, ansatz.width, ansatz.determinants or ansatz.virtuals.",
     )
     has = f"a shard has {in_words(available)}. {remedies[need.index(need.least)]}"

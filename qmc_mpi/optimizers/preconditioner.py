@@ -1,0 +1,129 @@
+"""From KFAC's averages and the gradient to the natural gradient, each party of shards for its own layers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from operator import or_
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qmc_mpi.ansatz.layers import DenseShape
+from qmc_mpi.fusion import materialised
+from qmc_mpi.optimizers.curvature import Curvature
+from qmc_mpi.optimizers.damping import factorise_surely
+from qmc_mpi.optimizers.dealing import Group, Party, in_own_party, joined, parted, solve_groups
+from qmc_mpi.optimizers.kronecker import (
+    Factors,
+    damped_cholesky,
+    has_finite_diagonals,
+    mean_diagonal,
+    solve,
+    solve_columns,
+)
+from qmc_mpi.optimizers.large_inputs import Held, held_by_stack
+from qmc_mpi.optimizers.stacks import Stack, stacks
+from qmc_mpi.parallel.collectives import Collectives
+
+Blocks = dict[str, jax.Array]  # by layer, with the bias as the last row, or by free parameter
+Dense = Mapping[str, Factors]  # by layer; a large A is None, since its party holds it
+
+
+def factorised(
+    group: Group, averages: Dense, input_scales: Blocks, least: Any
+) -> tuple[list[Factors], jax.Array]:
+    """By stack, without the large A, and the damping's raises. `input_scales` are their mean diagonals."""
+    layers = stacks(group)
+    given = [stack.factors(averages) for stack in layers]
+
+    def scales(stack: Stack, factors: Factors) -> Factors | None:
+        if not stack.is_large:
+            return None
+        inputs = jnp.stack([input_scales[layer.name] for layer in stack.layers])
+        return Factors(inputs, mean_diagonal(factors.outputs, stack.sizes[1]))
+
+    def factorise(damping: jax.Array) -> list[Factors]:
+        return [
+            damped_cholesky(factors, stack.repeats, damping, stack.sizes, scales(stack, factors))
+            for stack, factors in zip(layers, given, strict=True)
+        ]
+
+    blank = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float64), given)
+    return factorise_surely(factorise, has_finite_diagonals, given, blank, least)
+
+
+def damped_diagonal(diagonal: Blocks, least: Any, raises: jax.Array) -> Blocks:
+    damping = least * 10.0 ** raises.astype(jnp.float64)
+    return {name: values.astype(jnp.float64) + damping for name, values in diagonal.items()}
+
+
+def inverted_whole(
+    layers: Sequence[DenseShape], average: Curvature, input_scales: Blocks, least: Any
+) -> tuple[Curvature, jax.Array]:
+    """All groups, on this shard, for keeping."""
+    dense, most = dict[str, Factors](), jnp.int32(0)
+    for group in solve_groups(layers):
+        cholesky, raises = factorised(group, average.dense, input_scales, least)
+        for stack, factors in zip(stacks(group), cholesky, strict=True):
+            dense |= stack.factors_by_layer(factors)
+        most = jnp.maximum(most, raises)
+    return Curvature(dense, damped_diagonal(average.diagonal, least, most)), most
+
+
+def natural_gradient(
+    collectives: Collectives,
+    every: Sequence[Party],
+    gradient: Blocks,
+    cholesky_of: Callable[[Party, Group], tuple[list[Factors], jax.Array]],
+    held: Held | None,
+    raises: jax.Array,
+) -> tuple[Blocks, jax.Array]:
+    """Of the dense layers, in the gradient's precision; and the most raises, with this shard's so far."""
+
+    def solved(party: Party) -> tuple[list[jax.Array], jax.Array]:
+        large = held_by_stack(party, held) if held else {}
+        found, most = [], raises
+        for group in party.groups:
+            cholesky, more = cholesky_of(party, group)
+            most = jnp.maximum(most, more)
+            for stack, factors in zip(stacks(group), cholesky, strict=True):
+                both = factors._replace(inputs=large[stack].cholesky) if stack.is_large else factors
+                found.append(_own_columns(collectives, party, both, stack.gradients(gradient)))
+        return found, most
+
+    if len(every) == 1:
+        found, raises = solved(every[0])
+        return _by_layer(every[0].stacks, found), raises
+
+    length = 1 + max(sum(map(np.prod, _slab_shapes(party))) for party in every)
+    dtype = next(iter(gradient.values())).dtype
+
+    def message(party: Party) -> jax.Array:
+        slabs, most = solved(party)
+        return joined([most.astype(dtype), *slabs], length, dtype)
+
+    rows, blocks = collectives.gather(in_own_party(collectives, every, message)[None]), Blocks()
+    for party in every:
+        slabs = parted(rows[party.first : party.first + party.members, 1:], _slab_shapes(party))
+        whole = [jnp.moveaxis(slab, 0, 2).reshape(*slab.shape[1:3], -1) for slab in slabs]
+        blocks |= _by_layer(party.stacks, [materialised(each) for each in whole])
+    return blocks, rows[:, 0].max().astype(jnp.int32)
+
+
+def _own_columns(collectives: Collectives, party: Party, cholesky: Factors, gradient: jax.Array) -> jax.Array:
+    if party.members == 1:
+        return materialised(solve(cholesky, gradient).astype(gradient.dtype))
+    width = -(-gradient.shape[-1] // party.members)
+    columns = (collectives.index - party.first) * width + jnp.arange(width)
+    return solve_columns(cholesky, gradient, columns).astype(gradient.dtype)
+
+
+def _slab_shapes(party: Party) -> list[tuple[int, ...]]:
+    """Of one member's columns of each stack."""
+    sizes = [stack.sizes.max(1).tolist() for stack in party.stacks]
+    return [(len(x.layers), a, -(-g // party.members)) for x, (a, g) in zip(party.stacks, sizes, strict=True)]
+
+
+def _by_layer(layers: Sequence[Stack], stacked: Sequence[jax.Array]) -> Blocks:
+    return reduce(or_, map(Stack.gradients_by_layer, layers, stacked), {})
