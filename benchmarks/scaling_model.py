@@ -1,96 +1,106 @@
-"""A MODEL of strong and weak scaling, from times measured on one device and the step's real messages.
+"""A MODEL of KFAC training's strong and weak scaling, on cores like this one and on H100 cards.
 
 Usage: python benchmarks/scaling_model.py WORKLOAD
 
-A step is a shard's walkers at a measured cost each, the measured work that every rank repeats (the slowest
-shard's solve, and the median of all energies), and the messages on the network below. Ranks that are slower
-than others, and contention for memory or links, are not modelled.
+On cores, a step is the measured time of the busiest rank's whole step, and its real messages on the network
+below. On cards nothing is measured: the step's counted work is divided by the rates below. Ranks that are
+slower than others, and contention for memory or links, are not modelled. scaling_check.py tests the model.
 """
 
 import math
 import sys
-from contextlib import ExitStack
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
-import jax
 import numpy as np
+from stand_in import StandIn, changed, counted, seconds_a_step, warm_chain
 from workloads import job_for
 
-from qmc_mpi.optimizers.dealing import group_flops, owners, solve_groups
-from qmc_mpi.sampling.walkers import resized
-from qmc_mpi.stages.chain import Chain
+from qmc_mpi.optimizers.dealing import Party, parties
+from qmc_mpi.optimizers.stacks import is_large, sides
 from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.train import job_optimizer, training_chain
-from qmc_mpi.steps.moving import after_moves
-from qmc_mpi.steps.objective import clipping
-from qmc_mpi.steps.train import train_step
-from qmc_mpi.workflows.benchmark import median_seconds
-from qmc_mpi.workflows.phases import compute_phases
-from qmc_mpi.workflows.snapshots import untrained
-from qmc_mpi.workflows.tally import Message, tally
+from qmc_mpi.workflows.tally import Message, Tally
+
+
+class Network(NamedTuple):
+    """Each rank has a link of its own."""
+
+    call: float  # seconds
+    latency: float  # seconds a hop
+    bytes_a_second: float
+
+    def seconds(self, message: Message, ranks: int) -> float:
+        """A gather by recursive doubling, and a sum by Rabenseifner's reduce-scatter and gather."""
+        hops = math.ceil(math.log2(ranks)) * self.latency
+        if message.kind == "gather":
+            return self.call + hops + (ranks - 1) * message.bytes / self.bytes_a_second
+        return self.call + 2 * (hops + (ranks - 1) / ranks * message.bytes / self.bytes_a_second)
+
 
 RANKS = (1, 4, 16, 64, 256, 1024)
 WALKERS = {"strong": lambda _: 4096, "weak": lambda ranks: 256 * ranks}
-BY_WALKER = ("sampling", "local_energy", "gradient_and_curvature")
-# Each rank has a link of its own, like 100 Gbit/s InfiniBand's.
-LATENCY, BYTES_A_SECOND = 2e-6, 12.5e9
-FEW, MANY, REPEATS = 4, 64, 9
+# A rank with more walkers than FEW is timed with that many, and the rest are added at their measured cost.
+FEW, MANY, STEPS, TURNS = 16, 128, 10, 7
+# InfiniBand of 100 Gbit/s, and of 400 Gbit/s with a wait for the card's stream in every call.
+CORES_NETWORK, CARDS_NETWORK = Network(0, 2e-6, 12.5e9), Network(20e-6, 3e-6, 50e9)
+# FLOP/s of an H100: 30% of its float32 peak over a whole step, and small factorisations in float64.
+CARD_RATE, CARD_SOLVE_RATE = 20e12, 0.3e12
+# Seconds, times the counts of ci/gpu --compile for the production FermiNet on N2.
+CARD_OVERHEAD = 2e-6 * 1800 + 10e-6 * 200
 
 
-def network_seconds(message: Message, ranks: int) -> float:
-    """A gather by recursive doubling, and a sum by Rabenseifner's reduce-scatter and gather."""
-    rounds = math.ceil(math.log2(ranks))
-    if message.kind == "gather":
-        return rounds * LATENCY + (ranks - 1) * message.bytes / BYTES_A_SECOND
-    return 2 * (rounds * LATENCY + (ranks - 1) / ranks * message.bytes / BYTES_A_SECOND)
+def timed(job: Job) -> dict[tuple[int, int], float]:
+    """Seconds a step, by the ranks and the walkers of each."""
+    cases = {(1, MANY)} | {(n, min(FEW, total(n) // n)) for n in RANKS for total in WALKERS.values()}
+    chains = {
+        (n, own): warm_chain(replace(changed(job, n * own), backend=StandIn(job, n))) for n, own in cases
+    }
+    turns = [[seconds_a_step(chain, STEPS) for chain in chains.values()] for _ in range(TURNS)]
+    return dict(zip(chains, np.median(turns, 0).tolist(), strict=True))
 
 
-def messages(job: Job, chain: Chain, walkers: int, ranks: int) -> list[Message]:
-    step = after_moves(job.moves(walkers).step, partial(train_step, job.system(walkers), job_optimizer(job)))
-    return tally(step, chain.start.state, resized(chain.start.walkers, walkers), chain.inputs, ranks).messages
+def solve_flops(party: Party, input_period: int) -> float:
+    total = 0.0
+    for layer in (layer for group in party.groups for layer in group):
+        a, g = sides(layer)
+        total += (a**3 / (input_period if is_large(layer) else 1) + g**3) / 3
+        total += 2 * a * g * (a + g) / party.members
+    return total
 
 
-def measure(stack: ExitStack, workload: str) -> tuple[Job, Chain, dict[tuple[str, int], float]]:
-    """Seconds, by what was timed and for how many walkers or shards."""
-    actions: dict[Any, Any] = {}
-    for count in (MANY, FEW):
-        job = stack.enter_context(job_for(f"{workload} sampler.walkers={count}"))
-        chain = training_chain(job, untrained(job, None))
-        actions |= {(name, count): run for name, run in compute_phases(job, chain).items() if name != "solve"}
-    groups = solve_groups(job.wavefunction.dense_layers)
-    solves = {}
-    # More shards than groups change nothing.
-    for shards in {min(ranks, len(groups)) for ranks in RANKS}:
-        loads = np.bincount(owners(groups, shards), [group_flops(group) for group in groups])
-        solves[shards] = compute_phases(job, chain, shards, int(loads.argmax()))["solve"]
-    actions |= {("solve", ranks): solves[min(ranks, len(groups))] for ranks in RANKS}
-    for count in {total(ranks) for total in WALKERS.values() for ranks in RANKS}:
-        energies = np.random.default_rng(0).standard_normal(count)
-        actions["median", count] = partial(jax.jit(clipping), energies, np.ones(count, bool), 5.0)
-    return job, chain, median_seconds(job.backend.team, actions, REPEATS)
+def on_network(network: Network, tallies: list[tuple[Tally, float]], ranks: int) -> float:
+    return sum(share * network.seconds(one, ranks) for each, share in tallies for one in each.messages)
 
 
 def main() -> None:
-    with ExitStack() as stack:
-        job, chain, seconds = measure(stack, sys.argv[1])
-        few, many = (sum(seconds[name, count] for name in BY_WALKER) for count in (FEW, MANY))
-        each = (many - few) / (MANY - FEW)
-        print(f"measured: {1e3 * each:.2f} ms a walker, and {1e3 * (few - FEW * each):.1f} ms a step")
-        print(
-            "scaling | ranks | in ms: walkers | solve | median | network | step | efficiency | if not dealt"
+    with job_for(f"{sys.argv[1]} sampler.walkers={FEW}") as job:
+        seconds, chain, period = (
+            timed(job),
+            warm_chain(changed(job, FEW)),
+            job.settings.optimizer.input_period,
         )
+        each = (seconds[1, MANY] - seconds[1, FEW]) / (MANY - FEW)
+        print(f"measured: {1e3 * each:.2f} ms a walker")
+        print("device | scaling | ranks | step (ms) | of which serial | of which network | efficiency")
+        rows, alone = [], {}
         for kind, total in WALKERS.items():
             for ranks in RANKS:
-                own, median = few + each * (total(ranks) / ranks - FEW), seconds["median", total(ranks)]
-                sent = [network_seconds(one, ranks) for one in messages(job, chain, total(ranks), ranks)]
-                parts = (own, seconds["solve", ranks], median, sum(sent))
-                undealt = own + seconds["solve", 1] + median + sum(sent[:2])
-                if ranks == 1:
-                    alone = sum(parts)
-                ideal = alone / ranks * total(ranks) / total(1)
-                times = " | ".join(f"{1e3 * part:,.1f}" for part in (*parts, sum(parts)))
-                print(f"{kind} | {ranks} | {times} | {ideal / sum(parts):.0%} | {ideal / undealt:.0%}")
+                own, tallies = total(ranks) // ranks, counted(job, chain, total(ranks), ranks)
+                solves = max(solve_flops(x, period) for x in parties(job.wavefunction.dense_layers, ranks))
+                by_device = {
+                    "core": (own * each, seconds[ranks, min(own, FEW)] - min(own, FEW) * each, CORES_NETWORK),
+                    "H100": (
+                        sum(share * one.flops for one, share in tallies) / CARD_RATE,
+                        CARD_OVERHEAD + solves / CARD_SOLVE_RATE,
+                        CARDS_NETWORK,
+                    ),
+                }
+                for device, (shared, serial, network) in by_device.items():
+                    step = shared + serial + (sent := on_network(network, tallies, ranks))
+                    ideal = alone.setdefault((device, kind), step) / ranks * total(ranks) / total(1)
+                    times = " | ".join(f"{1e3 * part:,.1f}" for part in (step, serial, sent))
+                    rows.append((device, f"{device} | {kind} | {ranks} | {times} | {ideal / step:.0%}"))
+        print(*(row for _, row in sorted(rows, key=lambda row: row[0] != "core")), sep="\n")
 
 
 if __name__ == "__main__":

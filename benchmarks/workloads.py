@@ -44,7 +44,9 @@ def overrides(workload: str) -> list[str]:
 
 
 @contextmanager
-def job_for(workload: str) -> Iterator[Job]:
-    """In this process. It writes nothing."""
-    with open_job(Team(), load(EXAMPLE, overrides(workload)), RunDirectory(Path()), trains=True) as job:
+def job_for(workload: str, team: Team | None = None) -> Iterator[Job]:
+    """In this process, unless a team is given. It writes nothing."""
+    with open_job(
+        team or Team(), load(EXAMPLE, overrides(workload)), RunDirectory(Path()), trains=True
+    ) as job:
         yield job

@@ -9,7 +9,7 @@ from qmc_mpi.parallel.collectives import Collectives
 
 
 def on_shards(function, shards):
-    """`function(collectives, common, *by_walker)`, jitted, with False for padding in masks. All shards must agree."""
+    """`function(collectives, common, *by_walker)`, jitted. Masks pad with False. All shards must agree."""
 
     def on_one(*arguments):
         calls = (partial(call, axis_name="shard") for call in (jax.lax.psum, jax.lax.all_gather))

@@ -33,10 +33,10 @@ def test_bench_gives_one_document_with_the_documented_messages_and_writes_nothin
     found = json.loads(qmc("bench", *JOB, *overrides, "--json", ranks=ranks, cwd=tmp_path).stdout)
     assert not list(tmp_path.iterdir())
     assert (found["shards"], found["collectives_per_step"], found["warnings"]) == (2, 2, [])
-    # Four walkers' flags, energies and S², one position, and sketches of five fields of the state. Then, for
+    # Four walkers' flags, energies and S², a position and six counts, and sketches of five fields. Then, for
     # the layers 12 + 8 shared + 1 -> 4 and twice 4 -> 2, the products of the inputs, of the cotangents and of
     # both; and two sums for each of the envelopes' 8 parameters.
-    gathered, summed = 4 * 5 + 8 + 5 * 8, 13 * 13 + 8 * 21 + 4 * 4 + 21 * 4 + 2 * (16 + 4 + 8) + 2 * 8
+    gathered, summed = 4 * 3 + 12 + 5 * 8, 13 * 13 + 8 * 21 + 4 * 4 + 21 * 4 + 2 * (16 + 4 + 8) + 2 * 8
     assert found["collective_bytes_per_step"] == 8 * gathered + 4 * summed
     assert found["parameters"] == 21 * 4 + 2 * 8 + 8
     assert list(found["phases"]) == PHASES

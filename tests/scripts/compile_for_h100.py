@@ -192,7 +192,8 @@ def programs(job):
             walkers = jax.eval_shape(chain._mover, *arguments)[1]
             if name in ("train", "pretrain"):
                 yield f"{name}_moves", chain._mover, arguments
-        yield name, chain._step, (chain.state, walkers, chain.inputs)
+        own = (walkers, chain._held) if chain._collect else walkers
+        yield name, chain._step, (chain.state, own, chain.inputs)
 
 
 def main(report, source="N2", *overrides):
