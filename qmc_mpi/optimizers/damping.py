@@ -21,18 +21,17 @@ def factorise_surely(
 
     Rounding can leave float32 products with an eigenvalue below minus the damping. `given` is what is
     factorised: a reduced value, so all shards go round the loop alike. `blank` has the result's shapes.
+    If `is_finite` judges several parts, each has a damping and a count of its own.
     """
-
-    def attempt(last: tuple[T, jax.Array]) -> tuple[T, jax.Array]:
-        raises = last[1] + 1
-        return factorise(damping * 10.0 ** raises.astype(jnp.float64)), raises
 
     # No damping mends a NaN; that update is skipped.
     can_succeed = is_finite(given)
 
-    def is_needed(last: tuple[T, jax.Array]) -> jax.Array:
-        found, raises = last
-        return (raises < 0) | (can_succeed & ~is_finite(found) & (raises < _MOST_RAISES))
+    def attempt(last: tuple[T, jax.Array, jax.Array]) -> tuple[T, jax.Array, jax.Array]:
+        raises = last[1] + last[2]
+        found = factorise(damping * 10.0 ** raises.astype(jnp.float64))
+        return found, raises, can_succeed & ~is_finite(found) & (raises < _MOST_RAISES)
 
     # The first attempt is inside the loop too, so that the factorisations are compiled once.
-    return jax.lax.while_loop(is_needed, attempt, (blank, jnp.int32(-1)))
+    start = blank, jnp.full(can_succeed.shape, -1, jnp.int32), jnp.ones_like(can_succeed)
+    return jax.lax.while_loop(lambda last: last[2].any(), attempt, start)[:2]

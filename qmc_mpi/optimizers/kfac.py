@@ -17,7 +17,7 @@ from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.averaging import annealed
 from qmc_mpi.optimizers.curvature import Curvature, InputSums, Sums, chunk_sums, means, over_shards
-from qmc_mpi.optimizers.dealing import Group, Party, parties
+from qmc_mpi.optimizers.dealing import Party, parties
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.optimizers.kronecker import Factors, has_finite_diagonals, mean_diagonal
 from qmc_mpi.optimizers.large_inputs import (
@@ -35,7 +35,7 @@ from qmc_mpi.optimizers.preconditioner import (
     inverted_whole,
     natural_gradient,
 )
-from qmc_mpi.optimizers.stacks import is_large, stacks
+from qmc_mpi.optimizers.stacks import is_large
 from qmc_mpi.parallel.collectives import Collectives
 
 
@@ -211,10 +211,10 @@ class Kfac(Optimizer):
             )
             raises = jnp.maximum(raises, more)
 
-        def cholesky_of(party: Party, group: Group) -> tuple[list[Factors], jax.Array]:
+        def cholesky_of(party: Party) -> tuple[list[Factors], jax.Array]:
             if period > 1:
-                return [x.factors(inverted.dense, padding_diagonal=True) for x in stacks(group)], raises
-            return factorised(group, average.dense, own_scales(party, held) if held else {}, damping)
+                return [x.factors(inverted.dense, padding_diagonal=True) for x in party.stacks], raises
+            return factorised(party, average.dense, own_scales(party, held) if held else {}, damping)
 
         natural, raises = natural_gradient(
             large.collectives, large.parties, gradient, cholesky_of, held, raises

@@ -1,5 +1,6 @@
 """One dense layer's curvature, F ≈ T · A ⊗ G, and its damped inverse. T counts the layer's repeats."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -102,6 +103,10 @@ def has_finite_diagonals(matrices: Tree) -> jax.Array:
     """A failed Cholesky factor is all NaN, and a NaN in a sum of outer products reaches its diagonal."""
     found = [diagonals(each).ravel() for each in jax.tree.leaves(matrices)]
     return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *found])).all()
+
+
+def each_has_finite_diagonals(parts: Sequence[Tree]) -> jax.Array:
+    return jnp.stack([has_finite_diagonals(part) for part in parts])
 
 
 def diagonals(matrices: jax.Array) -> jax.Array:

@@ -6,7 +6,6 @@ Each is held only by the party that solves its layer. It is measured and factori
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,13 @@ from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.curvature import InputSums, input_factor
 from qmc_mpi.optimizers.damping import factorise_surely
 from qmc_mpi.optimizers.dealing import Party, in_own_party, joined, parted
-from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, has_finite_diagonals, mean_diagonal
+from qmc_mpi.optimizers.kronecker import (
+    Factors,
+    damped_cholesky,
+    each_has_finite_diagonals,
+    has_finite_diagonals,
+    mean_diagonal,
+)
 from qmc_mpi.optimizers.stacks import Stack
 from qmc_mpi.parallel.collectives import Collectives
 
@@ -121,20 +126,24 @@ class LargeInputs:
     def factorised(self, held: Held, outputs: Matrices, damping: Any) -> tuple[jax.Array, jax.Array]:
         """New Cholesky factors, and this shard's damping raises. `outputs`, the G, share the damping."""
 
-        def one(stack: Stack, average: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def upper(stack: Stack, average: jax.Array, damping: jax.Array) -> jax.Array:
             scales = Factors(*map(mean_diagonal, (average, stack.matrices(outputs, 1)), stack.sizes))
-
-            def upper(damping: jax.Array) -> jax.Array:
-                alone = Factors(average, None)
-                return damped_cholesky(alone, stack.repeats, damping, stack.sizes, scales).inputs.mT
-
-            blank = jnp.zeros_like(average, jnp.float64)
-            return factorise_surely(upper, has_finite_diagonals, average, blank, damping)
+            return damped_cholesky(
+                Factors(average, None), stack.repeats, damping, stack.sizes, scales
+            ).inputs.mT
 
         def own(party: Party) -> tuple[jax.Array, jax.Array]:
-            found = [one(stack, each.averages) for stack, each in held_by_stack(party, held).items()]
-            raises = reduce(jnp.maximum, [count for _, count in found], jnp.int32(0))
-            return self._joined([upper for upper, _ in found], jnp.float64), raises
+            given = [each.averages for each in held_by_stack(party, held).values()]
+            if not given:
+                return held.cholesky, jnp.int32(0)
+            found, raises = factorise_surely(
+                lambda dampings: [*map(upper, _large(party), given, dampings)],
+                each_has_finite_diagonals,
+                given,
+                [jnp.zeros_like(each, jnp.float64) for each in given],
+                damping,
+            )
+            return self._joined(found, jnp.float64), raises.max()
 
         return in_own_party(self.collectives, self.parties, own)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
+from itertools import chain
 from operator import or_
 from typing import Any
 
@@ -13,11 +14,11 @@ from qmc_mpi.ansatz.layers import DenseShape
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.curvature import Curvature
 from qmc_mpi.optimizers.damping import factorise_surely
-from qmc_mpi.optimizers.dealing import Group, Party, in_own_party, joined, parted, solve_groups
+from qmc_mpi.optimizers.dealing import Party, in_own_party, joined, parted, parties
 from qmc_mpi.optimizers.kronecker import (
     Factors,
     damped_cholesky,
-    has_finite_diagonals,
+    each_has_finite_diagonals,
     mean_diagonal,
     solve,
     solve_columns,
@@ -31,26 +32,31 @@ Dense = Mapping[str, Factors]  # by layer; a large A is None, since its party ho
 
 
 def factorised(
-    group: Group, averages: Dense, input_scales: Blocks, least: Any
+    party: Party, averages: Dense, input_scales: Blocks, least: Any
 ) -> tuple[list[Factors], jax.Array]:
-    """By stack, without the large A, and the damping's raises. `input_scales` are their mean diagonals."""
-    layers = stacks(group)
-    given = [stack.factors(averages) for stack in layers]
+    """By stack, without the large A, whose mean diagonals are `input_scales`; and the damping's most raises.
 
-    def scales(stack: Stack, factors: Factors) -> Factors | None:
-        if not stack.is_large:
-            return None
-        inputs = jnp.stack([input_scales[layer.name] for layer in stack.layers])
-        return Factors(inputs, mean_diagonal(factors.outputs, stack.sizes[1]))
+    Each group has a damping of its own, so that none depends on which others its party has.
+    """
+    layers = [stacks(group) for group in party.groups]
+    given = [[stack.factors(averages) for stack in group] for group in layers]
 
-    def factorise(damping: jax.Array) -> list[Factors]:
+    def one(damping: jax.Array, stack: Stack, factors: Factors) -> Factors:
+        scales = None
+        if stack.is_large:
+            inputs = jnp.stack([input_scales[layer.name] for layer in stack.layers])
+            scales = Factors(inputs, mean_diagonal(factors.outputs, stack.sizes[1]))
+        return damped_cholesky(factors, stack.repeats, damping, stack.sizes, scales)
+
+    def factorise(dampings: jax.Array) -> list[list[Factors]]:
         return [
-            damped_cholesky(factors, stack.repeats, damping, stack.sizes, scales(stack, factors))
-            for stack, factors in zip(layers, given, strict=True)
+            [*map(partial(one, x), own, factors)]
+            for x, own, factors in zip(dampings, layers, given, strict=True)
         ]
 
     blank = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float64), given)
-    return factorise_surely(factorise, has_finite_diagonals, given, blank, least)
+    found, raises = factorise_surely(factorise, each_has_finite_diagonals, given, blank, least)
+    return [*chain(*found)], raises.max()
 
 
 def damped_diagonal(diagonal: Blocks, least: Any, raises: jax.Array) -> Blocks:
@@ -62,20 +68,17 @@ def inverted_whole(
     layers: Sequence[DenseShape], average: Curvature, input_scales: Blocks, least: Any
 ) -> tuple[Curvature, jax.Array]:
     """All groups, on this shard, for keeping."""
-    dense, most = dict[str, Factors](), jnp.int32(0)
-    for group in solve_groups(layers):
-        cholesky, raises = factorised(group, average.dense, input_scales, least)
-        for stack, factors in zip(stacks(group), cholesky, strict=True):
-            dense |= stack.factors_by_layer(factors)
-        most = jnp.maximum(most, raises)
-    return Curvature(dense, damped_diagonal(average.diagonal, least, most)), most
+    (party,) = parties(layers, 1)
+    cholesky, raises = factorised(party, average.dense, input_scales, least)
+    dense: dict[str, Factors] = reduce(or_, map(Stack.factors_by_layer, party.stacks, cholesky), {})
+    return Curvature(dense, damped_diagonal(average.diagonal, least, raises)), raises
 
 
 def natural_gradient(
     collectives: Collectives,
     every: Sequence[Party],
     gradient: Blocks,
-    cholesky_of: Callable[[Party, Group], tuple[list[Factors], jax.Array]],
+    cholesky_of: Callable[[Party], tuple[list[Factors], jax.Array]],
     held: Held | None,
     raises: jax.Array,
 ) -> tuple[Blocks, jax.Array]:
@@ -83,14 +86,11 @@ def natural_gradient(
 
     def solved(party: Party) -> tuple[list[jax.Array], jax.Array]:
         large = held_by_stack(party, held) if held else {}
-        found, most = [], raises
-        for group in party.groups:
-            cholesky, more = cholesky_of(party, group)
-            most = jnp.maximum(most, more)
-            for stack, factors in zip(stacks(group), cholesky, strict=True):
-                both = factors._replace(inputs=large[stack].cholesky) if stack.is_large else factors
-                found.append(_own_columns(collectives, party, both, stack.gradients(gradient)))
-        return found, most
+        found, (cholesky, more) = [], cholesky_of(party)
+        for stack, factors in zip(party.stacks, cholesky, strict=True):
+            both = factors._replace(inputs=large[stack].cholesky) if stack.is_large else factors
+            found.append(_own_columns(collectives, party, both, stack.gradients(gradient)))
+        return found, jnp.maximum(raises, more)
 
     if len(every) == 1:
         found, raises = solved(every[0])

@@ -58,10 +58,13 @@ class Metropolis:
             uniforms = leaps.draw(key, normals.dtype)
             thresholds = jnp.append(thresholds, jnp.log1p(-uniforms[:, -1]))
 
-        def move(now: Sweep, drawn: tuple[jax.Array, ...]) -> tuple[Sweep, None]:
-            displacement, threshold, attempt = drawn
-            positions = now.walkers.positions
-            step = partial(self.propose, psi, positions, displacement, width.astype(normals.dtype))
+        def move(turn: jax.Array, now: Sweep) -> Sweep:
+            attempt, positions = turn - 1 - moves, now.walkers.positions
+
+            # Indexed where they are used: a slice that stood alone would be a launch of its own on a GPU.
+            def step() -> tuple[jax.Array, jax.Array]:
+                return self.propose(psi, positions, displacements[turn], width.astype(normals.dtype))
+
             if attempts:
                 proposal, log_ratio = jax.lax.cond(
                     attempt < 0,
@@ -70,9 +73,8 @@ class Metropolis:
                 )
             else:
                 proposal, log_ratio = step()
-            threshold -= log_ratio
             proposed = materialised(psi.log_abs(materialised(proposal)))
-            moved = decide(now, proposal, proposed, threshold)[0]
+            moved = decide(now, proposal, proposed, thresholds[turn] - log_ratio)[0]
             # Ages and the acceptance tell whether the move width suits a walker, so leaps do not count.
             ages, accepted = jax.tree.map(
                 partial(jnp.where, attempt < 0),
@@ -82,11 +84,10 @@ class Metropolis:
             moved = Sweep(Walkers(moved.walkers.positions, ages), moved.log_abs, accepted)
             return jax.tree.map(
                 partial(jnp.where, now.accepted < 0), Sweep(walker, proposed, jnp.int32(0)), moved
-            ), None
+            )
 
         start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
-        turns = jnp.arange(-1 - moves, attempts, dtype=jnp.int32)
-        return jax.lax.scan(move, start, (displacements, thresholds, turns))[0]
+        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(1 + moves + attempts), move, start)
 
 
 def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:
