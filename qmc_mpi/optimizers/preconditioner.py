@@ -46,7 +46,10 @@ def factorised(
         if stack.is_large:
             inputs = jnp.stack([input_scales[layer.name] for layer in stack.layers])
             scales = Factors(inputs, mean_diagonal(factors.outputs, stack.sizes[1]))
-        return damped_cholesky(factors, stack.repeats, damping, stack.sizes, scales)
+        # Transposed, which is LAPACK's order: the loop would otherwise turn them over and back.
+        return jax.tree.map(
+            jnp.matrix_transpose, damped_cholesky(factors, stack.repeats, damping, stack.sizes, scales)
+        )
 
     def factorise(dampings: jax.Array) -> list[list[Factors]]:
         return [
@@ -56,7 +59,7 @@ def factorised(
 
     blank = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float64), given)
     found, raises = factorise_surely(factorise, each_has_finite_diagonals, given, blank, least)
-    return [*chain(*found)], raises.max()
+    return jax.tree.map(jnp.matrix_transpose, [*chain(*found)]), raises.max()
 
 
 def damped_diagonal(diagonal: Blocks, least: Any, raises: jax.Array) -> Blocks:

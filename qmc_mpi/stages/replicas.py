@@ -121,7 +121,7 @@ def _sketch(fields: Sequence[Tree], xp: Any) -> Any:
     def buckets(field: Tree) -> Any:
         flat = xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(field)]).astype(np.float64)
         rows = xp.pad(flat, (0, -len(flat) % BUCKETS)).reshape(-1, BUCKETS)
-        return xp.where(np.random.default_rng(0).integers(2, size=rows.shape, dtype=bool), rows, -rows).sum(0)
+        return np.random.default_rng(0).choice([-1.0, 1.0], len(rows)) @ rows
 
     return xp.stack(list(map(buckets, fields)))
 
