@@ -13,13 +13,19 @@ from workloads import job_for
 
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
+from qmc_mpi.steps.system import Inputs, State, quadrature_keys
 from qmc_mpi.workflows.benchmark import first_step
 
 
 def laplacian_bytes(job: Job, chain: Chain) -> int:
     """The scratch memory that the compiler sets aside for the local energies."""
-    energies = jax.jit(job.system(job.settings.sampler.walkers).local_energies)
-    compiled = energies.lower(chain.state, chain.inputs, chain.start.walkers.positions).compile()
+    system, positions = job.system(job.settings.sampler.walkers), chain.start.walkers.positions
+
+    def energies(state: State, inputs: Inputs, positions: jax.Array) -> jax.Array:
+        keys = quadrature_keys(inputs, state.step, np.arange(len(positions)))
+        return system.hamiltonian.local(system.psi(state, inputs), positions, keys)[0].energy
+
+    compiled = jax.jit(energies).lower(chain.state, chain.inputs, positions).compile()
     return compiled.memory_analysis().temp_size_in_bytes
 
 

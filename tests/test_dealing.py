@@ -89,7 +89,7 @@ def updates():
     found = trial("Li", "ansatz.layers=2", walkers=11)
 
     def take(shards=1, spoilt=False, **settings):
-        optimizer = build_optimizer(OptimizerSettings(**settings), found.wavefunction, 16)
+        optimizer = build_optimizer(OptimizerSettings(input_period=1, **settings), found.wavefunction, 16)
 
         def step(collectives, state, positions, weights, included):
             walkers = WeightedWalkers(found.context, positions, weights, included, np.int32(9))

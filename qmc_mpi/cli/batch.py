@@ -50,6 +50,8 @@ def _script_or_receipt(wrapped: Command, arguments: Namespace) -> str:
     if arguments.max_restarts is not None and arguments.scheduler != "slurm":
         raise InputError("--max-restarts needs --scheduler slurm: only its jobs requeue. Leave it out.")
     restarts, keeps_run = None, wrapped.name not in _KEEP_NO_RUN
+    if not keeps_run and (arguments.max_restarts is not None or arguments.step_seconds):
+        raise InputError(f"{wrapped.name} keeps no run. Leave out --max-restarts and --step-seconds.")
     if keeps_run and arguments.scheduler == "slurm":
         most = MOST_RESTARTS if arguments.max_restarts is None else arguments.max_restarts
         path = run_path(wrapped) if wrapped.name in _TAKE_INPUT else wrapped.subject
@@ -73,7 +75,7 @@ def _script_or_receipt(wrapped: Command, arguments: Namespace) -> str:
         program=program(wrapped.own),
         for_launcher=launcher_needs(start),
     )
-    if arguments.step_seconds and keeps_run:
+    if arguments.step_seconds:
         # Standard output is the script.
         fit = time_fit(job, pieces, arguments.step_seconds, restarts.most if restarts else None)
         print(f"qmc-mpi: {fit}", file=sys.stderr)

@@ -48,6 +48,7 @@ def sweep(command: Command, arguments: Namespace) -> None:
     check_sweep(settings, arguments)
     backends = [name for name in BACKENDS if settings.run.backend in (name, "auto")]
     launch = launch_for(_ASKER, command, arguments, arguments.ranks, has_mpi="mpi" in backends)
+    is_new = not folder.exists()
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
     runs: list[dict[str, Any]] = []
@@ -73,6 +74,8 @@ def sweep(command: Command, arguments: Namespace) -> None:
         found = _summary(runs, failures, settings, is_weak=arguments.weak)
         text = f"{table_text(found)}\nThe table, its JSON and a plot are in {folder}."
         show((json.dumps(found, indent=2) if arguments.json else text) + "\n")
+    elif is_new:
+        folder.rmdir()
     if failures:
         raise QmcError(str(failures[0])) if runs else failures[0]
 

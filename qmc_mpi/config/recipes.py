@@ -57,7 +57,11 @@ RECIPES = {
     "production": Recipe("ferminet"),
     "ferminet-2020": Recipe(
         "ferminet",
-        {"sampler": {"jumps": 0, "exchanges": 0}, "pretrain": {"method": "uhf", "basis": "sto-3g"}},
+        {
+            "sampler": {"jumps": 0, "exchanges": 0},
+            "pretrain": {"method": "uhf", "basis": "sto-3g"},
+            "optimizer": {"input_period": 1},
+        },
         {"ferminet": {"ansatz": {"blocks": True, "anisotropic": True, "cusp": False}}},
     ),
     "psiformer-2023": Recipe(
@@ -65,7 +69,7 @@ RECIPES = {
         {
             "sampler": {"moves": 30, "jumps": 0, "exchanges": 0},
             "pretrain": {"steps": 20_000, "method": "uhf", "basis": "sto-6g", "optimizer": "lamb"},
-            "optimizer": {"decay_steps": 100_000},
+            "optimizer": {"decay_steps": 100_000, "input_period": 1},
         },
         {"psiformer": {"ansatz": {"cusp": False}}},
     ),

@@ -180,7 +180,7 @@ class OptimizerSettings(Choice):
     norm_constraint: Positive = 1e-3
     curvature_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
     inverse_period: PositiveCount = 1
-    input_period: PositiveCount = 1
+    input_period: PositiveCount = 10
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.99
 
 
