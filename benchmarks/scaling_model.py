@@ -4,7 +4,9 @@ Usage: python benchmarks/scaling_model.py WORKLOAD
 
 On cores, a step is the measured time of the busiest rank's whole step, and its real messages on the network
 below. On cards nothing is measured: the step's counted work is divided by the rates below. Ranks that are
-slower than others, and contention for memory or links, are not modelled. scaling_check.py tests the model.
+slower than others, and contention for memory or links, are not modelled. Nor is a median by sums
+timed: its calls are counted, and a sort of 16,384 energies stands for its arithmetic.
+scaling_check.py tests the messages' sizes and the time outside them. Nothing here tests the network.
 """
 
 import math
@@ -28,13 +30,15 @@ class Network(NamedTuple):
     call: float  # seconds
     latency: float  # seconds a hop
     bytes_a_second: float
+    added_a_second: float  # bytes, in a sum
 
     def seconds(self, message: Message, ranks: int) -> float:
         """A gather by recursive doubling, and a sum by Rabenseifner's reduce-scatter and gather."""
         hops = math.ceil(math.log2(ranks)) * self.latency
         if message.kind == "gather":
             return self.call + hops + (ranks - 1) * message.bytes / self.bytes_a_second
-        return self.call + 2 * (hops + (ranks - 1) / ranks * message.bytes / self.bytes_a_second)
+        passed = (ranks - 1) / ranks * message.bytes
+        return self.call + 2 * (hops + passed / self.bytes_a_second) + passed / self.added_a_second
 
 
 RANKS = (1, 4, 16, 64, 256, 1024)
@@ -42,11 +46,11 @@ WALKERS = {"strong": lambda _: 4096, "weak": lambda ranks: 256 * ranks}
 # A rank with more walkers than FEW is timed with that many, and the rest are added at their measured cost.
 FEW, MANY, STEPS, TURNS = 16, 128, 10, 7
 # InfiniBand of 100 Gbit/s, and of 400 Gbit/s with a wait for the card's stream in every call.
-CORES_NETWORK, CARDS_NETWORK = Network(0, 2e-6, 12.5e9), Network(20e-6, 3e-6, 50e9)
+CORES_NETWORK, CARDS_NETWORK = Network(0, 2e-6, 12.5e9, 15e9), Network(20e-6, 3e-6, 50e9, 1e12)
 # FLOP/s of an H100: 30% of its float32 peak over a whole step, and small factorisations in float64.
 CARD_RATE, CARD_SOLVE_RATE = 20e12, 0.3e12
-# Seconds, times the counts of ci/gpu --compile for the production FermiNet on N2.
-CARD_OVERHEAD = 2e-6 * 1800 + 10e-6 * 200
+# Seconds for each kernel and each launch, times their counts for the production FermiNet on N2 alone.
+CARD_OVERHEAD = 2e-6 * 1800 + 10e-6 * 230
 
 
 def timed(job: Job) -> dict[tuple[int, int], float]:

@@ -107,6 +107,7 @@ def test_any_word_survives_the_shell_on_one_line(word):
         (["bench", "He", "--ranks=1,2"], "the job has 1"),
         (["compare", "He"], "several shards"),
         (["bench", "He", "--weak"], "belong to a sweep"),
+        (["bench", "He", "--step-seconds=1"], "bench keeps no run"),
         (["evaluate", "nowhere"], "holds no run"),
         ([], "needs an INPUT"),
     ],

@@ -17,6 +17,8 @@ from qmc_mpi.config.loading import load
 from qmc_mpi.fusion import short_dot
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.sampling.metropolis import Metropolis
+from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.steps.cost import chunk_sizes
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows import benchmark, phases
@@ -125,6 +127,17 @@ def test_products_are_counted_through_loops_and_calls():
 
     traced = jax.make_jaxpr(function)(np.ones((3, 5)), np.ones((7, 3)))
     assert product_flops(traced.jaxpr) == 7 * 2 * 3 * 5 + 2 * 7 * 7 * 5
+
+
+def test_every_move_is_counted():
+    found = trial("He", "ansatz.layers=1")
+
+    def flops(moves):
+        sweep = partial(Metropolis(moves).sweep, found.wavefunction.bind(found.parameters, found.context))
+        walker = Walkers(found.positions[0], np.int32(0))
+        return product_flops(jax.make_jaxpr(sweep)(jax.random.key(0), walker, np.float64(0.1)).jaxpr)
+
+    assert flops(9) == 5 * flops(1) > 0
 
 
 def test_the_laplacians_memory_does_not_grow_with_the_walkers():

@@ -1,8 +1,11 @@
 """Settings that depend on the network or the optimizer."""
 
+from pathlib import Path
+
 import pytest
 from processes import ROOT
 
+from qmc_mpi.config.carrying_on import is_of_earlier_release
 from qmc_mpi.config.choices import NETWORK_KEYS, OPTIMIZER_KEYS
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
@@ -72,3 +75,10 @@ def test_the_inputs_learning_rate_does_not_multiply_a_scripts_optimizer(tmp_path
     calculation = load(str(tmp_path / "in.yaml"), ["optimizer.name=optax"])
     assert calculation.settings.optimizer.learning_rate == 1
     assert calculation.notes[-1].endswith("optimizer.learning_rate.")
+
+
+@pytest.mark.parametrize("optimizer", ["kfac", "spring", "adam"])
+def test_a_released_run_is_known_as_such_whatever_its_optimizer(optimizer):
+    stored = Path(__file__).parent / "stored/methods" / optimizer / "config.yaml"
+    assert is_of_earlier_release(load(str(stored)).settings)
+    assert not is_of_earlier_release(load("He", [f"optimizer.name={optimizer}"]).settings)

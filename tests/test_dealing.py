@@ -51,13 +51,11 @@ def test_dealt_solves_give_the_serial_run(tmp_path):
     calls = json.loads((tmp_path / "mpi/rank-2.json").read_text())["mpi_calls"]
     assert sorted(name for name, _ in calls) == ["mpi_allgather_ffi"] * 2 + ["mpi_allreduce_ffi"] * 2
 
-    # Stopped where the next step needs what the shards held, and on other shards than wrote it.
-    resumed = tmp_path / "resumed"
-    qmc("run", *WIDE_JOB, "train.steps=3", "-o", resumed)
+    # Stopped where the next step needs what the shards held.
+    resumed, unbroken = tmp_path / "resumed", tmp_path / "mpi/run"
+    qmc("run", *WIDE_JOB, "train.steps=3", "-o", resumed, ranks=3)
     qmc("resume", resumed, "train.steps=5", ranks=3)
-    assert_same_energies(resumed, serial, tables=["train.csv"])
-    for key, found in arrays(resumed / result(serial)["checkpoint"]).items():
-        np.testing.assert_allclose(found, expected[key], rtol=1e-7, atol=1e-8, err_msg=key)
+    np.testing.assert_equal(*(arrays(run / result(serial)["checkpoint"]) for run in (resumed, unbroken)))
 
 
 def test_groups_hold_every_layer_once_and_are_dealt_evenly():
@@ -85,11 +83,13 @@ def test_a_folded_matrix_is_half_the_size_and_unfolds_to_itself(side):
 
 @pytest.fixture(scope="module")
 def updates():
-    """Four steps from the same start, on shards that vmap stands for. The third has a NaN, if `spoilt`."""
+    """Four steps from the same start, on shards that vmap stands for. `spoilt` adds two that are skipped."""
     found = trial("Li", "ansatz.layers=2", walkers=11)
 
     def take(shards=1, spoilt=False, **settings):
-        optimizer = build_optimizer(OptimizerSettings(input_period=1, **settings), found.wavefunction, 16)
+        optimizer = build_optimizer(
+            OptimizerSettings(**{"input_period": 1} | settings), found.wavefunction, 16
+        )
 
         def step(collectives, state, positions, weights, included):
             walkers = WeightedWalkers(found.context, positions, weights, included, np.int32(9))
@@ -106,6 +106,7 @@ def updates():
             walkers = batch(found, rng)
             if spoilt and turn == 2:
                 state = compiled(state, walkers.positions * np.nan, *walkers[2:4])
+                state = compiled(state, walkers.positions / 2, walkers.weights * np.nan, walkers.included)
             state = compiled(state, *walkers[1:4])
         return state.parameters, state.optimizer.average
 
@@ -144,6 +145,22 @@ def test_neither_holding_nor_columns_nor_triangles_nor_a_failed_step_change_the_
     expected = updates(inverse_period=period)
     all_dealt()
     assert_same(updates(shards, spoilt=True, inverse_period=period), expected)
+
+
+def test_a_shard_that_has_skipped_alone_makes_the_same_calls_as_the_others(all_dealt):
+    all_dealt()
+    found = trial("Li", "ansatz.layers=2", walkers=11)
+    optimizer = build_optimizer(OptimizerSettings(input_period=3), found.wavefunction, 16)
+
+    def measured(collectives, state, positions, weights, included):
+        state = state._replace(updates=state.updates - (collectives.index == 1))
+        walkers = WeightedWalkers(found.context, positions, weights, included, np.int32(9))
+        return optimizer.statistics(collectives, state, found.parameters, walkers).large
+
+    compiled, walkers = on_shards(measured, 2), batch(found, np.random.default_rng(0))
+    for updates, is_due in ((7, True), (8, False)):
+        sums = compiled(optimizer.init(found.parameters)._replace(updates=np.int32(updates)), *walkers[1:4])
+        assert {part.any() for part in jax.tree.leaves(sums)} == {is_due}
 
 
 def test_a_checkpoint_holds_the_factors_whatever_the_inverse_period(tmp_path):

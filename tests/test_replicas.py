@@ -142,10 +142,21 @@ def one_changed(value):
         ([state(), one_changed(0.9)], 0, "parameters"),
         ([one_changed(np.nan), state()], 1, "parameters"),
         ([state(), state(np.inf, raises=12)], 0, "parameters"),
+        ([state(1.01), state(direction=np.nan)], 0, "optimizer"),
         ([state(direction=2), state(), state()], 1, "optimizer"),
         ([state(), state(), state(width=0.2)], 0, "move_width"),
     ],
-    ids=["rounding", "more damping", "all apart", "one number", "NaN", "infinite", "optimizer", "move width"],
+    ids=[
+        "rounding",
+        "more damping",
+        "all apart",
+        "one number",
+        "NaN",
+        "infinite",
+        "NaN average",
+        "optimizer",
+        "move width",
+    ],
 )
 def test_which_copy_is_kept_and_whether_the_job_stops(states, kept, field):
     common, cause = replicas.common_state(Shards(states), states[0], state().parameters)

@@ -82,6 +82,11 @@ def test_a_count_that_fails_costs_no_other(sweep):
     assert found["warnings"] == ["1 shard(s) could not be timed: out of memory"]
 
 
+def test_a_sweep_that_times_nothing_leaves_nothing(sweep, tmp_path):
+    assert "out of memory" in sweep("--ranks=1", "sampler.walkers=80", status=1).err
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

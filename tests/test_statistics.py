@@ -79,6 +79,8 @@ def test_the_median_is_exact_without_a_gather(shards):
         median, mean, count = compiled(None, np.where(valid, values, np.nan), valid)
         assert (median, count) == (np.median(values[valid]), valid.sum())
         assert mean == pytest.approx(values[valid].mean())
+    with jax.disable_jit():
+        assert compiled(None, values, valid)[0] == median
 
 
 @pytest.mark.parametrize("largest", [1, 3, 4, 10])

@@ -58,7 +58,8 @@ def with_network_of(calculation: C, origin: Settings) -> C:
 
 def is_of_earlier_release(stored: Settings) -> bool:
     there = stored.flat()
-    return all(there[key] == value for key, value in ADDED.items() if key not in DMC | SCAN)
+    # A setting that does not apply to the run's optimizer is None.
+    return all(there[key] in (value, None) for key, value in ADDED.items() if key not in DMC | SCAN)
 
 
 def formerly_inherited(source: str, overrides: Sequence[str]) -> list[str]:

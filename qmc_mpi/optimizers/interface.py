@@ -8,6 +8,7 @@ import jax
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.chunks import Tree
+from qmc_mpi.optimizers.large_inputs import Held
 from qmc_mpi.parallel.collectives import Collectives
 
 
@@ -24,8 +25,8 @@ class WeightedWalkers(NamedTuple):
 class Optimizer(ABC):
     """An update has two halves, which `bench` times apart.
 
-    If the state has a count `damping_raises`, it is logged. If it has a field `held`, that differs by shard:
-    no caller compares it between shards, or undoes it after a failed update.
+    If the state has a count `damping_raises`, it is logged. A `Held` in its field `held` differs by
+    shard: no caller compares it between shards, or undoes it after a failed update.
     """
 
     # If the second half cannot be timed without the other shards' real answers.
@@ -89,7 +90,7 @@ class Optimizer(ABC):
 def set_apart(state: Any) -> tuple[Any, Tree]:
     """What all shards have in common of an optimizer's state, and what this one holds."""
     held = getattr(state, "held", None)
-    return (state, None) if held is None else (state._replace(held=None), held)
+    return (state._replace(held=None), held) if isinstance(held, Held) else (state, None)
 
 
 def together(common: Any, held: Tree) -> Any:

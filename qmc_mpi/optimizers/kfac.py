@@ -79,22 +79,23 @@ class Kfac(Optimizer):
     ) -> Sums:
         blocks = self.wavefunction.with_blocks(parameters)
 
-        def summed(chosen: Callable[[Sums], Tree]) -> Tree:
+        def own(chosen: Callable[[Sums], Tree]) -> Tree:
             """The compiler drops what is not chosen: for the large A alone, the whole backward pass."""
-            own = sum_in_chunks(
+            return sum_in_chunks(
                 lambda *chunk: chosen(chunk_sums(self.wavefunction, blocks, walkers.context, *chunk)),
                 (walkers.positions, walkers.weights),
                 walkers.included,
                 self.chunk_size,
             )
-            return over_shards(collectives, own)
 
         if self.settings.input_period == 1 or not self.holds:
-            return summed(lambda sums: sums)
-        measure = jax.jit(partial(summed, lambda sums: sums.large))
+            return over_shards(collectives, own(lambda sums: sums))
+        # A shard that has skipped an update alone counts otherwise. All must still make the same calls.
+        wish = is_measured(state.updates, self.settings).astype(walkers.positions.dtype)
+        rest, wishes = over_shards(collectives, (own(lambda sums: sums._replace(large={})), wish))
+        measure = jax.jit(lambda: over_shards(collectives, own(lambda sums: sums.large)))
         blank = partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(measure))
-        large = jax.lax.cond(is_measured(state.updates, self.settings), measure, blank)
-        return summed(lambda sums: sums._replace(large={}))._replace(large=large)
+        return rest._replace(large=jax.lax.cond(wishes > 0, measure, blank))
 
     def solve(
         self,
@@ -114,7 +115,7 @@ class Kfac(Optimizer):
         state = state._replace(average=average, average_weight=weight, damping_raises=jnp.int32(0))
         large = self._large_inputs(collectives)
         if self.holds:
-            state = self._with_large_refreshed(large, state, statistics.large, walkers.total)
+            state = self._with_large_refreshed(large, state, statistics.large, walkers.total, gradient)
         natural, state = self._natural(large, state, gradient)
 
         # The norm constraint caps the step's length in the Fisher metric.
@@ -180,20 +181,28 @@ class Kfac(Optimizer):
         )
 
     def _with_large_refreshed(
-        self, large: LargeInputs, state: KfacState, sums: dict[str, InputSums], count: jax.Array
+        self,
+        large: LargeInputs,
+        state: KfacState,
+        sums: dict[str, InputSums],
+        count: jax.Array,
+        gradient: Blocks,
     ) -> KfacState:
-        """No caller undoes this, so it takes in nothing that is not finite. The raises are this shard's."""
+        """No caller undoes this, so it leaves out a step that will be skipped. Raises are this shard's."""
         held, settings, weight = state.held, self.settings, state.average_weight
         assert held is not None
         outputs = {name: state.average.dense[name].outputs for name in self._large_layers}
+        # A weight or a cotangent that is not finite reaches every row of a layer's gradient.
+        rows = jnp.concatenate([gradient[name][-1] for name in self._large_layers])
+        is_sound = has_finite_diagonals(outputs) & jnp.isfinite(rows).all()
         novelty = jnp.minimum(steps_covered(state.updates, settings) / weight, 1).astype(weight.dtype)
         averages = jax.lax.cond(
-            is_measured(state.updates, settings),
+            is_sound & is_measured(state.updates, settings),
             partial(large.averaged, held, sums, count, novelty),
             lambda: held.averages,
         )
         cholesky, raises = jax.lax.cond(
-            has_finite_diagonals(outputs) & is_factorised(state.updates, settings),
+            is_sound & is_factorised(state.updates, settings),
             partial(large.factorised, held._replace(averages=averages), outputs, self._damping(state)),
             lambda: (held.cholesky, jnp.int32(0)),
         )
@@ -203,10 +212,10 @@ class Kfac(Optimizer):
         average, damping, held, raises = state.average, self._damping(state), state.held, state.damping_raises
         inverted, period = state.inverted, self.settings.inverse_period
         if period > 1:
-            layers = self.wavefunction.dense_layers
+            layers, scales = self.wavefunction.dense_layers, large.scales(held) if held else {}
             inverted, more = jax.lax.cond(
                 state.updates % period == 0,
-                lambda: inverted_whole(layers, average, large.scales(held) if held else {}, damping),
+                lambda: inverted_whole(layers, average, scales, damping),
                 lambda: (state.inverted, jnp.int32(0)),
             )
             raises = jnp.maximum(raises, more)

@@ -87,7 +87,7 @@ class Metropolis:
             )
 
         start = Sweep(walker, jnp.zeros((), normals.dtype), jnp.int32(-1))
-        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(1 + moves + attempts), move, start)
+        return jax.lax.fori_loop(0, 1 + moves + attempts, move, start)
 
 
 def draws(key: jax.Array, walker: Walkers, moves: int) -> tuple[jax.Array, jax.Array]:

@@ -62,10 +62,16 @@ class Chain:
         self._inputs = {
             due: job.backend.replicate(Inputs(context, key, np.bool_(due))) for due in (False, True)
         }
-        self._held, self._collect = None, dealer and job.compiled(dealer.collect)
+        self._held = self._deal = self._collect = None
         if dealer:
             self.whole_step = after_dealing(dealer.deal.step, self.whole_step)
-            self.state, self._held, _ = job.compiled(dealer.deal)(self.state, self._walkers, self.inputs)
+            self._deal, self._collect = map(job.compiled, dealer)
+        self._take(self.state)
+
+    def _take(self, whole: State) -> None:
+        self.state = whole
+        if self._deal:
+            self.state, self._held, _ = jax.block_until_ready(self._deal(whole, self._walkers, self.inputs))
 
     @property
     def inputs(self) -> Inputs:
@@ -94,6 +100,8 @@ class Chain:
         common, cause = common_state(self._backend, self.state, self._parameters_before)
         if common is not None:
             self.state, self.mendings = self._backend.replicate(common), self.mendings + 1
+            # Shards that hold the same part have copies of it too.
+            self._take(self.whole_state())
         return cause
 
     def _stepped(self, checkpoint_due: bool) -> tuple[Any, Any, dict[str, Any]]:

@@ -95,7 +95,8 @@ def _verdict(copies: Sequence[_Copy], names: Sequence[str]) -> tuple[int, str | 
     is_excused = len({copy.damping_raises for copy in copies}) > 1 and np.isfinite(sketches).all()
     if allies[0] == len(copies) or is_excused:
         return 0, None
-    # The largest party's. Between equals the lowest shard's, unless its last step was far the longer.
+    # The largest finite party's. Between equals the lowest shard's, unless its last step was far the longer.
+    allies = [count * np.isfinite(sketch).all() for count, sketch in zip(allies, sketches, strict=True)]
     party = [shard for shard, count in enumerate(allies) if count == max(allies)]
     shortest = min(copies[shard].stride for shard in party)
     source = next(shard for shard in party if copies[shard].stride <= 2 * shortest)

@@ -52,7 +52,7 @@ def _selected(collectives: Collectives, keys: jax.Array, places: jax.Array) -> j
     def narrowed(turn: jax.Array, known: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         """`leading` are the digits found so far, and `places` count among the keys that begin with them."""
         leading, places = known
-        heads = keys >> (64 - _DIGIT_BITS * (turn + 1)).astype(keys.dtype)
+        heads = keys >> jnp.asarray(64 - _DIGIT_BITS * (turn + 1), keys.dtype)
         is_candidate = heads >> _DIGIT_BITS == leading[:, None]
         digits, blank = (heads % 2**_DIGIT_BITS).astype(jnp.int32), jnp.zeros((2, 2**_DIGIT_BITS), jnp.int32)
         counts = collectives.sum(blank.at[:, digits].add(is_candidate.astype(jnp.int32)))

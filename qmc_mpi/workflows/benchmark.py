@@ -46,7 +46,9 @@ def benchmark(
         chain = first_step(job)
         to_first_step = max(team.gather(time.monotonic() - (began or job.started)))
         hits, misses = hits_and_misses()
-        skipped = sum(chain.advance()["skipped"] for _ in range(WARM_UP_STEPS))
+        # KFAC's first steps all measure its large factors, which the later ones seldom do.
+        unusual = job.settings.optimizer.input_period if job_optimizer(job).holds else 0
+        skipped = sum(chain.advance()["skipped"] for _ in range(max(WARM_UP_STEPS, unusual)))
         seconds = []
         for _ in range(steps):
             start = time.perf_counter()

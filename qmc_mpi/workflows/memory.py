@@ -9,6 +9,7 @@ from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import ChunkSizes
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
+from qmc_mpi.optimizers.kernel_solve import panel_count
 from qmc_mpi.parallel.hardware import CARD_CONTEXT_BYTES, CORE_CHUNK_BYTES, USUAL_CARD_CHUNK_BYTES
 from qmc_mpi.steps.cost import chunk_sizes, jet_numbers
 
@@ -51,8 +52,11 @@ def memory_need(
     # Old and new positions, and every shard's gathered energies and flags.
     walkers = own * 2 * 3 * wavefunction.n_electrons * size + 32 * total
     if name in ("spring", "minsr"):
-        # A strip of the kernel, and of its factor.
-        walkers += 2 * 8 * settings.sampler.walkers * -(-settings.sampler.walkers // shards)
+        # A strip of the kernel and of its factor, and a panel of the other shards' rows.
+        count = settings.sampler.walkers
+        walkers += (
+            16 * count * (-(-count // shards) + (shards > 1) * count // (2 * panel_count(count, shards)))
+        )
     # A layer's input and output.
     chunk = 2 * size * min(chunks.energy, own) * jet_numbers(wavefunction, settings)
     return MemoryNeed(network, walkers, chunk)

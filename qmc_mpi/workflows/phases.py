@@ -32,8 +32,8 @@ def _silent(collectives: Collectives) -> Collectives:
     return replace(collectives, sum_buffer=materialised, gather_buffer=lambda x: materialised(copies(x)))
 
 
-def compute_phases(job: Job, chain: Chain, place: tuple[int, int] | None = None) -> dict[str, Phase]:
-    """At the chain's present state. `place`, an index and a shard count, makes it solve as that shard."""
+def compute_phases(job: Job, chain: Chain) -> dict[str, Phase]:
+    """At the chain's present state."""
     system, optimizer = job.system(job.settings.sampler.walkers), job_optimizer(job)
 
     def energies(_: Collectives, state: State, positions: jax.Array, inputs: Inputs) -> Tree:
@@ -41,9 +41,7 @@ def compute_phases(job: Job, chain: Chain, place: tuple[int, int] | None = None)
         return system.hamiltonian.local(system.psi(state, inputs), positions, keys)[0].energy
 
     def seen(collectives: Collectives) -> Collectives:
-        if place:
-            collectives = Collectives(place[1], materialised(jnp.int32(place[0])), materialised, materialised)
-        return collectives if optimizer.solves_together and not place else _silent(collectives)
+        return collectives if optimizer.solves_together else _silent(collectives)
 
     def weighted(positions: jax.Array, found: jax.Array, inputs: Inputs) -> WeightedWalkers:
         valid = jnp.isfinite(found)
