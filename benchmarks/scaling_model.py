@@ -44,7 +44,7 @@ class Network(NamedTuple):
 RANKS = (1, 4, 16, 64, 256, 1024)
 WALKERS = {"strong": lambda _: 4096, "weak": lambda ranks: 256 * ranks}
 # A rank with more walkers than FEW is timed with that many, and the rest are added at their measured cost.
-FEW, MANY, STEPS, TURNS = 16, 128, 10, 7
+FEW, MANY, STEPS, TURNS = 16, 128, 10, 15
 # InfiniBand of 100 Gbit/s, and of 400 Gbit/s with a wait for the card's stream in every call.
 CORES_NETWORK, CARDS_NETWORK = Network(0, 2e-6, 12.5e9, 15e9), Network(20e-6, 3e-6, 50e9, 1e12)
 # FLOP/s of an H100: 30% of its float32 peak over a whole step, and small factorisations in float64.
@@ -60,6 +60,11 @@ def timed(job: Job) -> dict[tuple[int, int], float]:
         (n, own): warm_chain(replace(changed(job, n * own), backend=StandIn(job, n))) for n, own in cases
     }
     turns = [[seconds_a_step(chain, STEPS) for chain in chains.values()] for _ in range(TURNS)]
+    ratios = np.array(turns) / np.array(turns)[:, [[*chains].index((1, MANY))]]
+    low, middle, high = np.percentile(ratios, [25, 50, 75], 0)
+    print(
+        f"the turns' quartiles lie up to {np.maximum(high / middle - 1, 1 - low / middle).max():.0%} from a median"
+    )
     return dict(zip(chains, np.median(turns, 0).tolist(), strict=True))
 
 

@@ -60,7 +60,7 @@ class InputSums(NamedTuple):
 class LayerSums(NamedTuple):
     inputs: InputSums | None  # None for a large A
     cotangents: Symmetric  # δ × δ
-    gradient: jax.Array  # (own, shared) × weighted δ
+    gradient: jax.Array  # the input, in the layer's order, × weighted δ
 
 
 class Sums(NamedTuple):
@@ -76,7 +76,7 @@ def chunk_sums(
     chunk: tuple[jax.Array, jax.Array],
     included: jax.Array,
 ) -> Sums:
-    """`chunk` holds positions and weights. Every walker's derivatives must be finite."""
+    """`chunk` holds positions, and weights over the count. Every walker's derivatives must be finite."""
     positions, weights = chunk
     mask = included.astype(positions.dtype)
     parts, cotangents, free = jax.vmap(partial(wavefunction.backward_pass, parameters, context))(
@@ -118,19 +118,15 @@ def means(wavefunction: Wavefunction, sums: Sums, count: jax.Array) -> Statistic
     share = materialised(1 / count.astype(sums.free.dtype))
     gradient, dense, diagonal, start = {}, {}, {}, 0
     for layer in wavefunction.dense_layers:
-        inputs, cotangents, weighted = sums.dense[layer.name]
-        if any(is_shared for _, is_shared in layer.parts):
-            weighted = _in_layers_order(layer, weighted, 0)
-        gradient[layer.name] = weighted * share
+        inputs, cotangents, gradient[layer.name] = sums.dense[layer.name]
         dense[layer.name] = Factors(
             inputs and input_factor(layer, inputs, count), cotangents.whole * (2 * share / layer.repeats)
         )
     for name in wavefunction.free_parameters:
         shape = wavefunction.parameter_shapes[name]
         end = start + int(np.prod(shape))
-        gradient[name], diagonal[name] = (
-            sums.free[row, start:end].reshape(shape) * (factor * share) for row, factor in ((0, 1), (1, 2))
-        )
+        gradient[name], squares = sums.free[:, start:end].reshape(2, *shape)
+        diagonal[name] = squares * (2 * share)
         start = end
     return Statistics(gradient, Curvature(dense, diagonal))
 
@@ -157,7 +153,7 @@ def _layer_sums(
         shared = materialised(jnp.hstack(shared_parts))
         across = _outer(shared, materialised(short_sum(own, 1)))
         inputs = InputSums(inputs.own, across, Symmetric(_outer(shared, layer.repeats * shared)))
-        gradient = jnp.vstack([gradient, _outer(shared, short_sum(weighted, 1))])
+        gradient = _in_layers_order(layer, jnp.vstack([gradient, _outer(shared, short_sum(weighted, 1))]), 0)
     return LayerSums(inputs, Symmetric(_outer(cotangents, cotangents)), gradient)
 
 

@@ -78,12 +78,13 @@ class Kfac(Optimizer):
         self, collectives: Collectives, state: KfacState, parameters: Parameters, walkers: WeightedWalkers
     ) -> Sums:
         blocks = self.wavefunction.with_blocks(parameters)
+        weights = walkers.weights / walkers.total.astype(walkers.weights.dtype)
 
         def own(chosen: Callable[[Sums], Tree]) -> Tree:
             """The compiler drops what is not chosen: for the large A alone, the whole backward pass."""
             return sum_in_chunks(
                 lambda *chunk: chosen(chunk_sums(self.wavefunction, blocks, walkers.context, *chunk)),
-                (walkers.positions, walkers.weights),
+                (walkers.positions, weights),
                 walkers.included,
                 self.chunk_size,
             )

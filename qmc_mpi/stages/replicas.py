@@ -18,6 +18,7 @@ from qmc_mpi.parallel.collectives import Collectives
 
 SKETCHES = "replicas/sketches"  # in a step's report: (shard, field, bucket), of the state that it was given
 BUCKETS = 8
+_LONG_FIELD, _FIRST_SIGNS = 10_000, (1, -1, -1, 1, 1, 1, -1, 1)
 # Gaps, relative to a field's size. The first is about a hundred of float32's last bits.
 _DRIFTED, _PARTED = 1e-5, 3e-4
 # No step watches the optimizer's state, whose long averages gather more rounding between two mendings.
@@ -59,7 +60,8 @@ def with_sketches(step: Step) -> Step:
 
 
 def have_drifted(sketches: np.ndarray) -> bool:
-    return bool((_gaps(sketches, sketches[0]) > _DRIFTED).any())
+    # The first test is the usual answer, and saves a millisecond on a thousand shards.
+    return bool((sketches != sketches[0]).any() and (_gaps(sketches, sketches[0]) > _DRIFTED).any())
 
 
 def common_state(backend: Backend, state: Any, before: Any) -> tuple[Tree | None, str | None]:
@@ -120,8 +122,12 @@ def _sketch(fields: Sequence[Tree], xp: Any) -> Any:
     """
 
     def buckets(field: Tree) -> Any:
-        flat = xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(field)]).astype(np.float64)
-        rows = xp.pad(flat, (0, -len(flat) % BUCKETS)).reshape(-1, BUCKETS)
+        flat = xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(field)])
+        if len(flat) > _LONG_FIELD:
+            # Sums this short round too little to need float64, which would double the bytes read.
+            parts = xp.pad(flat, (0, -len(flat) % len(_FIRST_SIGNS))).reshape(len(_FIRST_SIGNS), -1)
+            flat = sum(sign * part for sign, part in zip(_FIRST_SIGNS, parts, strict=True))
+        rows = xp.pad(flat.astype(np.float64), (0, -len(flat) % BUCKETS)).reshape(-1, BUCKETS)
         return np.random.default_rng(0).choice([-1.0, 1.0], len(rows)) @ rows
 
     return xp.stack(list(map(buckets, fields)))
