@@ -5,7 +5,8 @@ Usage:
     mpirun -n 8 env LD_PRELOAD=$PWD/meter.so python benchmarks/scaling_check.py WORKLOAD
 
 Each rank has four walkers, as each of 1024 has of 4096, so that the serial work shows. A rank's time is
-its processor time outside MPI. The real job and the model's stand-in take turns.
+its processor time outside MPI. The real job takes turns with the model's stand-in, which every rank runs
+at once, since processes that share cores slow one another. Both times are rank 0's, the busiest.
 """
 
 import ctypes
@@ -31,29 +32,19 @@ def outside_mpi() -> float:
     return time.process_time() - metered("seconds")
 
 
-def wait_asleep() -> None:
-    """A rank that spun would slow the stand-in."""
-    from mpi4py import MPI
-
-    request = MPI.COMM_WORLD.Ibarrier()
-    while not request.Test():
-        time.sleep(0.05)
-
-
 def main(team: Team) -> None:
     ranks, walkers = team.size, WALKERS_A_RANK * team.size
     with job_for(f"{sys.argv[1]} sampler.walkers={walkers}", team) as job:
         job = changed(job, walkers)
-        real, stand_in = warm_chain(job), None
-        if team.rank == 0:
-            stand_in = warm_chain(replace(job, backend=StandIn(job, ranks)))
+        real, stand_in = warm_chain(job), warm_chain(replace(job, backend=StandIn(job, ranks)))
         turns, sent = [], []
         for _ in range(TURNS):
-            modelled = seconds_a_step(stand_in, STEPS) if stand_in else 0
-            wait_asleep()
-            before, own = metered("bytes"), seconds_a_step(real, STEPS, outside_mpi)
+            team.gather(None)
+            modelled = seconds_a_step(stand_in, STEPS, time.process_time)
+            team.gather(None)
+            before, measured = metered("bytes"), seconds_a_step(real, STEPS, outside_mpi)
             sent.append((metered("bytes") - before) / STEPS)
-            turns.append((modelled, max(team.gather(own))))
+            turns.append((modelled, measured))
         if team.rank == 0:
             tallies = counted(job, real, walkers, ranks)
             expected = sum(share * one.bytes for each, share in tallies for one in each.messages)

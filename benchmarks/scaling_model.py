@@ -62,9 +62,8 @@ def timed(job: Job) -> dict[tuple[int, int], float]:
     turns = [[seconds_a_step(chain, STEPS) for chain in chains.values()] for _ in range(TURNS)]
     ratios = np.array(turns) / np.array(turns)[:, [[*chains].index((1, MANY))]]
     low, middle, high = np.percentile(ratios, [25, 50, 75], 0)
-    print(
-        f"the turns' quartiles lie up to {np.maximum(high / middle - 1, 1 - low / middle).max():.0%} from a median"
-    )
+    spread = np.maximum(high / middle - 1, 1 - low / middle).max()
+    print(f"the turns' quartiles lie up to {spread:.0%} from a median")
     return dict(zip(chains, np.median(turns, 0).tolist(), strict=True))
 
 

@@ -38,6 +38,8 @@ from qmc_mpi.optimizers.preconditioner import (
 from qmc_mpi.optimizers.stacks import is_large
 from qmc_mpi.parallel.collectives import Collectives
 
+_LONG_BLOCK = 50_000
+
 
 class KfacState(NamedTuple):
     """Between `deal` and `collect`, the large A are None in both curvatures, and `held` has a shard's own."""
@@ -120,7 +122,7 @@ class Kfac(Optimizer):
         natural, state = self._natural(large, state, gradient)
 
         # The norm constraint caps the step's length in the Fisher metric.
-        square_length = _flat(natural).astype(jnp.float64) @ _flat(gradient).astype(jnp.float64)
+        square_length = _inner_product(natural, gradient)
         rate = jnp.minimum(learning_rate, jnp.sqrt(self.settings.norm_constraint / jnp.abs(square_length)))
         rate, steps = materialised(rate.astype(weight.dtype)), self._by_parameter(natural)
         parameters = {name: materialised(old - rate * steps[name]) for name, old in parameters.items()}
@@ -247,5 +249,12 @@ def _with_inputs(state: KfacState, averages: Mapping[str, Any], cholesky: Mappin
     )
 
 
-def _flat(blocks: Blocks) -> jax.Array:
-    return materialised(jnp.concatenate([blocks[name].ravel() for name in sorted(blocks)]))
+def _inner_product(left: Blocks, right: Blocks) -> jax.Array:
+    """Float64. Short blocks are joined, to be compiled once; long ones are not worth the copy."""
+    short = [name for name in sorted(left) if left[name].size < _LONG_BLOCK]
+    rows = (
+        materialised(jnp.concatenate([jnp.zeros(0), *(x[name].ravel() for name in short)]))
+        for x in (left, right)
+    )
+    long = (jnp.vdot(left[name], right[name]).astype(jnp.float64) for name in sorted(left.keys() - short))
+    return sum(long, jnp.vdot(*rows))
