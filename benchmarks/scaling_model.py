@@ -60,11 +60,10 @@ def timed(job: Job) -> dict[tuple[int, int], float]:
         (n, own): warm_chain(replace(changed(job, n * own), backend=StandIn(job, n))) for n, own in cases
     }
     turns = [[seconds_a_step(chain, STEPS) for chain in chains.values()] for _ in range(TURNS)]
-    ratios = np.array(turns) / np.array(turns)[:, [[*chains].index((1, MANY))]]
-    low, middle, high = np.percentile(ratios, [25, 50, 75], 0)
-    spread = np.maximum(high / middle - 1, 1 - low / middle).max()
-    print(f"the turns' quartiles lie up to {spread:.0%} from a median")
-    return dict(zip(chains, np.median(turns, 0).tolist(), strict=True))
+    # A median would spare the short turns the machine's slow spells, which every long turn meets.
+    means, errors = np.mean(turns, 0), np.std(turns, 0, ddof=1) / math.sqrt(TURNS)
+    print(f"the measured times have standard errors of up to {(errors / means).max():.0%}")
+    return dict(zip(chains, means.tolist(), strict=True))
 
 
 def solve_flops(party: Party, input_period: int) -> float:
