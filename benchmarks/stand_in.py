@@ -8,6 +8,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.dealing import group_flops, parties
 from qmc_mpi.parallel.backend import Backend
 from qmc_mpi.parallel.collectives import Collectives
@@ -19,6 +20,7 @@ from qmc_mpi.stages.train import job_optimizer, training_chain
 from qmc_mpi.steps.holding import after_dealing, deal_step
 from qmc_mpi.steps.moving import after_moves
 from qmc_mpi.steps.train import train_step
+from qmc_mpi.workflows.phases import silent
 from qmc_mpi.workflows.snapshots import untrained
 from qmc_mpi.workflows.tally import Tally, tally
 
@@ -34,9 +36,7 @@ class StandIn(Backend):
 
     def compile(self, step):
         def alone(index, *arguments):
-            barrier = jax.lax.optimization_barrier
-            copies = partial(jax.lax.broadcast, sizes=[self.shards])
-            others = Collectives(self.shards, index, barrier, lambda buffer: barrier(copies(buffer)))
+            others = silent(Collectives(self.shards, index, materialised, materialised))
             return step(others if self.shards > 1 else Collectives(), *arguments)
 
         return partial(

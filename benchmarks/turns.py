@@ -6,6 +6,7 @@ Usage: python benchmarks/turns.py [--turns N] WORKLOAD ...      as in: n2 'n2 ru
 import argparse
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import jax
 import numpy as np
@@ -13,19 +14,14 @@ from workloads import job_for
 
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
-from qmc_mpi.steps.system import Inputs, State, quadrature_keys
 from qmc_mpi.workflows.benchmark import first_step
+from qmc_mpi.workflows.phases import local_energies
 
 
 def laplacian_bytes(job: Job, chain: Chain) -> int:
     """The scratch memory that the compiler sets aside for the local energies."""
-    system, positions = job.system(job.settings.sampler.walkers), chain.start.walkers.positions
-
-    def energies(state: State, inputs: Inputs, positions: jax.Array) -> jax.Array:
-        keys = quadrature_keys(inputs, state.step, np.arange(len(positions)))
-        return system.hamiltonian.local(system.psi(state, inputs), positions, keys)[0].energy
-
-    compiled = jax.jit(energies).lower(chain.state, chain.inputs, positions).compile()
+    energies = jax.jit(partial(local_energies, job.system(job.settings.sampler.walkers)))
+    compiled = energies.lower(chain.state, chain.start.walkers.positions, chain.inputs).compile()
     return compiled.memory_analysis().temp_size_in_bytes
 
 

@@ -54,12 +54,12 @@ def parties(layers: Sequence[DenseShape], shards: int) -> list[Party]:
     """A lone party of one stands for every shard: each then solves all."""
     groups = solve_groups(layers)
     count = min(shards, len(groups))
+    if count == 1:
+        return [Party(tuple(groups))]
     loads, dealt = np.zeros(count), [list[Group]() for _ in range(count)]
     for group in sorted(groups, key=lambda group: -group_flops(group)):
         dealt[loads.argmin()].append(group)
         loads[loads.argmin()] += group_flops(group)
-    if count == 1:
-        return [Party(tuple(groups))]
     # Every shard's part of the gather is as long as the longest, so the others even out the parameters.
     sizes = np.array([sum(np.prod(sides(layer)) for group in own for layer in group) for own in dealt])
     members = np.ones(count, int)

@@ -17,14 +17,14 @@ from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import job_optimizer
 from qmc_mpi.steps.holding import deal_step
-from qmc_mpi.steps.system import Inputs, State, quadrature_keys
+from qmc_mpi.steps.system import Inputs, State, System, quadrature_keys
 from qmc_mpi.steps.train import guarded
 from qmc_mpi.workflows.tally import Message
 
 Phase = Callable[[], Any]  # starts the work, and returns arrays to wait for
 
 
-def _silent(collectives: Collectives) -> Collectives:
+def silent(collectives: Collectives) -> Collectives:
     """Sends nothing, and takes the other shards for copies of this one."""
     if collectives.sum_buffer is None:
         return collectives
@@ -32,16 +32,17 @@ def _silent(collectives: Collectives) -> Collectives:
     return replace(collectives, sum_buffer=materialised, gather_buffer=lambda x: materialised(copies(x)))
 
 
+def local_energies(system: System, state: State, positions: jax.Array, inputs: Inputs) -> jax.Array:
+    keys = quadrature_keys(inputs, state.step, jnp.arange(len(positions)))
+    return system.hamiltonian.local(system.psi(state, inputs), positions, keys)[0].energy
+
+
 def compute_phases(job: Job, chain: Chain) -> dict[str, Phase]:
     """At the chain's present state."""
     system, optimizer = job.system(job.settings.sampler.walkers), job_optimizer(job)
 
-    def energies(_: Collectives, state: State, positions: jax.Array, inputs: Inputs) -> Tree:
-        keys = quadrature_keys(inputs, state.step, jnp.arange(len(positions)))
-        return system.hamiltonian.local(system.psi(state, inputs), positions, keys)[0].energy
-
     def seen(collectives: Collectives) -> Collectives:
-        return collectives if optimizer.solves_together else _silent(collectives)
+        return collectives if optimizer.solves_together else silent(collectives)
 
     def weighted(positions: jax.Array, found: jax.Array, inputs: Inputs) -> WeightedWalkers:
         valid = jnp.isfinite(found)
@@ -69,7 +70,7 @@ def compute_phases(job: Job, chain: Chain) -> dict[str, Phase]:
     if optimizer.holds:
         deal = job.backend.compile(lambda collectives, *rest: deal_step(optimizer, seen(collectives), *rest))
         state, held, _ = deal(state, positions, chain.inputs)
-    local_energy = phase(energies, positions)
+    local_energy = phase(lambda _, *rest: local_energies(system, *rest), positions)
     gradient = phase(statistics, (positions, local_energy()))
     return {
         "sampling": chain.moved,
