@@ -19,6 +19,9 @@ class ChunkSizes:
     energy: int
     gradient: int
     kernel: int  # a side of a tile of SPRING's kernel
+    # With neighbour lists:
+    updates: int = 1  # walkers that are moved, or trials of a move
+    listed_energy: int = 1
 
 
 def _length(batch: Tree) -> int:

@@ -11,6 +11,7 @@ from qmc_mpi.ansatz.layers import Layers
 from qmc_mpi.ansatz.orbitals import electron_features, enveloped_orbitals
 from qmc_mpi.ansatz.plain import PlainFunction, PlainWavefunction
 from qmc_mpi.ansatz.psiformer import Psiformer
+from qmc_mpi.ansatz.ranged import RangedWavefunction
 from qmc_mpi.ansatz.wavefunction import Network, Wavefunction
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.molecule.molecule import Molecule
@@ -29,7 +30,11 @@ def build_wavefunction(
 ) -> Wavefunction:
     """`own` is the user's, which takes the place of the named network."""
     if settings.name == "anchored":
-        return Wavefunction(Anchored(settings, atoms_by_element(molecule)), molecule, jastrow=True, cusp=True)
+        anchored = Anchored(settings, atoms_by_element(molecule))
+        # A lone electron has no pairs.
+        if settings.range and molecule.n_electrons > 1:
+            return RangedWavefunction(anchored, molecule)
+        return Wavefunction(anchored, molecule, jastrow=True, cusp=True)
     network: Any = NETWORKS[settings.name](settings) if own is None else own
     if settings.name == "function":
         return PlainWavefunction(network, molecule)

@@ -1,10 +1,12 @@
 """Starts the anchored network at Hartree-Fock, by a least-squares fit of its orbitals on a grid."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import block_diag, polar, qr
 from scipy.spatial.distance import cdist
 
 from qmc_mpi import jets
@@ -20,6 +22,7 @@ from qmc_mpi.molecule.spin_projection import StartingState
 
 _SHELLS, _DIRECTIONS = 48, 48  # of each atom's grid
 _POINTS_AT_A_TIME, _MOST_SOURCES = 64, 15_000
+_ATOMS_AT_A_TIME = 4
 _RIDGE = 1e-4
 # Of an orbital's norm. Gaussians miss about 0.02 of a true orbital, so some of the misfit is a gain.
 _WORST_MISFIT = 0.3
@@ -32,11 +35,19 @@ _WEAK_SHARE, _STRONG_AMPLITUDE = 0.5, 0.2
 
 
 def anchored_parameters(
-    parameters: dict[str, np.ndarray], molecule: Molecule, start: StartingState, reach: float = _JASTROW_REACH
+    parameters: dict[str, np.ndarray],
+    molecule: Molecule,
+    start: StartingState,
+    reach: float = _JASTROW_REACH,
+    *,
+    localizes: bool = False,
 ) -> dict[str, np.ndarray]:
     """`parameters` are the network's random first ones, and `reach` is the Jastrow factor's."""
     every = np.arange(molecule.n_electrons)[None] if start.picks is None else start.picks
-    fitted, found = _fitted(molecule, start.orbitals, None, every[0], reach), {}
+    fitted, found = (
+        _fitted(molecule, start.orbitals, None, every[0], reach, localizes=localizes and start.picks is None),
+        {},
+    )
     for spin, rows in spin_channels(molecule).items():
         random = parameters[f"orbitals_{spin}/weight"].reshape(fitted.shape[1], -1, molecule.n_electrons)
         order = np.arange(random.shape[1])
@@ -76,7 +87,13 @@ def _completed(
 
 
 def _fitted(
-    molecule: Molecule, gaussians: GaussianOrbitals, occupied: int | None, filled: np.ndarray, reach: float
+    molecule: Molecule,
+    gaussians: GaussianOrbitals,
+    occupied: int | None,
+    filled: np.ndarray,
+    reach: float,
+    *,
+    localizes: bool = False,
 ) -> np.ndarray:
     """(kind, function, orbital): the orbitals, their envelopes, and their three slopes.
 
@@ -95,22 +112,62 @@ def _fitted(
         orbitals, slope = jax.linearize(values, points)
         return basis * cusps, orbitals, jax.vmap(lambda axis: slope(axis + 0 * points))(jnp.eye(3))
 
-    basis, orbitals, slopes = (np.sqrt(weights)[:, None] * np.asarray(array) for array in sampled(points))
+    def in_parts() -> Iterator[tuple[slice, list[np.ndarray]]]:
+        """A large molecule's functions at all its points would not fit into memory."""
+        size = min(len(points), _ATOMS_AT_A_TIME * _SHELLS * _DIRECTIONS)
+        for start in range(0, len(points), size):
+            part = slice(start, start + size)
+            # The last part is filled up, so that it needs no other program.
+            found = sampled(np.resize(points[part], (size, 3)))
+            yield (
+                part,
+                [np.sqrt(weights[part, None]) * np.asarray(x)[..., : len(weights[part]), :] for x in found],
+            )
+
+    orbitals, slopes = (
+        np.concatenate(x, -2) for x in zip(*(found[1:] for _, found in in_parts()), strict=True)
+    )
+    if localizes:
+        turn = block_diag(*map(_localizing, np.split(orbitals, [molecule.n_up], 1), [weights] * 2))
+        orbitals, slopes = orbitals @ turn, slopes @ turn
     restoring = np.exp(_mean_repulsion(points, orbitals[:, filled] ** 2, molecule.n_up, reach))[:, None]
     norms = np.linalg.norm(orbitals * restoring, axis=0) / np.linalg.norm(orbitals, axis=0)
     orbitals, slopes = orbitals * restoring / norms, slopes * restoring
     # A core orbital's slope is steep, and its electrons are displaced less.
     slopes /= ((slopes**2).sum((0, 1)) / 3) ** 0.25
     # Each orbital's envelope lies where it does, but has no node.
-    envelopes = np.sqrt((orbitals**2 + (orbitals[:, :occupied] ** 2).mean(1, keepdims=True)) / 2)
-    overlap = basis.T @ basis + _RIDGE * np.eye(basis.shape[1])
-    fitted = np.linalg.solve(overlap, basis.T @ np.stack([orbitals, envelopes, *slopes]))
-    if (misfit := np.linalg.norm(basis @ fitted[0] - orbitals, axis=0)[:occupied].max()) > _WORST_MISFIT:
+    densities = orbitals**2
+    if localizes:
+        # It is padded out by the orbitals that it overlaps, so that far fragments keep to themselves.
+        shared = densities.T @ (densities / densities.sum(1, keepdims=True).clip(np.finfo(float).tiny))
+        envelopes = np.sqrt((densities + densities @ (shared / shared.sum(0))) / 2)
+    else:
+        envelopes = np.sqrt((densities + densities[:, :occupied].mean(1, keepdims=True)) / 2)
+    overlap: Any = 0
+    projections: Any = 0
+    for part, (basis, *_) in in_parts():
+        overlap += basis.T @ basis
+        projections += basis.T @ np.stack([orbitals[part], envelopes[part], *slopes[:, part]])
+    fitted = np.linalg.solve(overlap + _RIDGE * np.eye(len(overlap)), projections)
+    misfits = densities.sum(0) + (fitted[0] * (overlap @ fitted[0] - 2 * projections[0])).sum(0)
+    if (misfit := np.sqrt(abs(misfits[:occupied]).max())) > _WORST_MISFIT:
         raise InputError(
             f"the anchored network's s, p and d functions miss {misfit:.0%} of a Hartree-Fock orbital, which "
             "may be an f orbital or a very diffuse one. Set ansatz.name=ferminet."
         )
     return fitted
+
+
+def _localizing(orbitals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The rotation of one spin's orbitals (point, orbital), which come weighted, that makes them compact.
+
+    A column of the density matrix dies away from its point. Pivoted QR picks the most independent ones
+    (Damle, Lin and Ying, 2015), and the nearest orthogonal matrix keeps the determinant as it is.
+    """
+    if not orbitals.size:
+        return np.eye(0)
+    values = (orbitals / np.sqrt(weights.clip(np.finfo(float).tiny))[:, None]).T
+    return polar(values[:, qr(values, mode="r", pivoting=True)[1][: len(values)]])[0]
 
 
 def _mean_repulsion(points: np.ndarray, charges: np.ndarray, n_up: int, reach: float) -> np.ndarray:

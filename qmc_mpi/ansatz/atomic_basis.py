@@ -6,14 +6,17 @@ Stored runs hold only the coefficients, which mean nothing with other exponents.
 
 import math
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import block_diag
 
 from qmc_mpi import jets
 from qmc_mpi.jets import Value
+from qmc_mpi.jets.functions import spread
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.molecule.molecule import Molecule
 
@@ -67,7 +70,7 @@ def neighbourhoods(atoms: dict[Element, list[int]], electrons: Value, nuclei: Nu
     for element, own in atoms.items():
         vectors = jets.electron_nucleus(electrons, jnp.asarray(nuclei.positions)[np.array(own)])
         depths = jets.elementwise(partial(_depth, element), jets.norm(vectors))
-        found.append(Neighbourhood(element, vectors, jets.stored(depths)))
+        found.append(Neighbourhood(element, jets.stored(vectors), jets.stored(depths)))
     return found
 
 
@@ -75,16 +78,30 @@ def basis_values(around: list[Neighbourhood]) -> Value:
     """(N, function)."""
     blocks = []
     for element, vectors, depths in around:
-        exponents, mixings = _radial_functions(element)
-        dtype = jets.value_of(depths).dtype
-        decays = jets.stored(jets.exp(depths * -exponents.astype(dtype)))
-        for ell, mixing in enumerate(mixings):
-            block = jets.per_feature(partial(_times, mixing.astype(dtype)), decays)
-            if ell:
-                harmonics = vectors if ell == 1 else _d_harmonics(vectors)
-                block = _outer(jets.stored(block), harmonics)
-            blocks.append(jets.per_feature(lambda array: array.reshape(len(array), -1), block))
+        exponents, radial, angular, ends = _shells(element)
+        decays = jets.stored(jets.exp(depths * -exponents.astype(jets.value_of(depths).dtype)))
+        harmonics = spread(vectors, angular[1:4]) + angular[0].astype(jets.value_of(depths).dtype)
+        if angular[4:].any():
+            harmonics += spread(jets.stored(_outer(vectors, vectors)), angular[4:])
+        block = jets.stored(jets.stored(spread(decays, radial)) * jets.stored(harmonics))
+        # Stored coefficients go by angular momentum, and only then by atom.
+        for start, end in pairwise(ends):
+            blocks.append(jets.stored(jets.per_feature(partial(_flat_columns, start, end), block)))
     return jets.stored(jets.concatenate(blocks))
+
+
+@cache
+def _shells(element: Element) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Exponents (k,), and an atom's functions as products: of (k, function), and of (monomial, function).
+
+    The monomials are 1, then x, y and z, and then their nine products. Last come the columns where each
+    angular momentum starts, and their count.
+    """
+    exponents, mixings = _radial_functions(element)
+    harmonics = block_diag(1, np.eye(3), _D_FORMS.reshape(5, 9).T)
+    radial = [np.repeat(mixing, 2 * ell + 1, 1) for ell, mixing in enumerate(mixings)]
+    angular = [np.tile(harmonics[:, ell**2 : (ell + 1) ** 2], x.shape[1]) for ell, x in enumerate(mixings)]
+    return exponents, np.hstack(radial), np.hstack(angular), np.cumsum([0, *(x.shape[1] for x in radial)])
 
 
 def _depth(element: Element, r: Any, xp: Any = jnp) -> Any:
@@ -122,11 +139,6 @@ def _radial_functions(element: Element) -> tuple[np.ndarray, list[np.ndarray]]:
     return exponents, mixings
 
 
-def _d_harmonics(vectors: Value) -> Value:
-    forms = _D_FORMS.reshape(5, 9).T.astype(jets.value_of(vectors).dtype)
-    return jets.per_feature(partial(_times, forms), _outer(vectors, vectors))
-
-
 def _outer(left: Value, right: Value) -> Value:
     """(N, m, a) and (N, m, b) -> (N, m, ab)."""
     product = jets.per_feature(lambda x: x[..., None], left) * jets.per_feature(
@@ -135,5 +147,5 @@ def _outer(left: Value, right: Value) -> Value:
     return jets.per_feature(lambda array: array.reshape(*array.shape[:2], -1), product)
 
 
-def _times(matrix: np.ndarray, array: jax.Array) -> jax.Array:
-    return array @ matrix
+def _flat_columns(start: int, end: int, array: jax.Array) -> jax.Array:
+    return array[..., start:end].reshape(len(array), -1)

@@ -67,8 +67,9 @@ class Layers:
 
     skips_layers = True  # not if every layer must be seen
 
-    def __init__(self, parameters: Mapping[str, jax.Array], *, cusp: bool = False) -> None:
-        self._parameters, self._cusp = parameters, cusp
+    def __init__(self, parameters: Mapping[str, jax.Array], *, cusp: bool = False, room: int = 0) -> None:
+        """With `room`, a network of finite range lists each electron's partners in so many slots."""
+        self._parameters, self._cusp, self.room = parameters, cusp, room
 
     def from_nuclei(self, electrons: Value, nuclei: Nuclei) -> tuple[Value, Value]:
         """Vectors r_i - R_I (N, M, 3) and distances (N, M, 1).
@@ -202,9 +203,9 @@ class Probe(Layers):
     skips_layers = False
 
     def __init__(
-        self, parameters: Mapping[str, jax.Array], offsets: Mapping[str, jax.Array], *, cusp: bool = False
+        self, parameters: Mapping[str, jax.Array], offsets: Mapping[str, jax.Array], **options: Any
     ) -> None:
-        super().__init__(parameters, cusp=cusp)
+        super().__init__(parameters, **options)
         self._offsets = offsets
         self.inputs: dict[str, jax.Array] = {}
         self.parts: dict[str, list[jax.Array]] = {}  # of the inputs, before they are broadcast and joined

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.moves import Mover, Recomputed, Rooms
 from qmc_mpi.chunks import Tree
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
@@ -21,6 +22,7 @@ class Context(NamedTuple):
 
     nuclei: Nuclei
     constants: Mapping[str, Tree]  # arrays that are not trained
+    rooms: Rooms = Rooms()
 
     @classmethod
     def of(
@@ -47,6 +49,17 @@ class Amplitude(NamedTuple):
     log_abs: Value
 
 
+class Listed(Protocol):
+    """The quick ways of a network of finite range. Each is right only while its lists have room."""
+
+    def amplitude(self, context: Context, electrons: Value) -> Amplitude: ...
+
+    def crowding(self, electrons: jax.Array) -> jax.Array:
+        """The room for pairs that `amplitude` needs."""
+
+    def mover(self, context: Context, room: int) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Psi:
     """Positions are (N, 3) in bohr, with the up spins first."""
@@ -54,6 +67,7 @@ class Psi:
     function: Callable[[Context, Value], Amplitude]
     context: Context
     n_up: int
+    listed: Listed | None = None  # only if the context has rooms
 
     def amplitude(self, electrons: Value) -> Amplitude:
         """A jet in gives a jet out."""
@@ -70,6 +84,16 @@ class Psi:
         signs, logs = jax.vmap(lambda place: self.amplitude(jnp.where(is_moved, place, electrons)))(places)
         logs = jets.value_of(logs)
         return signs[1:] * signs[0] * jnp.exp(logs[1:] - logs[0])
+
+    def mover(self, room: str) -> Mover:
+        """With the lists of the named room, if the context has it."""
+        if self.listed and (slots := getattr(self.context.rooms, room)):
+            return self.listed.mover(self.context, slots)
+        return Recomputed(self.amplitude)
+
+    def with_lists(self) -> Self:
+        """The same function, but only where `listed.crowding` is within the room for pairs."""
+        return replace(self, function=self.listed.amplitude) if self.listed else self
 
     def at(self, nuclei: Nuclei) -> Self:
         """With the same parameters and other nuclei."""

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import cusp_shares, log_cusp_factors
 from qmc_mpi.ansatz.jastrow import log_jastrow
-from qmc_mpi.ansatz.layers import Layers, Parameters, Probe, Survey, block_name, in_precision
+from qmc_mpi.ansatz.layers import DenseShape, Layers, Parameters, Probe, Survey, block_name, in_precision
 from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
@@ -51,6 +51,8 @@ def spin_channels(molecule: Molecule) -> dict[str, range]:
 
 
 class Wavefunction:
+    reach: float | None = None  # bohr, if the network's messages end there
+
     def __init__(
         self, network: Network, molecule: Molecule, *, jastrow: bool = False, cusp: bool = False
     ) -> None:
@@ -148,7 +150,7 @@ class Wavefunction:
         self, parameters: Parameters, context: Context, electrons: jax.Array, scale: jax.Array | float
     ) -> tuple[Any, Parameters, Parameters]:
         def probed(offsets: Parameters, free: Parameters) -> tuple[Value, Any]:
-            probe = Probe(parameters | free, offsets, cusp=self._cusp)
+            probe = Probe(parameters | free, offsets, cusp=self._cusp, room=context.rooms.pairs)
             return self._amplitude(probe, context.nuclei, electrons).log_abs * scale, (
                 probe.inputs,
                 probe.parts,
@@ -156,12 +158,18 @@ class Wavefunction:
 
         (cotangents, free), inputs = jax.grad(probed, argnums=(0, 1), has_aux=True)(
             {
-                layer.name: jnp.zeros((*layer.rows, layer.outputs), electrons.dtype)
+                layer.name: jnp.zeros((*self._rows(layer, context), layer.outputs), electrons.dtype)
                 for layer in self.dense_layers
             },
             {name: parameters[name] for name in self.free_parameters},
         )
         return inputs, cotangents, free
+
+    def _rows(self, layer: DenseShape, context: Context) -> tuple[int, ...]:
+        return layer.rows
+
+    def _log_jastrow(self, layers: Layers, electrons: Value) -> Value:
+        return log_jastrow(layers, electrons, self._spins)
 
     def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
         found = self._network(layers, electrons, nuclei, self._spins)
@@ -173,7 +181,7 @@ class Wavefunction:
             if log_factor is not None:
                 log_abs += log_factor
         if self._jastrow:
-            log_abs += log_jastrow(layers, electrons, self._spins)
+            log_abs += self._log_jastrow(layers, electrons)
         if self._cusp:
             log_abs += jets.total(log_cusp_factors(electrons, nuclei, self._cusp_shares))
         return Amplitude(sign, log_abs)

@@ -85,6 +85,9 @@ def inherited_keys(asked: Settings, stored: Settings) -> list[str]:
     if "ansatz.virtuals" in {*changed} - stated and asked.ansatz.name == stored.ansatz.name:
         wants_determinants = "ansatz.determinants" in {*changed} & stated
         free |= set() if wants_determinants else {"ansatz.virtuals", "ansatz.determinants"}
+    if "ansatz.range" in {*changed} - stated and not stored.ansatz.range:
+        # Their defaults follow the range's.
+        free |= {"ansatz.layers", "ansatz.determinants", "sampler.name"}
     return [
         key
         for key in changed

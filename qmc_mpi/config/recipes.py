@@ -79,8 +79,7 @@ RECIPES = {
 def network_of(given: dict[str, Any]) -> str:
     """The one that a job will take, from settings that are not validated yet."""
     sections = _sections(given)
-    has_virtuals = sections.get("ansatz", {}).get("virtuals") is not None
-    if _is_casscf(sections) or (has_virtuals and "recipe" not in given):
+    if _is_casscf(sections) or (_has_anchoreds_keys(sections) and "recipe" not in given):
         usual = "anchored"
     elif "recipe" in given:
         usual = _recipe_of(given).network
@@ -97,8 +96,7 @@ def network_of(given: dict[str, Any]) -> str:
 def defaults_beneath(given: dict[str, Any]) -> Defaults:
     """For settings that are not validated yet. A mistake in them is left for the validation to report."""
     recipe, sections = _recipe_of(given), _sections(given)
-    has_virtuals = sections.get("ansatz", {}).get("virtuals") is not None
-    network = network_of(given if has_virtuals else {"recipe": "production"} | given)
+    network = network_of(given if _has_anchoreds_keys(sections) else {"recipe": "production"} | given)
     found: Defaults = {"ansatz": {"name": network}}
     for layer in (recipe.common, _OF_NETWORKS.get(network, {}), recipe.by_network.get(network, {})):
         for name, keys in layer.items():
@@ -119,6 +117,10 @@ def _recipe_of(given: dict[str, Any]) -> Recipe:
 
 def _sections(given: dict[str, Any]) -> Defaults:
     return {name: keys for name, keys in given.items() if isinstance(keys, dict)}
+
+
+def _has_anchoreds_keys(sections: Defaults) -> bool:
+    return any(sections.get("ansatz", {}).get(key) is not None for key in ("virtuals", "range"))
 
 
 def _is_casscf(sections: Defaults) -> bool:

@@ -126,6 +126,7 @@ class AnsatzSettings(Choice):
     heads: PositiveCount = 4
     determinants: PositiveCount = 16
     virtuals: Annotated[Count, Field(le=200)] = 0
+    range: Annotated[Positive, Field(ge=1)] | None = None  # bohr
     jastrow: bool = False
     cusp: bool = True
     blocks: bool = False
@@ -148,7 +149,7 @@ class AnsatzSettings(Choice):
 
 
 class SamplerSettings(Section):
-    name: Annotated[Literal["metropolis", "scaled", "single", "mala"], AnyCase] = "metropolis"
+    name: Annotated[Literal["metropolis", "scaled", "single", "sweep", "mala"], AnyCase] = "metropolis"
     walkers: PositiveCount = 4096
     moves: PositiveCount = 10
     jumps: Count = 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from qmc_mpi.config.choices import own_defaults
-from qmc_mpi.config.settings import Section, Settings
+from qmc_mpi.config.settings import AnsatzSettings, Section, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import is_main_group
 from qmc_mpi.molecule.fragments import fragments
@@ -20,6 +20,8 @@ _STRETCHED_BOND = 1.15
 _LIGHT_CHARGE = 5
 # With more than a few electrons, the noise of the schedule's first steps costs more than their length gains.
 _NOISY_STEPS = 600
+_MOST_ELECTRONS_UNLIMITED, _USUAL_RANGE = 24, 3.0
+_SWEEPS, _SWEEPS_OF_BURN_IN = 1, 50
 _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
 
@@ -27,9 +29,12 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     """One network serves all `geometries`, which differ in their coordinates alone."""
     molecule, ansatz, start = geometries[0], settings.ansatz, settings.pretrain
     if ansatz.name != "anchored":
-        return settings
+        return _with_sampler(settings)
+    ansatz = _with_range(molecule, settings)
     wants_determinants = ansatz.determinants > 1 and "determinants" in ansatz.model_fields_set
-    if start.method in _STARTS_WITH_DOUBLES and not wants_determinants:
+    if ansatz.range:
+        ansatz = _unless_stated(ansatz, "virtuals", 0)
+    elif start.method in _STARTS_WITH_DOUBLES and not wants_determinants:
         ansatz = _unless_stated(ansatz, "virtuals", min(map(usual_virtuals, geometries)))
     elif ansatz.virtuals and (wants_determinants or not settings.run.start_from):
         other = (
@@ -58,7 +63,34 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
         optimizer = _unless_stated(
             optimizer, "anneal_start", min(_NOISY_STEPS, round(1.5 * optimizer.anneal_steps))
         )
-    return settings.model_copy(update={"ansatz": ansatz, "pretrain": start, "optimizer": optimizer})
+    return _with_sampler(
+        settings.model_copy(update={"ansatz": ansatz, "pretrain": start, "optimizer": optimizer})
+    )
+
+
+def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
+    ansatz, stated = settings.ansatz, settings.ansatz.model_fields_set
+    needs = {"layers": 1, "virtuals": 0}
+    others = [key for key, value in needs.items() if key in stated and getattr(ansatz, key) != value]
+    if molecule.n_electrons > _MOST_ELECTRONS_UNLIMITED and not others:
+        ansatz = _unless_stated(ansatz, "range", _USUAL_RANGE)
+    if not ansatz.range:
+        return ansatz
+    if others:
+        raise InputError(
+            f"ansatz.range needs ansatz.{others[0]}={needs[others[0]]}, since a move would otherwise reach "
+            "beyond its neighbours. Leave one of the two out, or set ansatz.range=null."
+        )
+    ansatz = _unless_stated(ansatz, "layers", 1)
+    # Each further determinant costs nearly as much as the first, and gains little in a large molecule.
+    return ansatz if settings.pretrain.method == "casscf" else _unless_stated(ansatz, "determinants", 1)
+
+
+def _with_sampler(settings: Settings) -> Settings:
+    sampler = _unless_stated(settings.sampler, "name", "sweep") if settings.ansatz.range else settings.sampler
+    if sampler.name == "sweep":
+        sampler = _unless_stated(_unless_stated(sampler, "moves", _SWEEPS), "burn_in", _SWEEPS_OF_BURN_IN)
+    return settings.model_copy(update={"sampler": sampler})
 
 
 def usual_virtuals(molecule: Molecule) -> int:

@@ -25,6 +25,7 @@ ADDED: dict[str, Any] = {
 FORMER_DEFAULTS: dict[str, Any] = {
     "ansatz.cusp": False,
     "ansatz.virtuals": 0,
+    "ansatz.range": None,
     "sampler.exchanges": 0,
     "pretrain.method": "uhf",
     "train.spin_penalty": None,

@@ -1,7 +1,7 @@
 """The local energy Hψ/ψ in hartree, and its slopes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -57,6 +57,23 @@ class Hamiltonian:
                 psi, positions, random_grids(keys, positions.dtype), self.chunks.sampling
             )
         return self.local_given(psi, positions, pseudo)
+
+    def listed_local(
+        self, psi: Psi, positions: jax.Array, keys: jax.Array
+    ) -> tuple[LocalValues, Terms, dict[str, jax.Array]]:
+        """As `local`, through the network's lists if it has any, and with each walker's crowding of them."""
+        if psi.listed is None:
+            return *self.local(psi, positions, keys), {}
+        crowding = {"pairs": map_in_chunks(psi.listed.crowding, positions, self.chunks.updates)}
+        tables, pseudo = self.pseudopotentials, None
+        if tables and tables.is_local:
+            pseudo = jax.vmap(tables.local_energy, (None, 0))(psi.context.nuclei, positions)
+        elif tables:
+            pseudo, crowding["ratios"] = tables.updated_energies(
+                psi, positions, keys, self.chunks.updates, is_thin=self.is_thin
+            )
+        quick = replace(self, chunks=replace(self.chunks, energy=self.chunks.listed_energy))
+        return *quick.local_given(psi.with_lists(), positions, pseudo), crowding
 
     def local_given(self, psi: Psi, positions: jax.Array, pseudo: Any) -> tuple[LocalValues, Terms]:
         """Likewise, if the pseudopotentials' energies (walker,) are known."""

@@ -1,7 +1,8 @@
 """The pseudopotentials' share of the local energy, in hartree."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ import numpy as np
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.psi import Psi
-from qmc_mpi.chunks import map_where
+from qmc_mpi.ansatz.updates import Updates
+from qmc_mpi.chunks import apply_in_chunks, map_where
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.pseudopotential import LOCAL
@@ -98,16 +100,20 @@ class Pseudopotentials:
 
     def sphere(self, psi: Psi, electrons: jax.Array, grid: jax.Array, electron: Any, row: Any) -> Sphere:
         """Of one walker, and one pair of those that `near` lists."""
-        centre = jnp.asarray(psi.context.nuclei.positions)[jnp.asarray(self._semilocal.atoms)[row]]
-        vector = electrons[electron] - centre
+        rule = self._quadrature(psi.context.nuclei, electrons[electron], grid, row)
+        return Sphere(*rule, psi.ratios(electrons, electron, rule[0]))
+
+    def _quadrature(
+        self, nuclei: Nuclei, place: jax.Array, grid: jax.Array, row: Any
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """All of a `Sphere` but its ratios."""
+        centre = jnp.asarray(nuclei.positions)[jnp.asarray(self._semilocal.atoms)[row]]
+        vector = place - centre
         distance = jnp.linalg.norm(vector)
-        points = centre + distance * grid
-        ratios = psi.ratios(electrons, electron, points)
-        return Sphere(
-            points,
+        return (
+            centre + distance * grid,
             self._semilocal(distance, row),
             projectors(grid @ vector / distance, self._semilocal.channels),
-            ratios,
         )
 
     def over_pairs(
@@ -145,24 +151,56 @@ class Pseudopotentials:
         local = jax.vmap(self.local_energy, (None, 0))(nuclei, positions)
         if self.is_local:
             return local
-        rule = _THIN_RULES.get(self._semilocal.channels, POINTS)
-
-        def draw(key: jax.Array, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
-            for_grid, for_pairs = jax.random.split(key)
-            strengths = self._strengths(nuclei, electrons)
-            chances = jnp.minimum(strengths / _CERTAIN_STRENGTH, 1)
-            is_taken = (jax.random.uniform(for_pairs, chances.shape, chances.dtype) < chances) & (
-                strengths >= TOLERANCE
-            )
-            return random_grid(for_grid, electrons.dtype, rule), jnp.where(is_taken, 1 / chances, 0)
-
-        grids, weights = jax.vmap(draw)(keys, positions)
+        grids, weights = jax.vmap(partial(self._thin_draw, nuclei))(keys, positions)
 
         def of_pair(walker: jax.Array, electron: jax.Array, row: jax.Array) -> jax.Array:
             return self.sphere(psi, jnp.asarray(positions)[walker], grids[walker], electron, row).energy
 
-        pairs = map_where(of_pair, weights > 0, pairs_at_a_time(chunk, len(rule)))
+        pairs = map_where(of_pair, weights > 0, pairs_at_a_time(chunk, grids.shape[1]))
         return local + (weights * pairs).sum((1, 2))
+
+    def updated_energies(
+        self, psi: Psi, positions: jax.Array, keys: jax.Array, chunk: int, *, is_thin: bool
+    ) -> tuple[jax.Array, jax.Array]:
+        """As `thin_energies` or `energies`, by low-rank updates. Also the room that each walker needed."""
+        nuclei, mover = psi.context.nuclei, cast(Updates, psi.mover("ratios"))
+
+        def full_draw(key: jax.Array, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return random_grid(key, electrons.dtype), self.near(nuclei, electrons).astype(electrons.dtype)
+
+        def of_walkers(some: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            grids, weights = jax.vmap(partial(self._thin_draw, nuclei) if is_thin else full_draw)(*some)
+            walkers = jax.vmap(lambda electrons: mover.start(mover.arrivals(electrons)))(some[1])
+
+            def of_pair(
+                walker: jax.Array, electron: jax.Array, row: jax.Array
+            ) -> tuple[jax.Array, jax.Array]:
+                held, moved = mover.one_of(walkers, walker), electron.astype(jnp.int32)[None]
+                rule = self._quadrature(nuclei, held.electrons[electron], grids[walker], row)
+
+                def at(point: jax.Array) -> tuple[jax.Array, jax.Array]:
+                    trial = mover.trial(held, moved, mover.arrivals(point[None], moved))
+                    return trial.ratio, trial.crowding
+
+                ratios, crowding = jax.vmap(at)(rule[0])
+                return Sphere(*rule, ratios).energy, crowding.max()
+
+            pairs, crowding = map_where(of_pair, weights > 0, pairs_at_a_time(chunk, grids.shape[1]))
+            return (weights * pairs).sum((1, 2)), jnp.maximum(crowding.max((1, 2)), walkers.crowding)
+
+        energies, crowding = apply_in_chunks(of_walkers, (keys, positions), chunk)
+        return jax.vmap(self.local_energy, (None, 0))(nuclei, positions) + energies, crowding
+
+    def _thin_draw(self, nuclei: Nuclei, key: jax.Array, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """One walker's grid, and the weights (N, atom) of its pairs."""
+        for_grid, for_pairs = jax.random.split(key)
+        strengths = self._strengths(nuclei, electrons)
+        chances = jnp.minimum(strengths / _CERTAIN_STRENGTH, 1)
+        is_taken = (jax.random.uniform(for_pairs, chances.shape, chances.dtype) < chances) & (
+            strengths >= TOLERANCE
+        )
+        rule = _THIN_RULES.get(self._semilocal.channels, POINTS)
+        return random_grid(for_grid, electrons.dtype, rule), jnp.where(is_taken, 1 / chances, 0)
 
 
 def pseudopotentials_of(molecule: Molecule) -> Pseudopotentials | None:

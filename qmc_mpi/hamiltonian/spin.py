@@ -23,7 +23,22 @@ def local_spin_squared(psi: Psi, electrons: jax.Array, turn: jax.Array) -> jax.A
     def exchanged(up: jax.Array) -> Any:
         return psi.amplitude(electrons[jnp.where(rows == up, down, jnp.where(rows == down, up, rows))])
 
-    # Its exchange with itself is the walker as it is, so that the network is compiled once.
-    signs, logs = jax.vmap(exchanged)(jnp.append(rows[:n_up], down))
-    ratios = signs[:-1] * signs[-1] * jnp.exp(logs[:-1] - logs[-1])
+    if psi.listed:
+        ratios = _updated_ratios(psi, electrons, down.astype(jnp.int32))
+    else:
+        # Its exchange with itself is the walker as it is, so that the network is compiled once.
+        signs, logs = jax.vmap(exchanged)(jnp.append(rows[:n_up], down))
+        ratios = signs[:-1] * signs[-1] * jnp.exp(logs[:-1] - logs[-1])
     return least * (least + 1) + n_down * (1 - ratios.sum())
+
+
+def _updated_ratios(psi: Psi, electrons: jax.Array, down: jax.Array) -> jax.Array:
+    """An exchange moves no position, so the rows that change are those of the two electrons' own lists."""
+    mover = psi.mover("pairs")
+    held = mover.start(mover.arrivals(electrons))
+
+    def exchanged(up: jax.Array) -> jax.Array:
+        moved = jnp.stack([up, down])
+        return mover.trial(held, moved, mover.arrivals(held.electrons[moved[::-1]], moved), is_far=True).ratio
+
+    return jax.vmap(exchanged)(jnp.arange(psi.n_up, dtype=jnp.int32))

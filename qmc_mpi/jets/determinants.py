@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from qmc_mpi.fusion import materialised, short_dot
 from qmc_mpi.jets.elimination import slogdet, slogdet_and_inverse
 from qmc_mpi.jets.jet import Jet, Sparsity, Value, value_of
+from qmc_mpi.jets.neighbours import rows_of
 
 
 def log_determinant_sum(orbitals: Value) -> tuple[jax.Array, Value]:
@@ -25,7 +26,10 @@ def log_determinant_sum(orbitals: Value) -> tuple[jax.Array, Value]:
     if not isinstance(orbitals, Jet):
         return jnp.sign(total), value
 
-    gradients, laplacians = _log_determinant_derivatives(orbitals.dense(), *inverses)
+    if orbitals.sparsity is Sparsity.NEIGHBOURS:
+        gradients, laplacians = _listed_derivatives(orbitals, *inverses)
+    else:
+        gradients, laplacians = _log_determinant_derivatives(orbitals.dense(), *inverses)
     weights = terms / total
     gradient = weights @ gradients
     laplacian = weights @ (laplacians + (gradients**2).sum(1)) - gradient @ gradient
@@ -41,6 +45,20 @@ def _log_determinant_derivatives(orbitals: Jet, inverses: jax.Array) -> tuple[ja
     first_order = (inverses * materialised(orbitals.laplacian).transpose(1, 2, 0)).sum((1, 2))
     second_order = materialised(short_dot(products, products.swapaxes(1, 2), -3))
     return materialised(gradients), first_order - second_order.sum((1, 2))
+
+
+def _listed_derivatives(orbitals: Jet, inverses: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Likewise, if an electron moves only its own row and its partners'. Only their columns of A⁻¹ count."""
+    assert orbitals.neighbours is not None
+    # n: the moved electron; a, b: the members of its list.
+    columns = materialised(inverses.transpose(2, 0, 1))
+    slopes = materialised(orbitals.neighbours.by_moved_electron(orbitals.gradient))
+    chosen = materialised(rows_of(columns, orbitals.neighbours.members))
+    products = materialised(jnp.einsum("ncakj,nbkj->kncab", slopes, chosen))
+    gradients = reduce(add, (products[..., a, a] for a in range(products.shape[-1])))
+    first_order = (columns * materialised(orbitals.laplacian)).sum((0, 2))
+    second_order = materialised(short_dot(products, materialised(products.mT), -2)).sum((1, 2, 3))
+    return materialised(gradients.reshape(len(inverses), -1)), first_order - second_order
 
 
 def _log_sum(orbitals: Value) -> tuple[jax.Array, Value]:

@@ -35,6 +35,15 @@ def slogdet_and_inverse(matrices: jax.Array) -> tuple[jax.Array, jax.Array, jax.
     return _side_by_side(matrices, inverts=True)
 
 
+def eliminated_in_order(matrices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """As `slogdet_and_inverse`, but with no derivative, and on a CPU with no pivoting and far quicker.
+
+    It is for the block of a low-rank update. Each leading minor of that is itself a ratio of two
+    determinants, and is no likelier to be tiny than the whole one.
+    """
+    return _on_lanes(_eliminate_in_order, matrices, inverts=True)
+
+
 @slogdet.defjvp
 def _slogdet_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
     found, slopes = _slogdet_and_inverse_jvp(primals, tangents)
@@ -63,9 +72,13 @@ def _factorised_lanes(matrices: jax.Array, *, inverts: bool) -> tuple[jax.Array,
 
 
 def _side_by_side(matrices: jax.Array, *, inverts: bool) -> Any:
+    return _on_lanes(partial(_eliminate, inverts=inverts), matrices, inverts=inverts)
+
+
+def _on_lanes(on_cpu: Callable[[jax.Array], Any], matrices: jax.Array, *, inverts: bool) -> Any:
     stack, side = matrices.shape[:-2], matrices.shape[-1]
     lanes = jnp.moveaxis(matrices.reshape(-1, side, side), 0, -1)
-    on_cpu, elsewhere = (partial(way, inverts=inverts) for way in (_eliminate, _factorised_lanes))
+    elsewhere = partial(_factorised_lanes, inverts=inverts)
     found = across_walkers(partial(jax.lax.platform_dependent, cpu=on_cpu, default=elsewhere))(lanes)
     return tuple(jnp.moveaxis(array, -1, 0).reshape(stack + array.shape[:-1]) for array in found)
 
@@ -110,6 +123,26 @@ def _eliminate(matrices: jax.Array, *, inverts: bool) -> tuple[jax.Array, ...]:
     unscrambling = materialised(jnp.where(owners == columns[:, None], 1 / pivots, 0))
     inverses = short_dot(flat.reshape(matrices.shape)[side:, None], unscrambling, -2)
     return materialised(signs), materialised(logs), materialised(inverses)
+
+
+def _eliminate_in_order(matrices: jax.Array) -> tuple[jax.Array, ...]:
+    """Gauss-Jordan on (N, N, lane), in which each cleared column makes room for one of the inverse."""
+    side = len(matrices)
+
+    def clear_column(index: jax.Array, last: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        work, is_own = last[0].reshape(matrices.shape), (jnp.arange(side, dtype=jnp.int32) == index)[:, None]
+        row, pivot = work[index], work[index, index]
+        # The pivot's own row and column are first zeroed, so that one product fills all.
+        row = materialised(jnp.where(is_own, 1, row) / pivot)
+        column = materialised(jnp.where(is_own, -1, work[:, index]))
+        others = materialised((~is_own & ~is_own.T).astype(work.dtype))[..., None]
+        return materialised(others * work - column[:, None] * row).ravel(), jnp.where(is_own, pivot, last[1])
+
+    start = (matrices.ravel(), matrices[0])
+    flat, pivots = jax.lax.fori_loop(0, side, clear_column, start, unroll=2)
+    signs = 1 - 2 * (short_sum((pivots < 0).astype(jnp.int32), 0) & 1)
+    logs = short_sum(materialised(jnp.log(jnp.abs(pivots))), 0)
+    return materialised(signs.astype(logs.dtype)), materialised(logs), flat.reshape(matrices.shape)
 
 
 def _largest(sizes: jax.Array) -> jax.Array:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.fusion import materialised, short_sum
-from qmc_mpi.jets.jet import Jet, Sparsity, Value, common_slots, value_of
+from qmc_mpi.fusion import materialised, short_dot, short_sum
+from qmc_mpi.jets.jet import BY_ROW, Jet, Sparsity, Value, common_slots, value_of
 
 
 def stored(x: Value) -> Value:
@@ -51,6 +51,12 @@ def per_feature(function: Callable[[jax.Array], jax.Array], x: Value) -> Value:
     return x.linear(function) if isinstance(x, Jet) else function(x)
 
 
+def spread(x: Value, matrix: np.ndarray) -> Value:
+    """x @ matrix, from a few features to many. It is written out, so that its loop runs along the many."""
+    constant = jnp.asarray(matrix, value_of(x).dtype)
+    return per_feature(lambda array: short_dot(array[..., None], constant, -2), x)
+
+
 def norm(vectors: Value, *, zero_diagonal: bool = False) -> Value:
     """Length along the last axis, which is kept with size 1.
 
@@ -69,6 +75,9 @@ def norm(vectors: Value, *, zero_diagonal: bool = False) -> Value:
 
 def concatenate(parts: Sequence[Value], axis: int = -1) -> Value:
     """Joins arrays, or jets. Joining along an electron axis gives a dense jet."""
+    if any(isinstance(part, Jet) and part.sparsity is Sparsity.NEIGHBOURS for part in parts):
+        # A loop that both computes and joins them is not vectorised.
+        parts = [*map(stored, parts)]
     jets = [part for part in parts if isinstance(part, Jet)]
     value = jnp.concatenate([value_of(part) for part in parts], axis)
     if not jets:
@@ -77,7 +86,10 @@ def concatenate(parts: Sequence[Value], axis: int = -1) -> Value:
         raise TypeError("concatenate takes all arrays or all jets; add a constant to `0 * jet` first")
     axis %= value.ndim
     electron_axes = 2 if jets[0].sparsity is Sparsity.PAIR else 1
-    jets = [jet.dense() for jet in jets] if axis < electron_axes else common_slots(jets)
+    if axis >= electron_axes:
+        jets = common_slots(jets)
+    elif jets[0].sparsity is not Sparsity.NEIGHBOURS:
+        jets = [jet.dense() for jet in jets]
     return replace(
         jets[0],
         value=value,
@@ -91,7 +103,7 @@ def of_electrons(x: Value, rows: range) -> Value:
     chosen = slice(rows.start, rows.stop)
     if not isinstance(x, Jet):
         return x[chosen]
-    if x.sparsity is Sparsity.ELECTRON:
+    if x.sparsity in BY_ROW:
         return replace(x.linear(lambda array: array[chosen]), first_electron=x.first_electron + rows.start)
     return x.dense().linear(lambda array: array[chosen])
 
@@ -103,8 +115,12 @@ def mean_over_electrons(x: Value, rows: range) -> Value:
         return _mean(x, 0)[None]
     if x.sparsity is Sparsity.DENSE:
         return x.linear(lambda array: _mean(array, 0)[None])
-    # Each electron's slots hear from its own row alone.
-    slots = _pad_electrons(x.gradient.swapaxes(0, 1), x.first_electron, x.n_electrons) / len(rows)
+    if x.sparsity is Sparsity.NEIGHBOURS:
+        assert x.neighbours is not None and len(rows) == x.n_electrons
+        slots = short_sum(materialised(x.neighbours.by_moved_electron(x.gradient)), 2) / len(rows)
+    else:
+        # Each electron's slots hear from its own row alone.
+        slots = _pad_electrons(x.gradient.swapaxes(0, 1), x.first_electron, x.n_electrons) / len(rows)
     return Jet(
         _mean(x.value, 0)[None],
         slots.reshape(-1, 1, *x.shape[1:]),
@@ -126,8 +142,8 @@ def mean_over_partners(pairs: Value, partners: range) -> Value:
     if pairs.sparsity is not Sparsity.PAIR:
         return pairs.linear(mean)
     # Row i moves with r_i through every pair, and against r_j through the pair (i, j) alone.
-    through_own = replace(pairs.linear(mean), sparsity=Sparsity.ELECTRON).dense()
-    by_partner = jnp.moveaxis(pairs.gradient[:, :, chosen], 2, 0) / len(partners)
+    through_own = replace(pairs, gradient=pairs.by_member(0), sparsity=Sparsity.ELECTRON).linear(mean).dense()
+    by_partner = jnp.moveaxis(pairs.by_member(1)[:, :, chosen], 2, 0) / len(partners)
     by_partner = _pad_electrons(by_partner, partners.start, pairs.n_electrons)
     return replace(through_own, gradient=through_own.gradient - by_partner.reshape(-1, *through_own.shape))
 
@@ -139,7 +155,7 @@ def total(x: Value) -> Value:
     rows = range(x.shape[0])
     if x.sparsity is Sparsity.PAIR:
         return total(mean_over_partners(x, rows)) * len(rows)
-    if x.sparsity is Sparsity.ELECTRON:
+    if x.sparsity in BY_ROW:
         return total(mean_over_electrons(x, rows)) * len(rows)
     return x.linear(jnp.sum)
 

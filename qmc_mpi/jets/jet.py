@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import reduce
+from operator import add
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi.fusion import short_dot, short_sum  # noqa: F401 (short_sum is imported from here too)
+from qmc_mpi.jets.neighbours import Neighbours
 
 
 class Sparsity(Enum):
@@ -17,7 +20,12 @@ class Sparsity(Enum):
 
     ELECTRON = auto()  # entry [i, ...] depends on r_i alone: 3 slots, d/dr_i
     PAIR = auto()  # entry [i, j, ...] depends on r_i - r_j alone: 3 slots, d/dr_i = -d/dr_j
+    NEIGHBOURS = auto()  # entry [i, ...] depends on r_i and its listed partners: 3 slots for each, i's first
     DENSE = auto()  # 3N slots, electron by electron
+
+
+# The slots of these mean something else in each row.
+BY_ROW = (Sparsity.ELECTRON, Sparsity.NEIGHBOURS)
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,11 @@ class Jet:
     laplacian: jax.Array  # value.shape; summed over all 3N coordinates
     sparsity: Sparsity
     n_electrons: int
-    first_electron: int = 0  # whose row comes first; read only when the sparsity is ELECTRON
+    first_electron: int = 0  # whose row comes first; read only when the sparsity is ELECTRON or NEIGHBOURS
+    neighbours: Neighbours | None = None  # read only when the sparsity is NEIGHBOURS
+    # If `track` was given directions: (slot, axis, i, j) for a pair's first electron and for its second. A
+    # PAIR jet's slots stay along the axes, while those of all other jets are along the directions.
+    stretches: tuple[jax.Array, jax.Array] | None = None
 
     # Makes NumPy leave `array * jet` to the methods below.
     __array_ufunc__ = None
@@ -56,29 +68,54 @@ class Jet:
 
     def gradient_dot(self, other: "Jet") -> jax.Array:
         """∇self · ∇other over all 3N coordinates, entry by entry."""
+        if self.sparsity is other.sparsity is Sparsity.PAIR and self.stretches is not None:
+            return reduce(
+                add, (_over_slots(self.by_member(which), other.by_member(which)) for which in (0, 1))
+            )
+        if self.sparsity is other.sparsity is Sparsity.NEIGHBOURS:
+            # Axis by axis, which keeps each sum short enough to be written out.
+            return reduce(
+                add, (_over_slots(self.gradient[axis::3], other.gradient[axis::3]) for axis in range(3))
+            )
         if self._same_slots(other):
             electrons_per_slot = 2 if self.sparsity is Sparsity.PAIR else 1
             return electrons_per_slot * _over_slots(self.gradient, other.gradient)
         for sparse, dense in ((self, other), (other, self)):
             if (sparse.sparsity, dense.sparsity) == (Sparsity.ELECTRON, Sparsity.DENSE):
                 return _over_slots(sparse.gradient, dense._own_slots(sparse))
+            if (sparse.sparsity, dense.sparsity) == (Sparsity.ELECTRON, Sparsity.NEIGHBOURS):
+                return _over_slots(sparse.gradient, dense.gradient[:3])
         return self.dense().gradient_dot(other.dense())
+
+    def by_member(self, which: int) -> jax.Array:
+        """Of a PAIR jet: its gradient in the slots of r_i for 0, and minus that in the slots of r_j for 1."""
+        if self.stretches is None:
+            return self.gradient
+        stretch = self.stretches[which]
+        return short_dot(stretch.reshape(stretch.shape + (1,) * (len(self.shape) - 2)), self.gradient, 1)
 
     def dense(self) -> "Jet":
         """The same jet with all 3N slots written out."""
         if self.sparsity is Sparsity.DENSE:
             return self
+        assert self.sparsity is not Sparsity.NEIGHBOURS
         identity = np.eye(self.n_electrons, dtype=self.value.dtype)
+
+        def spread(signs: np.ndarray, slots: jax.Array) -> jax.Array:
+            signs = signs.reshape(signs.shape + (1,) * (slots.ndim - signs.ndim))
+            return (signs[:, None] * slots).reshape(-1, *self.shape)
+
         if self.sparsity is Sparsity.ELECTRON:
-            signs = identity[:, self.first_electron : self.first_electron + self.shape[0]]
+            gradient = spread(identity[:, self.first_electron :][:, : self.shape[0]], self.gradient)
+        elif self.stretches is None:
+            gradient = spread(identity[:, :, None] - identity[:, None], self.gradient)
         else:
-            signs = identity[:, :, None] - identity[:, None, :]
-        signs = signs.reshape(signs.shape + (1,) * (self.gradient.ndim - signs.ndim))
-        gradient = (signs[:, None] * self.gradient).reshape(-1, *self.shape)
+            gradient = spread(identity[..., None], self.by_member(0))
+            gradient -= spread(identity[:, None], self.by_member(1))
         return replace(self, gradient=gradient, sparsity=Sparsity.DENSE, first_electron=0)
 
     def _same_slots(self, other: "Jet") -> bool:
-        if self.sparsity is other.sparsity is Sparsity.ELECTRON:
+        if self.sparsity is other.sparsity and self.sparsity in BY_ROW:
             return (self.first_electron, self.shape[0]) == (other.first_electron, other.shape[0])
         return self.sparsity is other.sparsity
 
@@ -154,7 +191,17 @@ def value_of(x: Value) -> jax.Array:
 
 
 def common_slots(jets: list[Jet]) -> list[Jet]:
-    """The jets as they are if their gradient slots mean the same, else all dense."""
+    """The jets as they are if their gradient slots mean the same, else all with the widest one's."""
     if all(jets[0]._same_slots(jet) for jet in jets):
         return jets
+    if listed := next((jet for jet in jets if jet.sparsity is Sparsity.NEIGHBOURS), None):
+        assert all(jet.sparsity in BY_ROW and jet.first_electron == listed.first_electron for jet in jets)
+
+        def widened(jet: Jet) -> Jet:
+            slots = [(0, len(listed.gradient) - len(jet.gradient))] + [(0, 0)] * len(jet.shape)
+            return replace(
+                listed, value=jet.value, gradient=jnp.pad(jet.gradient, slots), laplacian=jet.laplacian
+            )
+
+        return [*map(widened, jets)]
     return [jet.dense() for jet in jets]

@@ -135,7 +135,8 @@ def _layer_sums(
     layer: DenseShape, parts: list[jax.Array], cotangents: jax.Array, weights: jax.Array, mask: jax.Array
 ) -> LayerSums:
     """Parts are (walker, ..., features), and cotangents (walker, *rows, outputs) and masked already."""
-    count = len(mask)
+    # A list of partners has more slots than the layer is counted with.
+    count, *slots, _ = cotangents.shape
 
     def masked(part: jax.Array, rows: tuple[int, ...]) -> jax.Array:
         part = part.reshape(count, *(1,) * (len(rows) + 2 - part.ndim), *part.shape[1:])
@@ -144,9 +145,9 @@ def _layer_sums(
 
     columns = [*parts, jnp.ones((count, 1), mask.dtype)] if layer.bias else [*parts]
     kinds = list(zip(columns, _segments(layer), strict=True))
-    own = jnp.concatenate([masked(part, layer.rows) for part, (_, is_shared) in kinds if not is_shared], -1)
-    own = materialised(own).reshape(count, layer.repeats, -1)
-    cotangents = materialised(cotangents).reshape(count, layer.repeats, -1)
+    own = jnp.concatenate([masked(part, tuple(slots)) for part, (_, is_shared) in kinds if not is_shared], -1)
+    own = materialised(own).reshape(count, -1, own.shape[-1])
+    cotangents = materialised(cotangents).reshape(count, -1, layer.outputs)
     weighted = materialised(weights[:, None, None] * cotangents)
     inputs, gradient = InputSums(Symmetric(_outer(own, own))), _outer(own, weighted)
     if shared_parts := [masked(part.reshape(count, -1), ()) for part, (_, is_shared) in kinds if is_shared]:

@@ -4,7 +4,9 @@ They free a walker from a pocket that a node or a long way cuts off, and carry c
 far fragments. Both keep ψ² exact.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,18 +37,18 @@ class Leaps(NamedTuple):
 
     def propose(self, attempt: jax.Array, uniforms: jax.Array, positions: jax.Array) -> tuple[jax.Array, ...]:
         """New positions (N, 3), and the logarithm of the way back's density over the way there's."""
+        jump, exchange = (partial(_applied, leap) for leap in (self.jump, self.exchange))
         if not (self.jumps and self.exchanges):
-            return (self._jump if self.jumps else self._exchange)(uniforms, positions)
-        return jax.lax.cond(attempt < self.jumps, self._jump, self._exchange, uniforms, positions)
+            return (jump if self.jumps else exchange)(uniforms, positions)
+        return jax.lax.cond(attempt < self.jumps, jump, exchange, uniforms, positions)
 
-    def _exchange(self, uniforms: jax.Array, positions: jax.Array) -> tuple[jax.Array, ...]:
-        rows = jnp.arange(len(positions))
-        up, down = _pick(uniforms[0], self.n_up), self.n_up + _pick(uniforms[1], len(rows) - self.n_up)
-        swapped = positions[jnp.where(rows == up, down, jnp.where(rows == down, up, rows))]
-        return swapped, jnp.zeros((), positions.dtype)
+    def exchange(self, uniforms: jax.Array, positions: jax.Array) -> tuple[jax.Array, ...]:
+        """The electrons that move, their places, and that logarithm."""
+        up, down = _pick(uniforms[0], self.n_up), self.n_up + _pick(uniforms[1], len(positions) - self.n_up)
+        return jnp.stack([up, down]), positions[jnp.stack([down, up])], jnp.zeros((), positions.dtype)
 
-    def _jump(self, uniforms: jax.Array, positions: jax.Array) -> tuple[jax.Array, ...]:
-        """The place does not depend on where the electron was."""
+    def jump(self, uniforms: jax.Array, positions: jax.Array) -> tuple[jax.Array, ...]:
+        """Likewise. The place does not depend on where the electron was."""
         centres, charges = jax.tree.map(jnp.asarray, self.nuclei)
         radii = _VALENCE_RADIUS / jnp.stack([jnp.ones_like(charges), charges], 1)  # (M, 2)
         electron, cloud = _pick(uniforms[0], len(positions)), _pick(uniforms[1], radii.size)
@@ -59,8 +61,14 @@ class Leaps(NamedTuple):
         r = jnp.linalg.norm(jets.value_of(vectors), axis=-1, keepdims=True)
         # The tail falls as a power, more slowly than any bound ψ², so a far electron's return is accepted.
         back, there = (radii**2 / (r * (r**2 + radii**2) ** 2)).sum((1, 2))
-        is_moved = (jnp.arange(len(positions)) == electron)[:, None]
-        return jnp.where(is_moved, place, positions), jnp.log(back / there)
+        return electron[None], place[None], jnp.log(back / there)
+
+
+def _applied(leap: Callable[..., Any], uniforms: jax.Array, positions: jax.Array) -> tuple[jax.Array, ...]:
+    moved, places, log_ratio = leap(uniforms, positions)
+    for electron, place in zip(moved, places, strict=True):
+        positions = jnp.where((jnp.arange(len(positions)) == electron)[:, None], place, positions)
+    return positions, log_ratio
 
 
 def _pick(uniform: jax.Array, count: int) -> jax.Array:

@@ -21,6 +21,7 @@ class Sweep(NamedTuple):
     walkers: Walkers
     log_abs: jax.Array  # at the new positions
     accepted: jax.Array  # how many of the moves
+    crowding: jax.Array | None = None  # the room that its lists needed, if it had any
 
 
 @dataclass(frozen=True)

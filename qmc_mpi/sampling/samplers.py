@@ -10,6 +10,7 @@ from qmc_mpi.config.settings import SamplerSettings
 from qmc_mpi.sampling.mala import Mala
 from qmc_mpi.sampling.metropolis import Metropolis, Sweep
 from qmc_mpi.sampling.scaled import OneAtATime, ScaledMetropolis
+from qmc_mpi.sampling.sweeps import Sweeps
 from qmc_mpi.sampling.walkers import Walkers
 
 
@@ -49,7 +50,9 @@ class ThenLeaps:
         return leaping.sweep(psi, key, moved.walkers, width)._replace(accepted=moved.accepted)
 
 
-def build_sampler(settings: SamplerSettings) -> Sampler:
+def build_sampler(settings: SamplerSettings, n_electrons: int) -> Sampler:
+    if settings.name == "sweep":
+        return Sweeps(settings.moves, n_electrons, settings.jumps, settings.exchanges)
     if settings.name == "mala":
         return ThenLeaps(Mala(settings.moves), settings.jumps, settings.exchanges)
     kind = {"metropolis": Metropolis, "scaled": ScaledMetropolis, "single": OneAtATime}[settings.name]

@@ -11,20 +11,29 @@ from qmc_mpi.sampling.walkers import Walkers
 _LARGEST_SCALE = 2.0  # bohr
 
 
+def scaled_proposals(
+    psi: Psi, positions: jax.Array, displacement: jax.Array, width: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """New positions, and by coordinate the logarithm of the way back's density over the way there's."""
+
+    def scales(at: jax.Array) -> jax.Array:
+        vectors = jets.value_of(jets.electron_nucleus(at, psi.context.nuclei.positions))
+        distances = jnp.linalg.norm(vectors, axis=-1) + psi.context.constants["core_radii"]
+        return jnp.minimum(distances.min(1, keepdims=True), _LARGEST_SCALE)
+
+    proposal = positions + (here := scales(positions)) * displacement
+    shrinking = here / scales(proposal)
+    return proposal, jnp.log(shrinking) + (displacement / width) ** 2 * (1 - shrinking**2) / 2
+
+
 class ScaledMetropolis(Metropolis):
     """All electrons move at once: those of the core a little, and those of the valence shell further."""
 
     def propose(
         self, psi: Psi, positions: jax.Array, displacement: jax.Array, width: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        def scales(at: jax.Array) -> jax.Array:
-            vectors = jets.value_of(jets.electron_nucleus(at, psi.context.nuclei.positions))
-            distances = jnp.linalg.norm(vectors, axis=-1) + psi.context.constants["core_radii"]
-            return jnp.minimum(distances.min(1, keepdims=True), _LARGEST_SCALE)
-
-        proposal = positions + (here := scales(positions)) * displacement
-        shrinking = here / scales(proposal)
-        return proposal, (jnp.log(shrinking) + (displacement / width) ** 2 * (1 - shrinking**2) / 2).sum()
+        proposal, log_ratios = scaled_proposals(psi, positions, displacement, width)
+        return proposal, log_ratios.sum()
 
 
 class OneAtATime(ScaledMetropolis):

@@ -1,11 +1,13 @@
 """A compiled step, with its state and walkers on the devices."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from qmc_mpi.ansatz.moves import Rooms
 from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import Parted
@@ -14,7 +16,9 @@ from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.programs import Program
 from qmc_mpi.stages.replicas import SKETCHES, common_state, have_drifted, with_sketches
+from qmc_mpi.stages.rooms import first_rooms, grown
 from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.steps.census import CROWDING
 from qmc_mpi.steps.holding import after_dealing, holding
 from qmc_mpi.steps.moving import after_moves
 from qmc_mpi.steps.system import Inputs, State
@@ -59,14 +63,27 @@ class Chain:
         self._walkers = job.backend.distribute(start.walkers)
         context = Context.of(job.molecule, job.settings.run.precision, start.axes, **constants or {})
         key = stream_key(job.settings.run.seed, stream, repeat)
-        self._inputs = {
-            due: job.backend.replicate(Inputs(context, key, np.bool_(due))) for due in (False, True)
-        }
+        self._first_inputs, self._journal = Inputs(context, key, np.False_), job.journal
+        # DMC moves all electrons at once, reports no crowding, and so takes all pairs.
+        reach = job.wavefunction.reach if moves else None
+        self._furnish((reach and (start.rooms or first_rooms(start.walkers.positions, reach))) or None)
         self._held = self._deal = self._collect = None
         if dealer:
             self.whole_step = after_dealing(dealer.deal.step, self.whole_step)
             self._deal, self._collect = map(job.compiled, dealer)
         self._take(self.state)
+
+    def _furnish(self, rooms: Rooms | None) -> None:
+        """Each program gets only the rooms that it reads, so that no other's growth compiles it again."""
+
+        def inputs(own: Rooms, *, is_due: bool = False) -> Inputs:
+            context = self._first_inputs.context._replace(rooms=own)
+            return self._backend.replicate(Inputs(context, self._first_inputs.key, np.bool_(is_due)))
+
+        self.note(rooms=rooms)
+        rooms = rooms or Rooms()
+        self._inputs = {due: inputs(replace(rooms, moves=0), is_due=due) for due in (False, True)}
+        self._inputs_of_moves = inputs(Rooms(moves=rooms.moves))
 
     def _take(self, whole: State) -> None:
         self.state = whole
@@ -77,6 +94,11 @@ class Chain:
     def inputs(self) -> Inputs:
         """Of a step after which no checkpoint is due."""
         return self._inputs[False]
+
+    @property
+    def whole_inputs(self) -> Inputs:
+        """Of `whole_step`."""
+        return self.inputs._replace(context=self.inputs.context._replace(rooms=self.start.rooms or Rooms()))
 
     def advance(self, *, checkpoint_due: bool = False) -> dict[str, Any]:
         """Takes one step, and returns its report as Python numbers and NumPy arrays.
@@ -105,16 +127,27 @@ class Chain:
         return cause
 
     def _stepped(self, checkpoint_due: bool) -> tuple[Any, Any, dict[str, Any]]:
-        walkers = self.moved() if self._mover else self._walkers
-        own = (walkers, self._held) if self._collect else walkers
-        state, own, report = self._step(self.state, own, self._inputs[checkpoint_due])
-        # A host collective must not overtake the step's own.
-        return jax.block_until_ready(state), own, report
+        while True:
+            walkers = self.moved() if self._mover else self._walkers
+            own = (walkers, self._held) if self._collect else walkers
+            state, own, report = self._step(self.state, own, self._inputs[checkpoint_due])
+            # A host collective must not overtake the step's own.
+            jax.block_until_ready(state)
+            # These are the most of all shards, so all of them take the step again, or none.
+            crowding = {x.removeprefix(CROWDING): int(report.pop(x)) for x in [*report] if CROWDING in x}
+            rooms = self.start.rooms
+            if (
+                not rooms
+                or (larger := grown(rooms, crowding, self.start.walkers.positions.shape[1])) == rooms
+            ):
+                return state, own, report
+            self._journal.record(f"A neighbour list overflowed, so the step is taken again with {larger}")
+            self._furnish(larger)
 
     def moved(self) -> Sweep:
         """What the next step's moves give, on the devices. The chain stays where it is."""
         assert self._mover is not None
-        return self._mover(self.state.without_training(), self._walkers, self.inputs)[1]
+        return self._mover(self.state.without_training(), self._walkers, self._inputs_of_moves)[1]
 
     def note(self, **fields: Any) -> None:
         """Updates what snapshots hold besides the state and the walkers."""
@@ -123,7 +156,7 @@ class Chain:
     def trace(self) -> Any:
         """The step, moves included, as JAX traces it: ready to be lowered for any platform and examined."""
         compiled: Any = self._backend.compile(self.whole_step)
-        return compiled.trace(self.whole_state(), self._walkers, self.inputs)
+        return compiled.trace(self.whole_state(), self._walkers, self.whole_inputs)
 
     def whole_state(self) -> State:
         """With what the shards hold apart. Every process must call this."""

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import jax
 import numpy as np
 
+from qmc_mpi.ansatz.moves import Rooms
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import InputError, Parted
 from qmc_mpi.estimators.runaway import EnergyWatch
@@ -80,6 +82,7 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
         arrays["density"].copy() if "density" in arrays else None,
         arrays["walker_sums"].copy() if "walker_sums" in arrays else None,
         arrays.get("axes"),
+        Rooms(**checkpoint.notes["rooms"]) if "rooms" in checkpoint.notes else None,
     )
 
 
@@ -129,6 +132,8 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
         "evaluation": {name: values[:step] for name, values in (snapshot.columns or {}).items()},
     }
     notes: dict[str, Any] = {"history": job.history}
+    if snapshot.rooms:
+        notes["rooms"] = asdict(snapshot.rooms)
     if snapshot.evaluation:
         notes["evaluation"] = snapshot.evaluation._asdict()
         if job.probed.observable_marks:

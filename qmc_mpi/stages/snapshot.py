@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qmc_mpi.ansatz.moves import Rooms
 from qmc_mpi.estimators.runaway import EnergyWatch
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.sampling.walkers import Walkers
@@ -43,6 +44,7 @@ class Snapshot(NamedTuple):
     density: np.ndarray | None = None  # counts on its grid, so far
     walker_sums: np.ndarray | None = None  # of the evaluation so far: see `walker_scatter`
     axes: np.ndarray | None = None  # of the walkers and the network, if not the input's: see `alignment`
+    rooms: Rooms | None = None  # of the neighbour lists so far. Their sizes decide a step's rounding.
 
     @property
     def place(self) -> str:
@@ -51,7 +53,9 @@ class Snapshot(NamedTuple):
 
     def for_next_stage(self, optimizer: Any = None, stage: str | None = None) -> "Snapshot":
         state = self.state.without_training()._replace(optimizer=optimizer, step=np.int32(0))
-        return self._replace(state=state, stage=stage or self.stage)
+        # Walkers crowd most as they are first placed, which need not slow the training.
+        rooms = None if self.stage == "burn_in" else self.rooms
+        return self._replace(state=state, stage=stage or self.stage, rooms=rooms)
 
     def entering(self, stage: str, optimizer: Any = None) -> "Snapshot":
         """The start of `stage`, unless it is already under way."""

@@ -24,5 +24,6 @@ def burn_in_step(
         "move_width": width,
         "replaced": census.replaced,
         "checkpoint_due": census.checkpoint_due,
+        **census.crowding,
     }
     return state._replace(move_width=width, step=state.step + 1), census.healed, report

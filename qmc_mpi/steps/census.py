@@ -1,5 +1,6 @@
 """What all shards learn of one another's walkers in a step, and the replacement of those that are lost."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.steps.system import Inputs, System
 
+CROWDING = "crowding/"  # in a step's report, before the name of one of `Rooms`
 # If more than one walker in so many is stuck, the move width is at fault, and it is adapting.
 _STUCK_ONE_IN = 10
 
@@ -23,6 +25,7 @@ class Census(NamedTuple):
     valid_position: jax.Array  # (N, 3), of the first healthy walker of all, or else of the first valid one
     healed: Walkers  # this shard's, with that position in place of the non-finite and the stuck
     replaced: jax.Array  # how many those are, over all shards
+    crowding: dict[str, jax.Array]  # for the report: the most room that any walker needed, of each kind
 
 
 def take_census(
@@ -32,8 +35,9 @@ def take_census(
     inputs: Inputs,
     finite: jax.Array | bool = True,
     values: Tree = (),
+    crowding: Mapping[str, jax.Array] | None = None,
 ) -> Census:
-    """One collective call. `finite` and `values` are by walker, of this shard."""
+    """One collective call. `finite`, `values` and `crowding` are by walker, of this shard."""
     positions, ages = moved.walkers
     is_real = system.walker_ids(collectives) < system.n_walkers
     valid = are_valid(system, collectives, moved, finite)
@@ -44,9 +48,11 @@ def take_census(
     # As float64, which holds them exactly in a buffer that they share with positions.
     counts = jnp.where(is_real, jnp.stack([moved.accepted, ~valid, is_stuck]), 0).sum(1, jnp.float64)
     oldest = jnp.where(is_real, ages, 0).max()
-    by_shard = (counts, oldest, grades.max(), positions[grades.argmax()], inputs.checkpoint_due)
+    needed = {"moves": moved.crowding, **(crowding or {})}
+    most = {CROWDING + name: jnp.where(is_real, x, 0).max() for name, x in needed.items() if x is not None}
+    by_shard = (counts, oldest, grades.max(), positions[grades.argmax()], inputs.checkpoint_due, most)
     values, by_shard = collectives.gather((values, jax.tree.map(lambda value: value[None], by_shard)))
-    counts, oldest, best_grades, best_positions, checkpoint_wishes = by_shard
+    counts, oldest, best_grades, best_positions, checkpoint_wishes, most = by_shard
     accepted, invalid, stuck = counts.sum(0).astype(jnp.int64)
 
     few_are_stuck, has_donor = stuck <= max(1, system.n_walkers // _STUCK_ONE_IN), best_grades.max() == 2
@@ -62,6 +68,7 @@ def take_census(
         valid_position=donor,
         healed=Walkers(jnp.where(lost[:, None, None], donor, positions), jnp.where(lost, 0, ages)),
         replaced=has_donor * (invalid + few_are_stuck * stuck),
+        crowding=jax.tree.map(jnp.max, most),
     )
 
 

@@ -1,6 +1,7 @@
 """What a step costs, judged from the network's dense layers: chunk sizes and a forecast of the time."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from qmc_mpi.config.settings import Settings
 DAY = 86400
 # Every tile repeats a backward pass, so small ones cost more than the cache saves.
 _LEAST_KERNEL_TILE = 128
+# Of a neighbour list; and the walkers that fill a vector, in the elimination of their small matrices.
+_USUAL_ROOM, _LEAST_LANES = 16, 16
 
 
 def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int) -> ChunkSizes:
     if size := settings.run.chunk_size:
-        return ChunkSizes(size, size, size, size)
+        return ChunkSizes(size, size, size, size, size, size)
     numbers = chunk_bytes // np.dtype(settings.run.precision).itemsize
     layers = _layers(wavefunction)
     value = max(layer.repeats * layer.outputs for layer in layers)
@@ -31,7 +34,22 @@ def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int
     # Each chunk's sums are added to the total, which must not take longer than making them.
     sums = sum((layer.inputs + layer.outputs) ** 2 for layer in layers)
     gradient = max(gradient, _power_of_two(4 * sums // held))
-    return ChunkSizes(sampling, energy, gradient, max(gradient, _LEAST_KERNEL_TILE))
+    chunks = ChunkSizes(sampling, energy, gradient, max(gradient, _LEAST_KERNEL_TILE))
+    if wavefunction.reach is None:
+        return chunks
+    # A move works on a few rows, and reads and writes the inverses whole.
+    columns = wavefunction.determinants * wavefunction.n_electrons
+    updates = _power_of_two(2 * numbers // (columns * (wavefunction.n_electrons + 5 * _USUAL_ROOM)))
+    listed = _power_of_two(2 * numbers // listed_numbers(wavefunction))
+    return replace(chunks, updates=max(updates, _LEAST_LANES), listed_energy=listed)
+
+
+def listed_numbers(wavefunction: Wavefunction) -> int:
+    """As `jet_numbers`, if the network has a range and the step has lists."""
+    widest = max(
+        layer.outputs for layer in wavefunction.dense_layers if layer.name.startswith(("shift", "update"))
+    )
+    return wavefunction.n_electrons * (2 + 3 * _USUAL_ROOM) * widest
 
 
 def jet_numbers(wavefunction: Wavefunction, settings: Settings) -> int:

@@ -47,12 +47,14 @@ def measure(
     """Makes one collective call if it `gathers` the values. If not, each statistic of them makes its own."""
     psi, positions, ids = system.psi(state, inputs), moved.walkers.positions, system.walker_ids(collectives)
     keys = quadrature_keys(inputs, state.step, ids)
-    values, terms = system.hamiltonian.local(psi, positions, keys)
+    values, terms, crowding = system.hamiltonian.listed_local(psi, positions, keys)
     energies = values.energy.astype(jnp.float64)
     own = [energies, *(rider(psi, positions, ids, state) for rider in riders)]
     finite = jnp.isfinite(energies)
     valid = are_valid(system, collectives, moved, finite)
-    census = take_census(system, collectives, moved, inputs, finite, (valid, own) if gathers else ())
+    census = take_census(
+        system, collectives, moved, inputs, finite, (valid, own) if gathers else (), crowding
+    )
     if gathers:
         pooled = [Samples(gathered, census.values[0]) for gathered in census.values[1]]
     else:
@@ -68,5 +70,6 @@ def measure(
         "samples": samples,
         "masked": system.n_walkers - samples,
         "max_age": census.max_age,
+        **census.crowding,
     }
     return Measurement(psi, positions, keys, terms, own_energies, everyone, ridden, census, columns)

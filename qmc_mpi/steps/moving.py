@@ -10,6 +10,7 @@ from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import walker_keys
+from qmc_mpi.sampling.sweeps import Sweeps
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.steps.system import Inputs, State, System
 
@@ -27,7 +28,10 @@ def move_step(
     def move_one(keyed: tuple[jax.Array, Walkers]) -> Sweep:
         return system.sampler.sweep(psi, *keyed, state.move_width)
 
-    return None, map_in_chunks(move_one, (keys, walkers), system.chunks.sampling), None
+    chunk = (
+        system.chunks.updates if psi.listed and isinstance(system.sampler, Sweeps) else system.chunks.sampling
+    )
+    return None, map_in_chunks(move_one, (keys, walkers), chunk), None
 
 
 def after_moves(moves: Callable[..., Any], step: Callable[..., Any]) -> Callable[..., Any]:

@@ -18,7 +18,10 @@ def spins_squared(system: System, psi: Psi, positions: jax.Array, ids: jax.Array
     return map_in_chunks(
         lambda each: local_spin_squared(psi, *each),
         (positions, ids + state.step),
-        1 << (system.chunks.sampling // (2 * psi.n_up + 2)).bit_length(),
+        1
+        << (
+            (system.chunks.updates if psi.listed else system.chunks.sampling) // (2 * psi.n_up + 2)
+        ).bit_length(),
     ).astype(jnp.float64)
 
 

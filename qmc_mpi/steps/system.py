@@ -87,7 +87,7 @@ class System:
             settings,
             wavefunction,
             hamiltonian,
-            build_sampler(settings.sampler),
+            build_sampler(settings.sampler, molecule.n_electrons),
             chunks,
             n_walkers,
             observables,

@@ -58,7 +58,7 @@ def benchmark(
         host, device = zip(*team.gather(job.backend.hardware.peak_bytes()), strict=True)
 
         counted = tally(
-            chain.whole_step, chain.start.state, chain.start.walkers, chain.inputs, job.backend.shards
+            chain.whole_step, chain.start.state, chain.start.walkers, chain.whole_inputs, job.backend.shards
         )
         low, median, high = np.percentile(np.max(team.gather(seconds), axis=0), [25, 50, 75]).tolist()
         warnings = [*calculation.warnings, *(text for each in team.gather(job.warnings) for text in each)]

@@ -10,7 +10,9 @@ from qmc_mpi.config.identity import LENGTHS
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.spin_hold import WATCH_PERIOD
 from qmc_mpi.estimators.trust import FEWEST_STEPS
+from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import resized
+from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.evaluate import evaluation_chain
 from qmc_mpi.stages.job import Job
@@ -21,6 +23,7 @@ from qmc_mpi.stages.train import job_optimizer, training_chain
 _TIMED_SHARE, _SPARE_SHARE = 0.015, 0.05
 _LONGEST_TIMING = 20.0  # seconds
 _EVALUATION_SHARE = 0.2  # of the time for steps
+_GROWTHS = 2  # of the neighbour lists in a usual run, each of which compiles the step again
 
 
 def within_budget(job: Job, first: Snapshot, keys: Collection[str], began: float) -> Job:
@@ -28,22 +31,26 @@ def within_budget(job: Job, first: Snapshot, keys: Collection[str], began: float
     settings, state = job.settings, first.state
     budget = duration_seconds(settings.run.budget or "")
     job.journal.say("Timing a few steps, to fit the run into its budget.")
+    pretrains = first.stage == "pretrain_burn_in"
+    if job.wavefunction.reach:
+        # The lists' sizes follow the walkers, and the run then finds these very programs compiled.
+        first = burn_in(job, first, Stream.BURN_IN, save=lambda _, chain: chain.snapshot())
     limit, before = min(_TIMED_SHARE * budget, _LONGEST_TIMING), time.monotonic()
     trained = first.entering("train", job_optimizer(job).init(state.parameters))
-    seconds = {"train.steps": _step_seconds(job, training_chain(job, trained), limit)}
+    seconds = {"train.steps": _step_seconds(job, training := training_chain(job, trained), limit)}
     compiling = time.monotonic() - before
     evaluated = first._replace(walkers=resized(first.walkers, settings.evaluation_walkers))
-    seconds["evaluate.steps"] = _step_seconds(
-        job, evaluation_chain(job, evaluated.entering("evaluate"), 0), limit
-    )
+    evaluated = evaluated.entering("evaluate")._replace(rooms=training.start.rooms)
+    del training
+    seconds["evaluate.steps"] = _step_seconds(job, evaluation_chain(job, evaluated, 0), limit)
 
     # A step of burn-in or pretraining takes about half as long as one of training.
-    pretrains = first.stage == "pretrain_burn_in"
     others = settings.sampler.burn_in * (
         1 + pretrains + (settings.evaluation_walkers > settings.sampler.walkers)
     )
     others += pretrains * settings.pretrain.steps
     fixed = others * seconds["train.steps"] / 2 + pretrains * compiling
+    fixed += _GROWTHS * compiling * bool(job.wavefunction.reach)
     fixed += sum(settings.flat()[key] * seconds[key] for key in LENGTHS - {*keys})
     left = (1 - _SPARE_SHARE) * budget - (time.monotonic() - began) - fixed
     shares = {"train.steps": 1 - _EVALUATION_SHARE, "evaluate.steps": _EVALUATION_SHARE}
@@ -77,7 +84,10 @@ def _step_seconds(job: Job, chain: Chain, limit: float) -> float:
     chain.advance()
     began, elapsed = time.monotonic(), [0.0]
     while len(elapsed) < 3 or elapsed[-1] < limit:
+        rooms = chain.start.rooms
         chain.advance()
+        if chain.start.rooms != rooms:
+            began, elapsed = time.monotonic(), []
         elapsed.append(job.backend.team.broadcast(time.monotonic() - began))
     count = (len(elapsed) - 1) // WATCH_PERIOD * WATCH_PERIOD or len(elapsed) - 1
     return (elapsed[-1] - elapsed[-1 - count]) / count

@@ -34,7 +34,7 @@ def silent(collectives: Collectives) -> Collectives:
 
 def local_energies(system: System, state: State, positions: jax.Array, inputs: Inputs) -> jax.Array:
     keys = quadrature_keys(inputs, state.step, jnp.arange(len(positions)))
-    return system.hamiltonian.local(system.psi(state, inputs), positions, keys)[0].energy
+    return system.hamiltonian.listed_local(system.psi(state, inputs), positions, keys)[0].energy
 
 
 def compute_phases(job: Job, chain: Chain) -> dict[str, Phase]:
