@@ -79,5 +79,5 @@ def counted(job: Job, chain: Chain, walkers: int, shards: int) -> list[tuple[Tal
         step = with_sketches(partial(train_step, sized.system(walkers), optimizer))
         step = after_moves(sized.moves(walkers).step, step)
         step = after_dealing(partial(deal_step, optimizer), step) if optimizer.holds else step
-        found.append((tally(step, chain.start.state, some, chain.inputs, shards), share))
+        found.append((tally(step, chain.start.state, some, chain.whole_inputs, shards), share))
     return found

@@ -51,6 +51,9 @@ class Mover(Protocol):
     def again(self, held: Any) -> Any:
         """The same walker, without the rounding errors of its past moves."""
 
+    def one_of(self, walkers: Any, index: jax.Array) -> Any:
+        """From what `start` gave under `vmap`. It is fit for trials alone."""
+
     def amplitude(self, held: Any) -> tuple[jax.Array, jax.Array]: ...
 
     def trial(self, held: Any, moved: jax.Array, arrivals: Any, *, is_far: bool = False) -> Trial:
@@ -83,6 +86,9 @@ class Recomputed:
 
     def again(self, held: _Whole) -> _Whole:
         return held
+
+    def one_of(self, walkers: _Whole, index: jax.Array) -> _Whole:
+        return jax.tree.map(lambda array: array[index], walkers)
 
     def amplitude(self, held: _Whole) -> tuple[jax.Array, jax.Array]:
         return held.sign, held.log_abs

@@ -65,7 +65,7 @@ def pairs_of(layers: Layers, electrons: Value, signs: np.ndarray, reach: float |
 def ranged_features(vectors: Value, alike: Any, present: Any, reach: float) -> Value:
     """Vectors (..., 3), none of them zero -> (..., feature). `alike` (..., 1) is ±1, for the two spins."""
     lengths = jets.stored(jets.norm(vectors))
-    strengths = jets.stored(jets.elementwise(lambda r: _fading(r / reach), lengths) * present)
+    strengths = jets.stored(jets.elementwise(lambda r: _cutoff(r / reach), lengths) * present)
     return _features(vectors, lengths, alike, strengths)
 
 
@@ -87,7 +87,7 @@ def _bump(x: jax.Array) -> jax.Array:
     return (1 + x) * jnp.exp(-x)
 
 
-def _fading(x: jax.Array) -> jax.Array:
+def _cutoff(x: jax.Array) -> jax.Array:
     """From 1 to 0, at x = 1. Two derivatives are continuous, and so is the local energy."""
     left = jnp.clip((1 - x) / (1 - _PLATEAU), 0, 1)
     return left**3 * (10 + left * (6 * left - 15))

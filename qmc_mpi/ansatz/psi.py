@@ -57,7 +57,7 @@ class Listed(Protocol):
     def crowding(self, electrons: jax.Array) -> jax.Array:
         """The room for pairs that `amplitude` needs."""
 
-    def mover(self, context: Context, room: int) -> Any: ...
+    def mover(self, context: Context, room: int) -> Mover: ...
 
 
 @dataclass(frozen=True)

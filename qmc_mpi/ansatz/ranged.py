@@ -25,7 +25,8 @@ _USUAL_PARTNERS = 10
 class RangedWavefunction(Wavefunction):
     """Its own methods go through all pairs, and are right for any positions.
 
-    The exceptions are the backward passes under a context with rooms, which are for the walkers themselves.
+    The exceptions are an optimizer's, `log_abs` and the backward passes. Under a context with rooms, those
+    are for the walkers themselves.
     """
 
     reach: float
@@ -40,6 +41,9 @@ class RangedWavefunction(Wavefunction):
     def bind(self, parameters: Parameters, context: Context) -> Psi:
         listed = None if context.rooms == Rooms() else _Listed(self, self.with_blocks(parameters))
         return replace(super().bind(parameters, context), listed=listed)
+
+    def log_abs(self, parameters: Parameters, context: Context, electrons: jax.Array) -> jax.Array:
+        return jets.value_of(_Listed(self, parameters).amplitude(context, electrons).log_abs)
 
     def _rows(self, layer: DenseShape, context: Context) -> tuple[int, ...]:
         partners = max(context.rooms.pairs - 1, 1) if context.rooms.pairs else self.n_electrons

@@ -146,6 +146,7 @@ class GeometryRuns:
         if is_series and chosen.ansatz.name == "anchored":
             # Their default follows the geometry, and a change of network would put a step into the curve.
             network["virtuals"] = chosen.ansatz.virtuals
+            network |= {} if chosen.ansatz.range else {"range": None}
         settings = make_settings(self.settings, recipe=chosen.recipe, ansatz=network)
         settings = settings if stored is None else self._with_former_defaults(molecule, settings, stored)
         last = self.last
@@ -166,7 +167,7 @@ class GeometryRuns:
             return settings
         former, sections = ADDED | FORMER_DEFAULTS, dict[str, dict[str, Any]]()
         for dotted in inherited_keys(asked, stored):
-            if dotted in former.keys() - {"ansatz.virtuals"} and former[dotted] == there[dotted]:
+            if dotted in former.keys() - {"ansatz.virtuals", "ansatz.range"} and former[dotted] == there[dotted]:
                 name, _, key = dotted.partition(".")
                 sections.setdefault(name, {})[key] = there[dotted]
         return make_settings(settings, **sections)

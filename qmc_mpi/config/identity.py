@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from qmc_mpi.config.settings import DmcSettings, OptimizerSettings, ScanSettings, Settings
+from qmc_mpi.molecule.nwchem import without_fitted_terms
 
 # Where and how long one command runs. A later command on the same directory starts from their defaults.
 LAUNCH = frozenset(
@@ -79,6 +80,9 @@ def changed_keys(stored: Settings, asked: Settings) -> list[str]:
     # The run that this one started from may have been moved since.
     if stored.run.start_from and asked.run.start_from and not os.path.exists(stored.run.start_from):
         del there["run.start_from"]
+    for tables in (there, here):
+        for saved in (tables["molecule.ecp_tables"] or {}).values():
+            saved["table"] = without_fitted_terms(saved["table"])
     return [key for key in there if there[key] != here[key]]
 
 

@@ -73,6 +73,7 @@ def as_overrides(values: Mapping[str, Any]) -> list[str]:
 def apply_changes(sections: Sections, changes: Sections) -> list[str]:
     """Changes `sections`, and returns notes for the user."""
     notes = _drop_outdated_geometry(sections, changes)
+    notes += _drop_other_samplers_tuning(sections, changes)
     notes += _drop_other_kinds_tuning(sections, changes)
     notes += [
         note for name in ("ansatz", "optimizer") for note in _drop_outdated_method(name, sections, changes)
@@ -225,6 +226,24 @@ def _drop_other_kinds_tuning(sections: Sections, changes: Sections) -> list[str]
         sections.get(name, {}).pop(key, None)
     dropped = ", ".join(key for key in outdated if given.get(key) and key not in asked)
     return [f"Left out of the input, since they belong to another method: {dropped}."] if dropped else []
+
+
+def _drop_other_samplers_tuning(sections: Sections, changes: Sections) -> list[str]:
+    """Sweeps go with a finite range, and count their moves otherwise than the other samplers do."""
+    given, asked = by_dotted_key(sections), by_dotted_key(changes)
+    if "sampler.name" not in given:
+        return []
+    merged, was_sweep = given | asked, str(given["sampler.name"]).lower() == "sweep"
+    is_ranged = bool(merged.get("ansatz.range")) and str(merged.get("ansatz.name", "anchored")).lower() == "anchored"
+    if "sampler.name" in asked:
+        is_sweep = str(asked["sampler.name"]).lower() == "sweep"
+    else:
+        is_sweep = was_sweep if is_ranged == bool(given.get("ansatz.range")) else is_ranged
+    outdated = [f"sampler.{key}" for key in ("name", "moves", "burn_in") if is_sweep != was_sweep]
+    for dotted in outdated:
+        sections["sampler"].pop(dotted.partition(".")[2], None)
+    dropped = ", ".join(key for key in outdated if key in given and key not in asked)
+    return [f"Left out of the input, since they belong to another sampler: {dropped}."] if dropped else []
 
 
 def _drop_outdated_method(section: str, sections: Sections, changes: Sections) -> list[str]:

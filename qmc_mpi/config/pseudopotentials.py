@@ -12,7 +12,8 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.nwchem import format_pseudopotential, parse_pseudopotential
-from qmc_mpi.molecule.pseudopotential import Pseudopotential
+from qmc_mpi.molecule.pseudopotential import Pseudopotential, is_qmcpacks
+from qmc_mpi.molecule.qmcpack import parse_qmcpack
 from qmc_mpi.text_files import read_text
 
 
@@ -29,7 +30,10 @@ def with_pseudopotentials(
         )
     elif not brought:
         return molecule
-    by_element = {table.symbol: f"{table.source}, for {table.core} core electrons" for table in tables}
+    by_element = {
+        x.symbol: f"{x.source}, {'a pseudo-Hamiltonian ' * x.is_pseudo_hamiltonian}for {x.core} core electrons"
+        for x in tables
+    }
     note = "; ".join(f"{x}: {by_element.get(x, 'none')}" for x in elements)
     notes = [f"Pseudopotentials: {note}.", *(WARNING + table.caution for table in tables if table.caution)]
     return replace(molecule, pseudopotentials=tables, notes=(*molecule.notes, *notes))
@@ -66,7 +70,8 @@ def _table(symbol: str, source: str, saved: SavedTable | None) -> Pseudopotentia
     if saved and saved.source == source:
         found = parse_pseudopotential(saved.table, symbol, source)
     elif is_path(source := located(source)):
-        found = parse_pseudopotential(read_text(Path(source)), symbol, source)
+        parse = parse_qmcpack if is_qmcpacks(source) else parse_pseudopotential
+        found = parse(read_text(Path(source)), symbol, source)
     else:
         found = _named(source, symbol)
     if found is None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from qmc_mpi.config.choices import own_defaults
-from qmc_mpi.config.settings import AnsatzSettings, Section, Settings
+from qmc_mpi.config.recipes import defaults_beneath
+from qmc_mpi.config.settings import AnsatzSettings, SamplerSettings, Section, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import is_main_group
 from qmc_mpi.molecule.fragments import fragments
@@ -21,7 +22,7 @@ _LIGHT_CHARGE = 5
 # With more than a few electrons, the noise of the schedule's first steps costs more than their length gains.
 _NOISY_STEPS = 600
 _MOST_ELECTRONS_UNLIMITED, _USUAL_RANGE = 24, 3.0
-_SWEEPS, _SWEEPS_OF_BURN_IN = 1, 50
+_OF_SWEEPS = {"moves": 1, "burn_in": 50}
 _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
 
@@ -29,7 +30,7 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     """One network serves all `geometries`, which differ in their coordinates alone."""
     molecule, ansatz, start = geometries[0], settings.ansatz, settings.pretrain
     if ansatz.name != "anchored":
-        return _with_sampler(settings)
+        return with_suited_sampler(settings)
     ansatz = _with_range(molecule, settings)
     wants_determinants = ansatz.determinants > 1 and "determinants" in ansatz.model_fields_set
     if ansatz.range:
@@ -63,7 +64,7 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
         optimizer = _unless_stated(
             optimizer, "anneal_start", min(_NOISY_STEPS, round(1.5 * optimizer.anneal_steps))
         )
-    return _with_sampler(
+    return with_suited_sampler(
         settings.model_copy(update={"ansatz": ansatz, "pretrain": start, "optimizer": optimizer})
     )
 
@@ -72,7 +73,8 @@ def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
     ansatz, stated = settings.ansatz, settings.ansatz.model_fields_set
     needs = {"layers": 1, "virtuals": 0}
     others = [key for key, value in needs.items() if key in stated and getattr(ansatz, key) != value]
-    if molecule.n_electrons > _MOST_ELECTRONS_UNLIMITED and not others:
+    # Round two or three atoms, all electrons are near one another.
+    if molecule.n_electrons > _MOST_ELECTRONS_UNLIMITED and len(molecule.symbols) > 3 and not others:
         ansatz = _unless_stated(ansatz, "range", _USUAL_RANGE)
     if not ansatz.range:
         return ansatz
@@ -86,10 +88,13 @@ def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
     return ansatz if settings.pretrain.method == "casscf" else _unless_stated(ansatz, "determinants", 1)
 
 
-def _with_sampler(settings: Settings) -> Settings:
-    sampler = _unless_stated(settings.sampler, "name", "sweep") if settings.ansatz.range else settings.sampler
-    if sampler.name == "sweep":
-        sampler = _unless_stated(_unless_stated(sampler, "moves", _SWEEPS), "burn_in", _SWEEPS_OF_BURN_IN)
+def with_suited_sampler(settings: Settings) -> Settings:
+    """It also serves settings whose range has changed since they were sized."""
+    sampler, beneath = settings.sampler, defaults_beneath({"recipe": settings.recipe, "ansatz": {"name": settings.ansatz.name}})
+    usual = SamplerSettings(**beneath.get("sampler", {}))
+    sampler = _unless_stated(sampler, "name", "sweep" if settings.ansatz.range else usual.name)
+    for key, value in _OF_SWEEPS.items():
+        sampler = _unless_stated(sampler, key, value if sampler.name == "sweep" else getattr(usual, key))
     return settings.model_copy(update={"sampler": sampler})
 
 

@@ -22,7 +22,7 @@ Potential = Callable[[Context, jax.Array], Terms]
 class LocalValues(NamedTuple):
     sign: Any
     log_abs: Any
-    gradient: Any  # (N, 3), of log|ψ|
+    gradient: Any  # (N, 3), of log|ψ|; under a pseudo-Hamiltonian, along its directions and not the axes
     energy: Any
 
 
@@ -67,7 +67,7 @@ class Hamiltonian:
         crowding = {"pairs": map_in_chunks(psi.listed.crowding, positions, self.chunks.updates)}
         tables, pseudo = self.pseudopotentials, None
         if tables and tables.is_local:
-            pseudo = jax.vmap(tables.local_energy, (None, 0))(psi.context.nuclei, positions)
+            pseudo = tables.local_energies(psi.context.nuclei, positions)
         elif tables:
             pseudo, crowding["ratios"] = tables.updated_energies(
                 psi, positions, keys, self.chunks.updates, is_thin=self.is_thin
@@ -111,15 +111,17 @@ class Hamiltonian:
     ) -> tuple[LocalValues, Terms]:
         """The one place where the energy is summed. `of_tables` gives the pseudopotentials' share."""
         jet: Any
+        tables = self.pseudopotentials
+        kinetic = tables.kinetic_terms(psi.context.nuclei, electrons) if tables else ()
         if self.laplacian == "forward":
-            sign, jet = psi.amplitude(jets.track(electrons))
+            sign, jet = psi.amplitude(jets.track(electrons, *kinetic))
             log_abs, gradient, trace = jet.value, jet.gradient, jet.laplacian
         else:
             sign, log_abs = psi.amplitude(electrons)
-            gradient, trace = loop_laplacian(lambda moved: psi.amplitude(moved).log_abs, electrons)
+            gradient, trace = loop_laplacian(lambda moved: psi.amplitude(moved).log_abs, electrons, *kinetic)
         terms = self.potential(psi.context, electrons)
         energy = -0.5 * (trace + gradient @ gradient) + reduce(add, terms.values())
-        if self.pseudopotentials:
-            pseudo = of_tables(self.pseudopotentials)
+        if tables:
+            pseudo = of_tables(tables)
             energy, terms = energy + pseudo, terms | {"pseudopotential": pseudo}
         return LocalValues(sign, log_abs, gradient.reshape(electrons.shape), energy), terms

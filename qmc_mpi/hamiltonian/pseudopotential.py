@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from operator import eq
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,12 @@ import numpy as np
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.psi import Psi
-from qmc_mpi.ansatz.updates import Updates
 from qmc_mpi.chunks import apply_in_chunks, map_where
+from qmc_mpi.hamiltonian.pseudo_hamiltonian import directions_and_drifts
+from qmc_mpi.hamiltonian.radial import Radial
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.molecule.molecule import Molecule
-from qmc_mpi.molecule.pseudopotential import LOCAL
+from qmc_mpi.molecule.pseudopotential import ANGULAR, LOCAL
 
 # Hartree. An electron-atom pair is skipped where Σ_l (2l + 1) |V_l(r)| is below this.
 TOLERANCE = 1e-6
@@ -46,49 +48,24 @@ class Sphere(NamedTuple):
         return self.potentials @ self.projectors @ self.ratios
 
 
-class _Radial:
-    """Sums of terms r^(n - 2) exp(-αr²), for some atoms and channels."""
-
-    def __init__(self, molecule: Molecule, *, is_local: bool) -> None:
-        tables = map(molecule.pseudopotential_of, molecule.symbols)
-        by_atom = [
-            [x for x in table.terms if (x.channel == LOCAL) == is_local] if table else [] for table in tables
-        ]
-        self.atoms = np.flatnonzero([*map(len, by_atom)])
-        # (atom, term, field), filled up with terms whose coefficient is 0.
-        table = np.tile([0.0, 2.0, 1.0, 0.0], (len(self.atoms), max(map(len, by_atom)), 1))
-        for row, atom in enumerate(self.atoms):
-            table[row, : len(by_atom[atom])] = by_atom[atom]
-        channels, self._powers, self._exponents, coefficients = np.moveaxis(table, -1, 0)
-        channels = np.maximum(channels, 0)
-        self.channels = int(channels.max(initial=0)) + 1
-        self._coefficients = coefficients[..., None] * (channels[..., None] == np.arange(self.channels))
-
-    def __call__(self, distances: jax.Array, row: Any = slice(None)) -> jax.Array:
-        """(..., atom) -> (..., atom, channel). With a `row` of the atoms, without that axis."""
-        powers, exponents, coefficients = (
-            jnp.asarray(array, distances.dtype)[row]
-            for array in (self._powers, self._exponents, self._coefficients)
-        )
-        r = distances[..., None]
-        return (jnp.exp((powers - 2) * jnp.log(r) - exponents * r**2)[..., None] * coefficients).sum(-2)
-
-    def distances(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
-        """(N, 3) -> (N, atom)."""
-        vectors = jets.value_of(jets.electron_nucleus(electrons, nuclei.positions[self.atoms]))
-        return jnp.linalg.norm(vectors, axis=-1)
-
-
 class Pseudopotentials:
     """A molecule's tables. They are constants of a compiled step; the nuclei's positions are not."""
 
     def __init__(self, molecule: Molecule) -> None:
-        self._local, self._semilocal = _Radial(molecule, is_local=True), _Radial(molecule, is_local=False)
+        self._local, self._angular = (Radial(molecule, partial(eq, x)) for x in (LOCAL, ANGULAR))
+        self._semilocal = Radial(molecule, lambda channel: channel >= 0)
         self.is_local = not len(self._semilocal.atoms)
 
     def local_energy(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
         """Of one walker."""
         return self._local(self._local.distances(nuclei, electrons)).sum()
+
+    def local_energies(self, nuclei: Nuclei, positions: jax.Array) -> jax.Array:
+        return jax.vmap(self.local_energy, (None, 0))(nuclei, positions)
+
+    def kinetic_terms(self, nuclei: Nuclei, electrons: jax.Array) -> tuple[jax.Array, ...]:
+        """What `jets.track` takes besides the positions: nothing, unless there is a pseudo-Hamiltonian."""
+        return directions_and_drifts(self._angular, nuclei, electrons) if len(self._angular.atoms) else ()
 
     def near(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
         """(N, 3) -> (N, atom with non-local channels): the pairs that are not skipped."""
@@ -138,7 +115,7 @@ class Pseudopotentials:
     def energies(self, psi: Psi, positions: jax.Array, grids: jax.Array, chunk: int) -> jax.Array:
         """Positions (walker, N, 3) and each walker's `random_grid` -> (walker,)."""
         nuclei = psi.context.nuclei
-        local = jax.vmap(self.local_energy, (None, 0))(nuclei, positions)
+        local = self.local_energies(nuclei, positions)
         if self.is_local:
             return local
         return local + self.over_pairs(
@@ -148,7 +125,7 @@ class Pseudopotentials:
     def thin_energies(self, psi: Psi, positions: jax.Array, keys: jax.Array, chunk: int) -> jax.Array:
         """As `energies` on average, from fewer pairs and fewer points."""
         nuclei = psi.context.nuclei
-        local = jax.vmap(self.local_energy, (None, 0))(nuclei, positions)
+        local = self.local_energies(nuclei, positions)
         if self.is_local:
             return local
         grids, weights = jax.vmap(partial(self._thin_draw, nuclei))(keys, positions)
@@ -163,7 +140,7 @@ class Pseudopotentials:
         self, psi: Psi, positions: jax.Array, keys: jax.Array, chunk: int, *, is_thin: bool
     ) -> tuple[jax.Array, jax.Array]:
         """As `thin_energies` or `energies`, by low-rank updates. Also the room that each walker needed."""
-        nuclei, mover = psi.context.nuclei, cast(Updates, psi.mover("ratios"))
+        nuclei, mover = psi.context.nuclei, psi.mover("ratios")
 
         def full_draw(key: jax.Array, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
             return random_grid(key, electrons.dtype), self.near(nuclei, electrons).astype(electrons.dtype)
@@ -189,7 +166,7 @@ class Pseudopotentials:
             return (weights * pairs).sum((1, 2)), jnp.maximum(crowding.max((1, 2)), walkers.crowding)
 
         energies, crowding = apply_in_chunks(of_walkers, (keys, positions), chunk)
-        return jax.vmap(self.local_energy, (None, 0))(nuclei, positions) + energies, crowding
+        return self.local_energies(nuclei, positions) + energies, crowding
 
     def _thin_draw(self, nuclei: Nuclei, key: jax.Array, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
         """One walker's grid, and the weights (N, atom) of its pairs."""

@@ -48,7 +48,7 @@ def energies_and_stayers(
     near = jax.vmap(tables.near, (None, 0))(nuclei, positions)
     energies, weights = map_where(of_pair, near, pairs_at_a_time(chunk))
     hops = draws.uniforms[..., 0] * (1 + weights.sum(2)) < weights.sum(2)
-    local = jax.vmap(tables.local_energy, (None, 0))(nuclei, positions)
+    local = tables.local_energies(nuclei, positions)
     return local + energies.sum((1, 2)), jnp.cumsum(hops, 1) == 0
 
 

@@ -1,6 +1,7 @@
 """The energy's ingredients: two ways to the gradient (3N,) and Laplacian of log|ψ|, and Coulomb's terms."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +22,19 @@ def forward_laplacian(log_abs: LogAbs, electrons: jax.Array) -> tuple[jax.Array,
     return jet.gradient, jet.laplacian
 
 
-def loop_laplacian(log_abs: LogAbs, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The reference: one forward-mode derivative of the reverse-mode gradient for each coordinate."""
+def loop_laplacian(
+    log_abs: LogAbs, electrons: jax.Array, directions: jax.Array | None = None, drifts: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The reference: one forward-mode derivative of the reverse-mode gradient for each coordinate.
+
+    The last two arguments are those of `jets.track`.
+    """
+    if directions is not None and drifts is not None:
+        # The Laplacian of y² is 6, so a path that bends by the drift adds the slope along it.
+        def along(y: Any) -> jets.Value:
+            return log_abs(electrons + jnp.einsum("cia,ic->ia", directions, y) + drifts * (y**2).sum(1, keepdims=True) / 6)
+
+        return loop_laplacian(along, jnp.zeros_like(electrons))
     gradient, hessian_times = jax.linearize(
         jax.grad(lambda flat: log_abs(flat.reshape(electrons.shape))), electrons.ravel()
     )

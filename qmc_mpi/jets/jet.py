@@ -101,17 +101,17 @@ class Jet:
         assert self.sparsity is not Sparsity.NEIGHBOURS
         identity = np.eye(self.n_electrons, dtype=self.value.dtype)
 
-        def spread(signs: np.ndarray, slots: jax.Array) -> jax.Array:
+        def written_out(signs: np.ndarray, slots: jax.Array) -> jax.Array:
             signs = signs.reshape(signs.shape + (1,) * (slots.ndim - signs.ndim))
             return (signs[:, None] * slots).reshape(-1, *self.shape)
 
         if self.sparsity is Sparsity.ELECTRON:
-            gradient = spread(identity[:, self.first_electron :][:, : self.shape[0]], self.gradient)
+            gradient = written_out(identity[:, self.first_electron :][:, : self.shape[0]], self.gradient)
         elif self.stretches is None:
-            gradient = spread(identity[:, :, None] - identity[:, None], self.gradient)
+            gradient = written_out(identity[:, :, None] - identity[:, None], self.gradient)
         else:
-            gradient = spread(identity[..., None], self.by_member(0))
-            gradient -= spread(identity[:, None], self.by_member(1))
+            gradient = written_out(identity[..., None], self.by_member(0))
+            gradient -= written_out(identity[:, None], self.by_member(1))
         return replace(self, gradient=gradient, sparsity=Sparsity.DENSE, first_electron=0)
 
     def _same_slots(self, other: "Jet") -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.pseudopotential import is_qmcpacks
 
 # A name, a file, 'auto', or one of those by element.
 Basis = str | Mapping[str, str]
@@ -21,6 +22,11 @@ def candidates(molecule: Molecule, basis: Basis, symbol: str, *, diffuse: bool) 
     double_zeta = "aug-cc-pvdz" if diffuse else "cc-pvdz"
     if (table := molecule.pseudopotential_of(symbol)) is None:
         return [double_zeta]
+    if is_qmcpacks(table.source):
+        # The file holds no basis. Up to zinc, ccECP's core is the last noble gas's, but neon's at most.
+        number = ATOMIC_NUMBERS[symbol]
+        is_ccecps = number <= 30 and table.core == max(core for core in (0, 2, 10) if core < number)
+        return [f"ccecp-{double_zeta}"] * is_ccecps + [EVEN_TEMPERED]
     name = re.sub(r"[-_ ]", "", table.source)
     if name.startswith("ccecp"):
         own = f"{table.source}-{double_zeta}"

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import number
-from qmc_mpi.molecule.pseudopotential import HIGHEST_POWER, LOCAL, Pseudopotential, Term
+from qmc_mpi.molecule.pseudopotential import ANGULAR, HIGHEST_POWER, LOCAL, Pseudopotential, Term
 
 _LETTERS = "spdfghik"
-_CHANNELS = {"ul": LOCAL} | {letter: ell for ell, letter in enumerate(_LETTERS[:6])}
+_CHANNELS = {"ul": LOCAL, "l2": ANGULAR} | {letter: ell for ell, letter in enumerate(_LETTERS[:6])}
 
 
 class _Block(NamedTuple):
@@ -25,7 +25,7 @@ class _Block(NamedTuple):
 
 def parse_pseudopotential(text: str, symbol: str, source: str) -> Pseudopotential | None:
     """None if the text has none for this element. Spin-orbit terms, and terms that are zero, are left out."""
-    core, terms, seen = None, [], set()
+    core, terms, seen, fit_of = None, [], set(), ""
     for block in _of_kind("ecp", text, symbol, source):
         if (name := block.words[0]) in seen:
             raise InputError(f"{block.place}: {symbol} has a second '{name}'. Keep one table an element.")
@@ -36,6 +36,8 @@ def parse_pseudopotential(text: str, symbol: str, source: str) -> Pseudopotentia
             and not block.rows
         ):
             core = int(block.words[1])
+        elif name == "fit" and not block.rows:
+            fit_of = "".join(block.words[1:])
         elif name in _CHANNELS and block.rows:
             terms += [_term(_CHANNELS[name], *row) for row in block.rows]
         else:
@@ -48,16 +50,21 @@ def parse_pseudopotential(text: str, symbol: str, source: str) -> Pseudopotentia
     if core is None or not terms:
         lacking = f"line '{symbol} nelec COUNT'" if core is None else f"terms for {symbol}"
         raise InputError(f"{source} has no {lacking}. Give the whole table.")
-    return Pseudopotential(symbol, source, core, tuple(sorted(terms)))
+    return Pseudopotential(symbol, source, core, tuple(sorted(terms)), fit_of)
 
 
 def format_pseudopotential(table: Pseudopotential) -> str:
     """One line, which `parse_pseudopotential` reads back to the last bit."""
-    lines = [f"{table.symbol} nelec {table.core}"]
+    lines = [f"{table.symbol} nelec {table.core}", *[f"{table.symbol} fit {table.fit_of}"] * bool(table.fit_of)]
     for name, channel in _CHANNELS.items():
         rows = [" ".join(map(repr, term[1:])) for term in table.terms if term.channel == channel]
         lines += [f"{table.symbol} {name}", *rows] if rows else []
     return "; ".join(lines)
+
+
+def without_fitted_terms(formatted: str) -> str:
+    """Such a line, less what two fits of one file may differ in."""
+    return re.sub(r"( fit \w+);.*", r"\1", formatted)
 
 
 def without_zero_terms(formatted: str) -> str:

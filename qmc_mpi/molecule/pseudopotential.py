@@ -1,22 +1,30 @@
-"""An element's semi-local pseudopotential, as a table."""
+"""An element's semi-local pseudopotential or its pseudo-Hamiltonian, as a table."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 
 LOCAL = -1  # the channel that acts on every angular momentum
+ANGULAR = -2  # a pseudo-Hamiltonian's function w(r), which multiplies L²
 HIGHEST_POWER = 6
+_PYSCFS_CHANNELS = range(1, 6)
 
 
 class Term(NamedTuple):
     """coefficient × r^(power - 2) × exp(-exponent r²), in hartree and bohr."""
 
-    channel: int  # l, or LOCAL
+    channel: int  # l, LOCAL or ANGULAR
     power: int
     exponent: float
     coefficient: float
+
+
+Identity = tuple[int, str | tuple[Term, ...]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Pseudopotential:
     source: str  # PySCF's name, or a file's path
     core: int  # the electrons that it replaces
     terms: tuple[Term, ...]  # without -(Z - core)/r
+    fit_of: str = ""  # a digest of the file, if the terms are a fit to it. Processors round a fit differently.
 
     def __post_init__(self) -> None:
         # An odd core has a spin of its own, which no multiplicity here could account for.
@@ -33,6 +42,26 @@ class Pseudopotential:
                 f"{self.source} gives {self.symbol} a core of {self.core} electrons. Choose a "
                 f"pseudopotential with an even number, below {ATOMIC_NUMBERS[self.symbol]}."
             )
+        r = np.geomspace(1e-3, 20, 2000)
+        masses = 1 + 2 * sum(x.coefficient * r**x.power * np.exp(-x.exponent * r**2) for x in self._angular)
+        if np.min(masses) <= 0:
+            raise InputError(
+                f"the pseudo-Hamiltonian of {self.symbol} in {self.source} has no lowest energy, since "
+                f"1 + 2r²w falls to {np.min(masses):.2g}. Take another table."
+            )
+
+    @property
+    def identity(self) -> Identity:
+        """Energies compare only if this does."""
+        return self.core, self.fit_of or self.terms
+
+    @property
+    def is_pseudo_hamiltonian(self) -> bool:
+        return bool(self._angular)
+
+    @property
+    def _angular(self) -> list[Term]:
+        return [term for term in self.terms if term.channel == ANGULAR]
 
     @classmethod
     def from_pyscf(cls, symbol: str, source: str, table: Any) -> Self:
@@ -47,8 +76,12 @@ class Pseudopotential:
         return cls(symbol, source, int(table[0]), tuple(sorted(terms)))
 
     def for_pyscf(self) -> list[Any]:
+        """PySCF knows no L², and gets its eigenvalues in as many channels as it takes."""
+        terms = [term for term in self.terms if term.channel != ANGULAR]
+        for ell, term in product(_PYSCFS_CHANNELS, self._angular):
+            terms.append(term._replace(channel=ell, coefficient=ell * (ell + 1) * term.coefficient))
         channels: dict[int, list[list[Any]]] = {}
-        for channel, power, *row in self.terms:
+        for channel, power, *row in terms:
             channels.setdefault(channel, [[] for _ in range(HIGHEST_POWER + 1)])[power].append(row)
         return [self.core, [list(item) for item in channels.items()]]
 
@@ -72,4 +105,8 @@ class Pseudopotential:
 
     def _at_nucleus(self, power: int) -> float:
         """The factor of r^(power - 2) that an s electron feels there."""
-        return sum(term.coefficient for term in self.terms if term.power == power and term.channel <= 0)
+        return sum(term.coefficient for term in self.terms if term.power == power and term.channel in (LOCAL, 0))
+
+
+def is_qmcpacks(source: str) -> bool:
+    return source.lower().endswith(".xml")

@@ -56,7 +56,7 @@ def _pseudopotential_mismatches(runs: Sequence[Run]) -> list[str]:
     for run in runs:
         for symbol in dict.fromkeys(run.molecule.symbols):
             table = run.molecule.pseudopotential_of(symbol)
-            users[symbol][table and (table.core, table.terms)].append(
+            users[symbol][table and table.identity].append(
                 f"{table.source if table else 'all electrons'} on {symbol} for {run.name}"
             )
     listed = "; ".join(texts[0] for tables in users.values() if len(tables) > 1 for texts in tables.values())

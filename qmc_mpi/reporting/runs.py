@@ -15,7 +15,7 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.reblocking import reblock
 from qmc_mpi.molecule.molecule import Molecule
-from qmc_mpi.molecule.pseudopotential import Term
+from qmc_mpi.molecule.pseudopotential import Identity
 from qmc_mpi.molecule.references import Reference, known_reference
 from qmc_mpi.reporting.condition import Condition, condition_of
 from qmc_mpi.reporting.dmc import dmc_lines, own_warnings
@@ -34,7 +34,7 @@ from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.storage.trees import runs_in
 
 Columns = dict[str, np.ndarray]
-Potential = tuple[int, tuple[Term, ...]] | None  # a table's core and terms; None with all electrons
+Potential = Identity | None  # a table's core and terms; None with all electrons
 _FEWEST_STEPS = 2
 
 
@@ -116,7 +116,7 @@ class Run:
     @property
     def nuclei(self) -> Counter[tuple[str, Potential]]:
         """How many there are of each element with each pseudopotential. Energies compare only if these do."""
-        tables = {x.symbol: (x.core, x.terms) for x in self.molecule.pseudopotentials}
+        tables = {x.symbol: x.identity for x in self.molecule.pseudopotentials}
         return Counter((symbol, tables.get(symbol)) for symbol in self.molecule.symbols)
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from qmc_mpi.stages.stepping import stop_if_asked, take_steps
 from qmc_mpi.steps.burn_in import burn_in_step
 
 
-def burn_in(
+def burn_in_chain(
     job: Job,
     start: Snapshot,
     stream: Stream,
@@ -27,16 +28,27 @@ def burn_in(
     constants: Mapping[str, Tree] | None = None,
     adaptation: float = QUICK_ADAPTATION,
     repeat: int = 0,
+) -> Chain:
+    """It samples the network, unless other `moves` are given."""
+    count = len(start.walkers.ages)
+    program = Program(partial(burn_in_step, job.system(count), adaptation), (burn_in_step, count, adaptation))
+    return Chain(job, program, start, stream, repeat, moves=moves or job.moves(count), constants=constants)
+
+
+def burn_in(
+    job: Job,
+    start: Snapshot,
+    stream: Stream,
+    *,
     save: Callable[[Job, Chain], Snapshot] = saving.save,
+    **options: Any,
 ) -> Snapshot:
-    """Samples the network, unless other `moves` are given. The stage is named after the stream."""
+    """The stage is named after the stream. `options` are those of `burn_in_chain`."""
     start, steps = start.entering(stream.name.lower()), job.settings.sampler.burn_in
     done = int(start.state.step)
     if done >= steps:
         return start
-    count = len(start.walkers.ages)
-    program = Program(partial(burn_in_step, job.system(count), adaptation), (burn_in_step, count, adaptation))
-    chain = Chain(job, program, start, stream, repeat, moves=moves or job.moves(count), constants=constants)
+    chain = burn_in_chain(job, start, stream, **options)
     with Progress(job.journal, "burn-in", steps, done=done, lines=1) as progress:
         for number, report in take_steps(job, chain, steps, save):
             progress.count_faults(number, report)
@@ -56,7 +68,7 @@ def settle_added_walkers(job: Job, training: Snapshot) -> Snapshot:
         moved = chain.snapshot()
         done = int(moved.state.step)
         settling = done if done < job.settings.sampler.burn_in else None
-        return saving.save_snapshot(job, training._replace(walkers=moved.walkers, settling=settling))
+        return saving.save_snapshot(job, training._replace(walkers=moved.walkers, settling=settling, rooms=moved.rooms))
 
     stream = Stream.ADDED_WALKERS
     state = training.state.without_training()._replace(step=np.int32(training.settling or 0))
@@ -64,4 +76,4 @@ def settle_added_walkers(job: Job, training: Snapshot) -> Snapshot:
     end = burn_in(
         job, start, stream, adaptation=0.0, repeat=int(training.state.step), save=save_within_training
     )
-    return training._replace(walkers=end.walkers, settling=None)
+    return training._replace(walkers=end.walkers, settling=None, rooms=end.rooms)

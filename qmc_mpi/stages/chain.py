@@ -134,7 +134,7 @@ class Chain:
             # A host collective must not overtake the step's own.
             jax.block_until_ready(state)
             # These are the most of all shards, so all of them take the step again, or none.
-            crowding = {x.removeprefix(CROWDING): int(report.pop(x)) for x in [*report] if CROWDING in x}
+            crowding = {x.removeprefix(CROWDING): int(report.pop(x)) for x in [*report] if x.startswith(CROWDING)}
             rooms = self.start.rooms
             if (
                 not rooms
@@ -142,6 +142,8 @@ class Chain:
             ):
                 return state, own, report
             self._journal.record(f"A neighbour list overflowed, so the step is taken again with {larger}")
+            if watchdog := self._backend.team.watchdog:
+                watchdog.begin_step(None)
             self._furnish(larger)
 
     def moved(self) -> Sweep:

@@ -22,6 +22,7 @@ class Pacer:
     has_progressed: bool = False  # a time limit never stops a job before it has done something
     step_seconds: float = 0.0  # the last step's, if it compiled nothing
     compile_seconds: float = 0.0  # the longest first step's
+    may_compile_again: bool = False  # in any step, as when a neighbour list overflows
     save_seconds: float = 0.0  # the longest save's
 
     def set_deadline(self, settings: RunSettings, began: float, *, asks_scheduler: bool) -> None:
@@ -38,7 +39,7 @@ class Pacer:
     def reason_to_stop(self, *, before_compiling: bool = False) -> str | None:
         # A wish takes one step to reach the other processes, and comes up to one step late.
         needed = 2 * self.step_seconds + 2 * self.save_seconds + _SECONDS_TO_EXIT
-        needed += self.compile_seconds * before_compiling
+        needed += self.compile_seconds * (before_compiling or self.may_compile_again)
         is_late = self.has_progressed and time.monotonic() + needed >= self.deadline
         return stop_signals.received() or (self.deadline_name if is_late else None)
 

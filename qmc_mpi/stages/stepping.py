@@ -34,7 +34,8 @@ def take_steps(
                 usual = (slowest or pacer.compile_seconds) + pacer.save_seconds
                 # A breakpoint may hold a step in debug mode.
                 watchdog.begin_step(None if number == first or job.settings.run.debug else usual)
-            began, pacer.has_progressed = time.monotonic(), True
+            began, pacer.has_progressed, rooms = time.monotonic(), True, chain.start.rooms
+            pacer.may_compile_again = rooms is not None
             try:
                 report = chain.advance(checkpoint_due=pacer.wants_checkpoint(job.settings.run, stage, number))
             except Parted as error:
@@ -42,7 +43,7 @@ def take_steps(
                     table.sync()
                 raise parted_and_saved(job, save(job, chain), str(error)) from None
             seconds = time.monotonic() - began
-            if number == first:
+            if number == first or chain.start.rooms != rooms:
                 pacer.compile_seconds = max(pacer.compile_seconds, seconds)
             else:
                 pacer.step_seconds, slowest = seconds, max(slowest, seconds)

@@ -15,6 +15,8 @@ DAY = 86400
 _LEAST_KERNEL_TILE = 128
 # Of a neighbour list; and the walkers that fill a vector, in the elimination of their small matrices.
 _USUAL_ROOM, _LEAST_LANES = 16, 16
+# What a sweep costs in plain passes, as measured, and the rest of a step likewise.
+_LISTED_PASSES = 20
 
 
 def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int) -> ChunkSizes:
@@ -31,6 +33,10 @@ def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int
     sampling, energy, gradient = (_power_of_two(numbers // size) for size in (moving, energy, backward))
     # Every chunk reads all the weights.
     sampling = max(sampling, _power_of_two(6 * wavefunction.n_parameters // held))
+    if wavefunction.reach:
+        # Its backward pass has lists.
+        held = sum(x.repeats * (x.inputs + 2 * x.outputs) for x in wavefunction.dense_layers)
+        gradient = _power_of_two(8 * numbers // held)
     # Each chunk's sums are added to the total, which must not take longer than making them.
     sums = sum((layer.inputs + layer.outputs) ** 2 for layer in layers)
     gradient = max(gradient, _power_of_two(4 * sums // held))
@@ -71,6 +77,11 @@ def forecast_seconds(
     sampler = settings.sampler
     moves = sampler.moves * (3 if sampler.name == "mala" else 1) + sampler.jumps + sampler.exchanges
     passes = moves + 3 * wavefunction.n_electrons * per_coordinate + 10
+    if sampler.name == "sweep":
+        passes += sampler.moves * (wavefunction.n_electrons - 1)
+    if wavefunction.reach:
+        forward = sum(2 * x.repeats * x.inputs * x.outputs for x in wavefunction.dense_layers)
+        passes = _LISTED_PASSES * (1 + sampler.moves) if sampler.name == "sweep" else passes
     walker_steps = (settings.train.steps - steps_done) * settings.sampler.walkers
     # A row of the kernel for each walker.
     has_kernel = settings.optimizer.name in ("spring", "minsr")
@@ -97,8 +108,11 @@ def _power_of_two(most: int) -> int:
 
 def _layers(wavefunction: Wavefunction) -> list[DenseShape]:
     """A network that declares none is taken for one square layer, applied to each electron."""
-    width = math.isqrt(wavefunction.n_parameters) + 1
-    return wavefunction.dense_layers or [DenseShape("", (wavefunction.n_electrons,), width, width, False)]
+    width, count = math.isqrt(wavefunction.n_parameters) + 1, wavefunction.n_electrons
+    if wavefunction.reach:
+        # As all pairs take it.
+        return [replace(x, rows=(count,) * len(x.rows)) if len(x.rows) == 2 else x for x in wavefunction.dense_layers]
+    return wavefunction.dense_layers or [DenseShape("", (count,), width, width, False)]
 
 
 def _passes(wavefunction: Wavefunction, rows: tuple[int, ...]) -> int:

@@ -12,7 +12,7 @@ from qmc_mpi.estimators.spin_hold import WATCH_PERIOD
 from qmc_mpi.estimators.trust import FEWEST_STEPS
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import resized
-from qmc_mpi.stages.burn_in import burn_in
+from qmc_mpi.stages.burn_in import burn_in_chain
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.evaluate import evaluation_chain
 from qmc_mpi.stages.job import Job
@@ -34,7 +34,10 @@ def within_budget(job: Job, first: Snapshot, keys: Collection[str], began: float
     pretrains = first.stage == "pretrain_burn_in"
     if job.wavefunction.reach:
         # The lists' sizes follow the walkers, and the run then finds these very programs compiled.
-        first = burn_in(job, first, Stream.BURN_IN, save=lambda _, chain: chain.snapshot())
+        settling = burn_in_chain(job, first, Stream.BURN_IN)
+        for _ in range(settings.sampler.burn_in):
+            settling.advance()
+        first = settling.snapshot()
     limit, before = min(_TIMED_SHARE * budget, _LONGEST_TIMING), time.monotonic()
     trained = first.entering("train", job_optimizer(job).init(state.parameters))
     seconds = {"train.steps": _step_seconds(job, training := training_chain(job, trained), limit)}

@@ -85,6 +85,11 @@ def run_dmc(
 
 def plan_dmc(calculation: Calculation, directory: RunDirectory) -> Plan:
     asked = calculation.settings
+    if symbols := [x.symbol for x in calculation.molecule.pseudopotentials if x.is_pseudo_hamiltonian]:
+        raise InputError(
+            f"DMC cannot take the pseudo-Hamiltonian of {', '.join(symbols)}, whose mass varies from place "
+            "to place. Train a run with a semi-local pseudopotential, such as molecule.ecp=ccecp."
+        )
     directory.check_free_for_dmc(asked)
     start = trained_checkpoint(directory, asked, asked.evaluate.checkpoint)
     # A script's function may be right as it stands.

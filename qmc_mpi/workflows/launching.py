@@ -172,5 +172,7 @@ def introduce(job: Job, notes: tuple[str, ...]) -> None:
     for note in notes:
         say(note)
     say(f"{settings.ansatz.name}: {job.wavefunction.n_parameters:,} parameters, {settings.run.precision}")
+    if settings.ansatz.range:
+        say(f"Its messages reach {settings.ansatz.range:g} bohr (ansatz.range).")
     if settings.run.debug:
         say("Debug mode: nothing is jitted, so this is slow, and the first NaN stops the run.")

@@ -11,7 +11,7 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.optimizers.kernel_solve import panel_count
 from qmc_mpi.parallel.hardware import CARD_CONTEXT_BYTES, CORE_CHUNK_BYTES, USUAL_CARD_CHUNK_BYTES
-from qmc_mpi.steps.cost import chunk_sizes, jet_numbers
+from qmc_mpi.steps.cost import chunk_sizes, jet_numbers, listed_numbers
 
 # Python, JAX and the compiler, on the host.
 PROGRAM_BYTES = 400e6
@@ -59,6 +59,11 @@ def memory_need(
         )
     # A layer's input and output.
     chunk = 2 * size * min(chunks.energy, own) * jet_numbers(wavefunction, settings)
+    if wavefunction.reach and settings.sampler.name == "sweep":
+        # Each electron's row of the basis, and its orbitals, their corrections and the inverses, twice.
+        row = max(x.inputs for x in wavefunction.dense_layers) + 12 * wavefunction.determinants * wavefunction.n_electrons
+        moving = min(chunks.updates, own) * wavefunction.n_electrons * row
+        chunk = size * max(moving, 2 * min(chunks.listed_energy, own) * listed_numbers(wavefunction))
     return MemoryNeed(network, walkers, chunk)
 
 

@@ -188,7 +188,7 @@ def programs(job):
         chain = chain_of(stage)
         walkers = chain._walkers
         if chain._mover:
-            arguments = (chain.state.without_training(), walkers, chain.inputs)
+            arguments = (chain.state.without_training(), walkers, chain._inputs_of_moves)
             walkers = jax.eval_shape(chain._mover, *arguments)[1]
             if name in ("train", "pretrain"):
                 yield f"{name}_moves", chain._mover, arguments

@@ -1,0 +1,50 @@
+"""The radial functions of a molecule's pseudopotentials, in hartree."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qmc_mpi import jets
+from qmc_mpi.molecule import Nuclei
+from qmc_mpi.molecule.molecule import Molecule
+
+# A longer sum is a fit to a table, whose terms cancel beyond float32's reach.
+_MOST_PLAIN_TERMS = 24
+
+
+class Radial:
+    """Sums of terms r^(n - 2) exp(-αr²), for some atoms and channels."""
+
+    def __init__(self, molecule: Molecule, is_wanted: Callable[[int], bool]) -> None:
+        tables = map(molecule.pseudopotential_of, molecule.symbols)
+        by_atom = [
+            [x for x in table.terms if is_wanted(x.channel)] if table else [] for table in tables
+        ]
+        self.atoms = np.flatnonzero([*map(len, by_atom)])
+        # (atom, term, field), filled up with terms whose coefficient is 0.
+        table = np.tile([0.0, 2.0, 1.0, 0.0], (len(self.atoms), max(map(len, by_atom)), 1))
+        for row, atom in enumerate(self.atoms):
+            table[row, : len(by_atom[atom])] = by_atom[atom]
+        channels, self._powers, self._exponents, coefficients = np.moveaxis(table, -1, 0)
+        channels = np.maximum(channels, 0)
+        self.channels = int(channels.max(initial=0)) + 1
+        self._coefficients = coefficients[..., None] * (channels[..., None] == np.arange(self.channels))
+
+    def __call__(self, distances: jax.Array, row: Any = slice(None)) -> jax.Array:
+        """(..., atom) -> (..., atom, channel). With a `row` of the atoms, without that axis."""
+        is_fit = self._powers.shape[1] > _MOST_PLAIN_TERMS
+        dtype = jax.dtypes.canonicalize_dtype(np.float64) if is_fit else distances.dtype
+        powers, exponents, coefficients = (
+            jnp.asarray(array, dtype)[row] for array in (self._powers, self._exponents, self._coefficients)
+        )
+        r = distances[..., None].astype(dtype)
+        terms = jnp.exp((powers - 2) * jnp.log(r) - exponents * r**2)[..., None] * coefficients
+        return terms.sum(-2).astype(distances.dtype)
+
+    def distances(self, nuclei: Nuclei, electrons: jax.Array) -> jax.Array:
+        """(N, 3) -> (N, atom)."""
+        vectors = jets.value_of(jets.electron_nucleus(electrons, nuclei.positions[self.atoms]))
+        return jnp.linalg.norm(vectors, axis=-1)
