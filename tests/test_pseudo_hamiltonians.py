@@ -55,7 +55,9 @@ def with_table(folder, text=None, encoding="utf-8"):
 
 
 def solid_harmonic(ell, electrons):
-    x, y, z = (jets.per_feature(lambda array, axis=axis: array[:, axis, None], electrons) for axis in range(3))
+    x, y, z = (
+        jets.per_feature(lambda array, axis=axis: array[:, axis, None], electrons) for axis in range(3)
+    )
     return [0 * x + 1, z, x * y, x * y * z][ell]
 
 
@@ -65,11 +67,18 @@ def test_a_function_of_known_angular_momentum_has_the_analytic_energy(tmp_path, 
     atom = molecule("Li", with_table(tmp_path))
 
     def amplitude(electrons):
-        return 1.0, jets.total(jets.elementwise(jnp.log, solid_harmonic(ell, electrons)) - jets.norm(electrons))
+        return 1.0, jets.total(
+            jets.elementwise(jnp.log, solid_harmonic(ell, electrons)) - jets.norm(electrons)
+        )
 
-    hamiltonian, psi = Hamiltonian(CHUNKS, laplacian, pseudopotentials_of(atom)), psi_from(amplitude, atom.nuclei(np.float64))
+    hamiltonian, psi = (
+        Hamiltonian(CHUNKS, laplacian, pseudopotentials_of(atom)),
+        psi_from(amplitude, atom.nuclei(np.float64)),
+    )
     positions = np.random.default_rng(ell).uniform(0.05, 1.2, (8, 1, 3))
-    found = jax.jit(lambda x: hamiltonian.local(psi, x, jax.random.split(jax.random.key(0), 8))[0].energy)(positions)
+    found = jax.jit(lambda x: hamiltonian.local(psi, x, jax.random.split(jax.random.key(0), 8))[0].energy)(
+        positions
+    )
     r = np.linalg.norm(positions[:, 0], axis=1)
     expected = -0.5 + (ell + 1) / r + (local(r) - 1) / r + ell * (ell + 1) * angular(r)
     np.testing.assert_allclose(found, expected, atol=2e-5)
@@ -107,7 +116,9 @@ def test_a_networks_one_pass_gives_what_turning_each_electron_does(tmp_path, net
 
     def energy(each):
         tables = pseudopotentials_of(replace(found.molecule, pseudopotentials=(each,)))
-        return Hamiltonian(CHUNKS, "forward", tables).listed_local(psi, electrons[None], one_key())[0].energy[0]
+        return (
+            Hamiltonian(CHUNKS, "forward", tables).listed_local(psi, electrons[None], one_key())[0].energy[0]
+        )
 
     expected = turned_energy(found, electrons)
     assert abs(expected) > 0.01
@@ -116,7 +127,11 @@ def test_a_networks_one_pass_gives_what_turning_each_electron_does(tmp_path, net
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [(table(4), "utf-8"), (table(1, l2=True), "utf-8-sig"), (table(unit="rydberg").replace("><", ">\r\n<"), "utf-16")],
+    [
+        (table(4), "utf-8"),
+        (table(1, l2=True), "utf-8-sig"),
+        (table(unit="rydberg").replace("><", ">\r\n<"), "utf-16"),
+    ],
     ids=["four channels", "L2", "rydberg"],
 )
 def test_every_way_to_write_it_gives_the_same_table_and_a_run_stores_it(tmp_path, text, encoding):
@@ -124,7 +139,11 @@ def test_every_way_to_write_it_gives_the_same_table_and_a_run_stores_it(tmp_path
     (found,) = calculation.molecule.pseudopotentials
     r = np.linspace(0.01, 6, 50)
     for channel, expected in ((LOCAL, local(r)), (ANGULAR, r * angular(r))):
-        terms = [x.coefficient * r ** (x.power - 1) * np.exp(-x.exponent * r**2) for x in found.terms if x[0] == channel]
+        terms = [
+            x.coefficient * r ** (x.power - 1) * np.exp(-x.exponent * r**2)
+            for x in found.terms
+            if x[0] == channel
+        ]
         np.testing.assert_allclose(sum(terms), expected, atol=1e-6)
     assert (found.core, found.cusp_charge, {x.channel for x in found.terms}) == (2, 0, {LOCAL, ANGULAR})
     (tmp_path / "Li.xml").unlink()
@@ -134,7 +153,11 @@ def test_every_way_to_write_it_gives_the_same_table_and_a_run_stores_it(tmp_path
 def test_a_semilocal_table_stays_semilocal_and_gives_pyscfs_own_energy(tmp_path):
     own = molecule("Li", "molecule.ecp=ccecp").pseudopotentials[0]
     parts = {
-        channel: sum(x.coefficient * R ** (x.power - 1) * np.exp(-x.exponent * R**2) for x in own.terms if x[0] == channel)
+        channel: sum(
+            x.coefficient * R ** (x.power - 1) * np.exp(-x.exponent * R**2)
+            for x in own.terms
+            if x[0] == channel
+        )
         for channel in (LOCAL, 0)
     }
     atom = molecule("Li", with_table(tmp_path, table(values=[parts[LOCAL] + parts[0] - 1, parts[LOCAL] - 1])))
@@ -147,7 +170,9 @@ def test_pyscf_gets_the_eigenvalues_of_the_angular_momentum(tmp_path):
     (own,) = molecule("Li", with_table(tmp_path)).pseudopotentials
     r = np.linspace(1e-4, 10, 20_000)
     for ell in range(3):
-        mole = gto.M(atom="Li", basis={"Li": [[ell, [0.8, 1.0]]]}, ecp={"Li": own.for_pyscf()}, spin=1, verbose=0)
+        mole = gto.M(
+            atom="Li", basis={"Li": [[ell, [0.8, 1.0]]]}, ecp={"Li": own.for_pyscf()}, spin=1, verbose=0
+        )
         density = r ** (2 * ell + 2) * np.exp(-1.6 * r**2)
         expected = np.average(local(r) / r + ell * (ell + 1) * angular(r), weights=density)
         assert mole.intor("ECPscalar")[0, 0] == pytest.approx(expected, abs=1e-5)

@@ -52,6 +52,7 @@ class DenseShape:
     bias: bool
     # Of each part of the input: its features, and whether all repeats share it.
     parts: tuple[tuple[int, bool], ...] = ()
+    pace: float = 1.0  # KFAC multiplies the layer's step by it
 
     @property
     def repeats(self) -> int:

@@ -11,7 +11,7 @@ from qmc_mpi.ansatz.jastrow import jastrow_terms
 from qmc_mpi.ansatz.layers import DenseShape, Layers, Parameters
 from qmc_mpi.ansatz.moves import Rooms
 from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
-from qmc_mpi.ansatz.updates import Updates
+from qmc_mpi.ansatz.updates import EXPANSIONS, Updates
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.jets import Value
 from qmc_mpi.jets.neighbours import crowding
@@ -20,6 +20,8 @@ from qmc_mpi.molecule.molecule import Molecule
 
 # KFAC scales a layer's curvature by its repeats, which must not depend on the lists' room.
 _USUAL_PARTNERS = 10
+# The orbitals' coefficients grow in number as N², start near their best, and so bring mostly noise.
+_PACE_OF_ORBITALS = 0.1
 
 
 class RangedWavefunction(Wavefunction):
@@ -36,7 +38,11 @@ class RangedWavefunction(Wavefunction):
         self.network, self.reach = network, network.size.range
         super().__init__(network, molecule, jastrow=True, cusp=True)
         usual = (self.n_electrons, min(self.n_electrons, _USUAL_PARTNERS))
-        self.dense_layers = [replace(x, rows=usual) if len(x.rows) == 2 else x for x in self.dense_layers]
+        for index, layer in enumerate(self.dense_layers):
+            if len(layer.rows) == 2:
+                self.dense_layers[index] = replace(layer, rows=usual)
+            elif layer.name.partition("_")[0] in EXPANSIONS:
+                self.dense_layers[index] = replace(layer, pace=_PACE_OF_ORBITALS)
 
     def bind(self, parameters: Parameters, context: Context) -> Psi:
         listed = None if context.rooms == Rooms() else _Listed(self, self.with_blocks(parameters))

@@ -26,7 +26,7 @@ from qmc_mpi.jets.pair_sums import pair_sums
 from qmc_mpi.molecule import Nuclei
 
 # Each layer on the basis, and its columns for every column of the matrices.
-_EXPANSIONS = {"orbitals": 1, "envelopes": 1, "slopes": 3}
+EXPANSIONS = {"orbitals": 1, "envelopes": 1, "slopes": 3}
 
 
 class Alone(NamedTuple):
@@ -86,7 +86,7 @@ class Updates:
         stream, basis = self.network.embedded(layers, around, signs), jets.value_of(basis_values(around))
 
         def expanded(name: str) -> jax.Array:
-            width = _EXPANSIONS[name] * self._columns
+            width = EXPANSIONS[name] * self._columns
             if moved is not None:
                 return self._by_spin(signs, lambda spin: expansion(layers, spin, basis, name, width))
             rows = (
@@ -97,7 +97,7 @@ class Updates:
 
         features = map(jets.value_of, (stream, *self.network.offer_and_gate(layers, stream)))
         log_cusp = jets.value_of(log_cusp_factors(places, self.nuclei, self.cusp_shares))[:, 0]
-        found = (places, *features, {name: expanded(name) for name in _EXPANSIONS}, log_cusp)
+        found = (places, *features, {name: expanded(name) for name in EXPANSIONS}, log_cusp)
         return Alone(*jax.tree.map(materialised, found))
 
     def start(self, everyone: Alone) -> Held:

@@ -167,7 +167,10 @@ class GeometryRuns:
             return settings
         former, sections = ADDED | FORMER_DEFAULTS, dict[str, dict[str, Any]]()
         for dotted in inherited_keys(asked, stored):
-            if dotted in former.keys() - {"ansatz.virtuals", "ansatz.range"} and former[dotted] == there[dotted]:
+            if (
+                dotted in former.keys() - {"ansatz.virtuals", "ansatz.range"}
+                and former[dotted] == there[dotted]
+            ):
                 name, _, key = dotted.partition(".")
                 sections.setdefault(name, {})[key] = there[dotted]
         return make_settings(settings, **sections)

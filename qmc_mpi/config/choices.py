@@ -15,7 +15,7 @@ NETWORK_KEYS = {
 }
 _NATURAL = ("decay_steps", "damping", "norm_constraint")
 OPTIMIZER_KEYS = {
-    "kfac": (*_NATURAL, "curvature_decay", "inverse_period", "input_period"),
+    "kfac": (*_NATURAL, "layer_constraint", "curvature_decay", "inverse_period", "input_period"),
     "spring": (*_NATURAL, "momentum"),
     "minsr": _NATURAL,
     "adam": ("decay_steps",),

@@ -35,6 +35,7 @@ _OF_A_KIND_OF_NETWORK = (
     *("pretrain.steps", "pretrain.active_space"),
     *("optimizer.anneal_steps", "optimizer.anneal_start"),
     *("optimizer.damping", "optimizer.learning_rate", "optimizer.norm_constraint"),
+    "optimizer.layer_constraint",
 )
 _SCAN_LENGTHS = {"lengths", "start", "stop"}
 
@@ -234,7 +235,9 @@ def _drop_other_samplers_tuning(sections: Sections, changes: Sections) -> list[s
     if "sampler.name" not in given:
         return []
     merged, was_sweep = given | asked, str(given["sampler.name"]).lower() == "sweep"
-    is_ranged = bool(merged.get("ansatz.range")) and str(merged.get("ansatz.name", "anchored")).lower() == "anchored"
+    is_ranged = (
+        bool(merged.get("ansatz.range")) and str(merged.get("ansatz.name", "anchored")).lower() == "anchored"
+    )
     if "sampler.name" in asked:
         is_sweep = str(asked["sampler.name"]).lower() == "sweep"
     else:

@@ -30,9 +30,9 @@ def with_pseudopotentials(
         )
     elif not brought:
         return molecule
+    kinds = {False: "", True: "a pseudo-Hamiltonian "}
     by_element = {
-        x.symbol: f"{x.source}, {'a pseudo-Hamiltonian ' * x.is_pseudo_hamiltonian}for {x.core} core electrons"
-        for x in tables
+        x.symbol: f"{x.source}, {kinds[x.is_pseudo_hamiltonian]}for {x.core} core electrons" for x in tables
     }
     note = "; ".join(f"{x}: {by_element.get(x, 'none')}" for x in elements)
     notes = [f"Pseudopotentials: {note}.", *(WARNING + table.caution for table in tables if table.caution)]

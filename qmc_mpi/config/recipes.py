@@ -122,7 +122,11 @@ def _sections(given: dict[str, Any]) -> Defaults:
 def _has_anchoreds_keys(sections: Defaults) -> bool:
     """A null range is a choice too, but not in a stored run, which names its network."""
     ansatz = sections.get("ansatz", {})
-    return ansatz.get("virtuals") is not None or ("range" in ansatz and "name" not in ansatz) or bool(ansatz.get("range"))
+    return (
+        ansatz.get("virtuals") is not None
+        or ("range" in ansatz and "name" not in ansatz)
+        or bool(ansatz.get("range"))
+    )
 
 
 def _is_casscf(sections: Defaults) -> bool:

@@ -179,6 +179,7 @@ class OptimizerSettings(Choice):
     clip_floor: Positive | None = 1.0
     damping: Positive = 1e-3
     norm_constraint: Positive = 1e-3
+    layer_constraint: Positive | None = None
     curvature_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
     inverse_period: PositiveCount = 1
     input_period: PositiveCount = 10

@@ -22,6 +22,8 @@ _LIGHT_CHARGE = 5
 # With more than a few electrons, the noise of the schedule's first steps costs more than their length gains.
 _NOISY_STEPS = 600
 _MOST_ELECTRONS_UNLIMITED, _USUAL_RANGE = 24, 3.0
+# Where each layer's step has a cap of its own, the small layers bear a higher rate.
+_RANGED_LENGTHS, _RANGED_RATE = {"norm_constraint": 3e-3, "layer_constraint": 2e-4}, 0.08
 _OF_SWEEPS = {"moves": 1, "burn_in": 50}
 _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
@@ -57,9 +59,16 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
         if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
             start = _unless_stated(start, "method", "casscf")
     optimizer = settings.optimizer
-    if optimizer.name == "kfac" and (charge := max(molecule.cusp_charges)) > _LIGHT_CHARGE:
-        shortened = own_defaults("optimizer", "kfac")["norm_constraint"] * (_LIGHT_CHARGE / charge) ** 2
-        optimizer = _unless_stated(optimizer, "norm_constraint", float(f"{shortened:.2g}"))
+    if optimizer.name == "kfac":
+        usual = {"norm_constraint": own_defaults("optimizer", "kfac")["norm_constraint"]}
+        lengths, share = (
+            _RANGED_LENGTHS if ansatz.range else usual,
+            _LIGHT_CHARGE / max(*molecule.cusp_charges, _LIGHT_CHARGE),
+        )
+        for key, value in lengths.items():
+            optimizer = _unless_stated(optimizer, key, float(f"{value * share**2:.2g}"))
+        if ansatz.range:
+            optimizer = _unless_stated(optimizer, "learning_rate", _RANGED_RATE)
     if optimizer.name == "kfac" and optimizer.anneal_steps and molecule.n_electrons > _FEW_ELECTRONS:
         optimizer = _unless_stated(
             optimizer, "anneal_start", min(_NOISY_STEPS, round(1.5 * optimizer.anneal_steps))
@@ -90,7 +99,10 @@ def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
 
 def with_suited_sampler(settings: Settings) -> Settings:
     """It also serves settings whose range has changed since they were sized."""
-    sampler, beneath = settings.sampler, defaults_beneath({"recipe": settings.recipe, "ansatz": {"name": settings.ansatz.name}})
+    sampler, beneath = (
+        settings.sampler,
+        defaults_beneath({"recipe": settings.recipe, "ansatz": {"name": settings.ansatz.name}}),
+    )
     usual = SamplerSettings(**beneath.get("sampler", {}))
     sampler = _unless_stated(sampler, "name", "sweep" if settings.ansatz.range else usual.name)
     for key, value in _OF_SWEEPS.items():

@@ -13,7 +13,9 @@ from qmc_mpi.hamiltonian.radial import Radial
 from qmc_mpi.molecule import Nuclei
 
 
-def directions_and_drifts(angular: Radial, nuclei: Nuclei, electrons: jax.Array) -> tuple[jax.Array, jax.Array]:
+def directions_and_drifts(
+    angular: Radial, nuclei: Nuclei, electrons: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """As `jets.track` takes them: the columns of each A's Cholesky factor, and -2b."""
     vectors = jets.value_of(jets.electron_nucleus(electrons, nuclei.positions[angular.atoms]))
     squares = (vectors**2).sum(-1)

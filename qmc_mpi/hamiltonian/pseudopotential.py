@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi import jets
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import apply_in_chunks, map_where
 from qmc_mpi.hamiltonian.pseudo_hamiltonian import directions_and_drifts

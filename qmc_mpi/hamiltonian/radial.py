@@ -20,9 +20,7 @@ class Radial:
 
     def __init__(self, molecule: Molecule, is_wanted: Callable[[int], bool]) -> None:
         tables = map(molecule.pseudopotential_of, molecule.symbols)
-        by_atom = [
-            [x for x in table.terms if is_wanted(x.channel)] if table else [] for table in tables
-        ]
+        by_atom = [[x for x in table.terms if is_wanted(x.channel)] if table else [] for table in tables]
         self.atoms = np.flatnonzero([*map(len, by_atom)])
         # (atom, term, field), filled up with terms whose coefficient is 0.
         table = np.tile([0.0, 2.0, 1.0, 0.0], (len(self.atoms), max(map(len, by_atom)), 1))

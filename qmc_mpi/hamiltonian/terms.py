@@ -23,7 +23,10 @@ def forward_laplacian(log_abs: LogAbs, electrons: jax.Array) -> tuple[jax.Array,
 
 
 def loop_laplacian(
-    log_abs: LogAbs, electrons: jax.Array, directions: jax.Array | None = None, drifts: jax.Array | None = None
+    log_abs: LogAbs,
+    electrons: jax.Array,
+    directions: jax.Array | None = None,
+    drifts: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """The reference: one forward-mode derivative of the reverse-mode gradient for each coordinate.
 
@@ -32,7 +35,11 @@ def loop_laplacian(
     if directions is not None and drifts is not None:
         # The Laplacian of y² is 6, so a path that bends by the drift adds the slope along it.
         def along(y: Any) -> jets.Value:
-            return log_abs(electrons + jnp.einsum("cia,ic->ia", directions, y) + drifts * (y**2).sum(1, keepdims=True) / 6)
+            return log_abs(
+                electrons
+                + jnp.einsum("cia,ic->ia", directions, y)
+                + drifts * (y**2).sum(1, keepdims=True) / 6
+            )
 
         return loop_laplacian(along, jnp.zeros_like(electrons))
     gradient, hessian_times = jax.linearize(

@@ -9,6 +9,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.bases import Basis, described
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.restriction import MOST_RESTRICTION_COST
 
 
 class HartreeFock(NamedTuple):
@@ -21,10 +22,19 @@ class HartreeFock(NamedTuple):
     orbitals: GaussianOrbitals
 
 
-def solve_hartree_fock(molecule: Molecule, method: str, basis: Basis) -> tuple[HartreeFock, str]:
-    """The solution, and the basis that it is in."""
+def solve_hartree_fock(
+    molecule: Molecule, method: str, basis: Basis, *, prefers_restricted: bool = False
+) -> tuple[HartreeFock, str]:
+    """The solution, and the basis that it is in.
+
+    If it `prefers_restricted`, it is RHF or ROHF wherever that lies little above UHF.
+    """
     pyscf_bridge = _bridge()
     solver, stable, chosen = pyscf_bridge.bound_scf(molecule, method, basis)
+    if prefers_restricted:
+        restricted = pyscf_bridge.restricted_like(solver)
+        if restricted.converged and restricted.e_tot - solver.e_tot <= MOST_RESTRICTION_COST:
+            solver = restricted
     solution = HartreeFock(
         energy=float(solver.e_tot),
         spin_squared=max(float(solver.spin_square()[0]), 0.0),

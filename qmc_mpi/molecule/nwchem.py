@@ -55,7 +55,10 @@ def parse_pseudopotential(text: str, symbol: str, source: str) -> Pseudopotentia
 
 def format_pseudopotential(table: Pseudopotential) -> str:
     """One line, which `parse_pseudopotential` reads back to the last bit."""
-    lines = [f"{table.symbol} nelec {table.core}", *[f"{table.symbol} fit {table.fit_of}"] * bool(table.fit_of)]
+    lines = [
+        f"{table.symbol} nelec {table.core}",
+        *[f"{table.symbol} fit {table.fit_of}"] * bool(table.fit_of),
+    ]
     for name, channel in _CHANNELS.items():
         rows = [" ".join(map(repr, term[1:])) for term in table.terms if term.channel == channel]
         lines += [f"{table.symbol} {name}", *rows] if rows else []

@@ -33,7 +33,9 @@ class Pseudopotential:
     source: str  # PySCF's name, or a file's path
     core: int  # the electrons that it replaces
     terms: tuple[Term, ...]  # without -(Z - core)/r
-    fit_of: str = ""  # a digest of the file, if the terms are a fit to it. Processors round a fit differently.
+    fit_of: str = (
+        ""  # a digest of the file, if the terms are a fit to it. Processors round a fit differently.
+    )
 
     def __post_init__(self) -> None:
         # An odd core has a spin of its own, which no multiplicity here could account for.
@@ -105,7 +107,9 @@ class Pseudopotential:
 
     def _at_nucleus(self, power: int) -> float:
         """The factor of r^(power - 2) that an s electron feels there."""
-        return sum(term.coefficient for term in self.terms if term.power == power and term.channel in (LOCAL, 0))
+        return sum(
+            term.coefficient for term in self.terms if term.power == power and term.channel in (LOCAL, 0)
+        )
 
 
 def is_qmcpacks(source: str) -> bool:

@@ -44,13 +44,17 @@ def parse_qmcpack(text: str, symbol: str, source: str) -> Pseudopotential | None
         parts = _parts({ell: values for ell, (_, values) in tables}, local)
     except (ElementTree.ParseError, KeyError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{source} is no table in QMCPACK's form: {cause[:120]}. Give the whole file.") from None
+        raise InputError(
+            f"{source} is no table in QMCPACK's form: {cause[:120]}. Give the whole file."
+        ) from None
     parts[LOCAL] = parts[LOCAL] + valence
     terms = [term for channel, x in parts.items() for term in _fitted(channel, radii, x, valence, source)]
     if not terms:
         raise InputError(f"{source} holds only the Coulomb potential. Leave it out of molecule.ecp.")
     digest = sha256("".join(text.split()).encode()).hexdigest()[:16]
-    return Pseudopotential(symbol, source, ATOMIC_NUMBERS[symbol] - int(valence), tuple(sorted(terms)), digest)
+    return Pseudopotential(
+        symbol, source, ATOMIC_NUMBERS[symbol] - int(valence), tuple(sorted(terms)), digest
+    )
 
 
 def _child(parent: ElementTree.Element, name: str) -> ElementTree.Element:
@@ -72,13 +76,18 @@ def _table(
     grid = _child(root if function.find("grid") is None else function, "grid")
     values = np.array((_child(function, "data").text or "").lower().replace("d", "e").split(), float)
     kind, form = grid.attrib["type"], described.get("format", "r*V")
-    unit, first, last = described.get("units", "hartree").lower(), *(float(grid.attrib[x]) for x in ("ri", "rf"))
+    unit, first, last = (
+        described.get("units", "hartree").lower(),
+        *(float(grid.attrib[x]) for x in ("ri", "rf")),
+    )
     if kind not in ("linear", "log") or grid.get("units", "bohr") != "bohr" or not 0 <= first < last < 1e4:
         raise ValueError("its grid must be linear or log, and in bohr")
     if form not in ("r*V", "V") or unit not in _HARTREES:
         raise ValueError("it must hold r*V or V, in hartree or rydberg")
     if len(values) != int(grid.attrib["npts"]) or len(values) < 100 or not np.isfinite(values).all():
-        raise ValueError(f"a channel has {len(values)} numbers, where it needs npts finite ones, and 100 at least")
+        raise ValueError(
+            f"a channel has {len(values)} numbers, where it needs npts finite ones, and 100 at least"
+        )
     radii = (np.linspace if kind == "linear" else np.geomspace)(first, last, len(values))
     return radii, _HARTREES[unit] * values * (radii if form == "V" else 1)
 
@@ -121,7 +130,9 @@ def _fitted(channel: int, radii: np.ndarray, values: np.ndarray, valence: float,
     return best[1]
 
 
-def _fits(channel: int, radii: np.ndarray, values: np.ndarray, at_nucleus: float) -> Iterator[tuple[float, list[Term]]]:
+def _fits(
+    channel: int, radii: np.ndarray, values: np.ndarray, at_nucleus: float
+) -> Iterator[tuple[float, list[Term]]]:
     """Each with its largest error, from ever denser exponents between 0.15 and 300 per bohr²."""
     pole, some = Term(channel, 1, 4.0, at_nucleus), slice(None, None, len(radii) // _FITTED_POINTS + 1)
     rest = values - at_nucleus * np.exp(-pole.exponent * radii**2)
@@ -130,5 +141,8 @@ def _fits(channel: int, radii: np.ndarray, values: np.ndarray, at_nucleus: float
         functions = np.stack([radii ** (power - 1) * np.exp(-x * radii**2) for power, x in kinds], 1)
         norms = np.linalg.norm(functions[some], axis=0).clip(1e-30)
         found = np.linalg.lstsq(functions[some] / norms, rest[some], rcond=1e-9)[0] / norms
-        terms = [pole, *(Term(channel, *kind, x) for kind, x in zip(kinds, found.tolist(), strict=True))]
+        terms = [
+            pole,
+            *(Term._make((channel, *kind, x)) for kind, x in zip(kinds, found.tolist(), strict=True)),
+        ]
         yield abs(functions @ found - rest).max(), [term for term in terms if term.coefficient]

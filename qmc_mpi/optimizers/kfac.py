@@ -36,9 +36,8 @@ from qmc_mpi.optimizers.preconditioner import (
     natural_gradient,
 )
 from qmc_mpi.optimizers.stacks import is_large
+from qmc_mpi.optimizers.step_length import shortened
 from qmc_mpi.parallel.collectives import Collectives
-
-_LONG_BLOCK = 50_000
 
 
 class KfacState(NamedTuple):
@@ -121,9 +120,9 @@ class Kfac(Optimizer):
             state = self._with_large_refreshed(large, state, statistics.large, walkers.total, gradient)
         natural, state = self._natural(large, state, gradient)
 
-        # The norm constraint caps the step's length in the Fisher metric.
-        square_length = _inner_product(natural, gradient)
-        rate = jnp.minimum(learning_rate, jnp.sqrt(self.settings.norm_constraint / jnp.abs(square_length)))
+        natural, rate = shortened(
+            self.wavefunction.dense_layers, natural, gradient, learning_rate, self.settings
+        )
         rate, steps = materialised(rate.astype(weight.dtype)), self._by_parameter(natural)
         parameters = {name: materialised(old - rate * steps[name]) for name, old in parameters.items()}
         return parameters, state._replace(updates=state.updates + 1)
@@ -247,14 +246,3 @@ def _with_inputs(state: KfacState, averages: Mapping[str, Any], cholesky: Mappin
     return state._replace(
         average=state.average.with_inputs(averages), inverted=state.inverted.with_inputs(cholesky)
     )
-
-
-def _inner_product(left: Blocks, right: Blocks) -> jax.Array:
-    """Float64. Short blocks are joined, to be compiled once; long ones are not worth the copy."""
-    short = [name for name in sorted(left) if left[name].size < _LONG_BLOCK]
-    rows = (
-        materialised(jnp.concatenate([jnp.zeros(0), *(x[name].ravel() for name in short)]))
-        for x in (left, right)
-    )
-    long = (jnp.vdot(left[name], right[name]).astype(jnp.float64) for name in sorted(left.keys() - short))
-    return sum(long, jnp.vdot(*rows))

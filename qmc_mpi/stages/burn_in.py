@@ -68,7 +68,9 @@ def settle_added_walkers(job: Job, training: Snapshot) -> Snapshot:
         moved = chain.snapshot()
         done = int(moved.state.step)
         settling = done if done < job.settings.sampler.burn_in else None
-        return saving.save_snapshot(job, training._replace(walkers=moved.walkers, settling=settling, rooms=moved.rooms))
+        return saving.save_snapshot(
+            job, training._replace(walkers=moved.walkers, settling=settling, rooms=moved.rooms)
+        )
 
     stream = Stream.ADDED_WALKERS
     state = training.state.without_training()._replace(step=np.int32(training.settling or 0))

@@ -134,7 +134,9 @@ class Chain:
             # A host collective must not overtake the step's own.
             jax.block_until_ready(state)
             # These are the most of all shards, so all of them take the step again, or none.
-            crowding = {x.removeprefix(CROWDING): int(report.pop(x)) for x in [*report] if x.startswith(CROWDING)}
+            crowding = {
+                x.removeprefix(CROWDING): int(report.pop(x)) for x in [*report] if x.startswith(CROWDING)
+            }
             rooms = self.start.rooms
             if (
                 not rooms

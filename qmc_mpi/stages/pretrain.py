@@ -4,6 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.orbitals import fitted_envelopes
 from qmc_mpi.errors import Diverged, InputError
@@ -30,12 +32,19 @@ def hartree_fock_start(job: Job) -> HartreeFock:
     """One SCF run, on the leader: separate runs can differ in signs and among degenerate orbitals."""
     settings = job.settings.pretrain
     job.journal.activity = "Hartree-Fock is running"
+    # A Jastrow factor does the work of a slightly broken spin, which one determinant could not project out.
+    has_one = job.wavefunction.reach is not None and job.wavefunction.determinants == 1
+    may_restrict = has_one and settings.method == "puhf"
     solution, basis = job.backend.team.on_leader(
-        lambda: solve_hartree_fock(job.molecule, settings.method, settings.basis)
+        lambda: solve_hartree_fock(
+            job.molecule, settings.method, settings.basis, prefers_restricted=may_restrict
+        )
     )
-    spin = (job.molecule.multiplicity - 1) / 2
+    spin, (up, down) = (job.molecule.multiplicity - 1) / 2, (solution.orbitals.up, solution.orbitals.down)
     # The energy and S² are the determinant's, before any projection.
     method = "UHF" if settings.method in ("puhf", "casscf") else settings.method.upper()
+    if may_restrict and np.array_equal(up[:, : down.shape[1]], down):
+        method = "ROHF" if spin else "RHF"
     job.journal.say(
         f"{method}/{basis}: energy {solution.energy:.6f} Ha, "
         f"S^2 = {solution.spin_squared:.4f} (a pure spin state has {spin * (spin + 1):g})"

@@ -111,7 +111,10 @@ def _layers(wavefunction: Wavefunction) -> list[DenseShape]:
     width, count = math.isqrt(wavefunction.n_parameters) + 1, wavefunction.n_electrons
     if wavefunction.reach:
         # As all pairs take it.
-        return [replace(x, rows=(count,) * len(x.rows)) if len(x.rows) == 2 else x for x in wavefunction.dense_layers]
+        return [
+            replace(x, rows=(count,) * len(x.rows)) if len(x.rows) == 2 else x
+            for x in wavefunction.dense_layers
+        ]
     return wavefunction.dense_layers or [DenseShape("", (count,), width, width, False)]
 
 

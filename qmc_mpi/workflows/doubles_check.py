@@ -8,9 +8,7 @@ from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.molecule.molecule import Molecule
-
-# Hartree. Radicals, triplet O2 and singlet CH2 stay under 0.025, and open-shell singlets lie above 0.05.
-_MOST_COST = 0.035
+from qmc_mpi.molecule.restriction import MOST_RESTRICTION_COST
 
 
 def with_sound_doubles(calculation: C) -> C:
@@ -22,7 +20,7 @@ def with_sound_doubles(calculation: C) -> C:
     costs = (
         _cost(x, basis if isinstance(basis, str) else tuple(basis.items())) for x in calculation.molecules
     )
-    if (cost := next((each for each in costs if each > _MOST_COST), None)) is None:
+    if (cost := next((each for each in costs if each > MOST_RESTRICTION_COST), None)) is None:
         return calculation
     cause = f"restricted Hartree-Fock lies {1e3 * cost:.0f} mHa above UHF, as in a diradical"
     if "ansatz.virtuals" in settings.stated_keys():

@@ -61,7 +61,10 @@ def memory_need(
     chunk = 2 * size * min(chunks.energy, own) * jet_numbers(wavefunction, settings)
     if wavefunction.reach and settings.sampler.name == "sweep":
         # Each electron's row of the basis, and its orbitals, their corrections and the inverses, twice.
-        row = max(x.inputs for x in wavefunction.dense_layers) + 12 * wavefunction.determinants * wavefunction.n_electrons
+        row = (
+            max(x.inputs for x in wavefunction.dense_layers)
+            + 12 * wavefunction.determinants * wavefunction.n_electrons
+        )
         moving = min(chunks.updates, own) * wavefunction.n_electrons * row
         chunk = size * max(moving, 2 * min(chunks.listed_energy, own) * listed_numbers(wavefunction))
     return MemoryNeed(network, walkers, chunk)
