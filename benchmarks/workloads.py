@@ -1,4 +1,4 @@
-"""The systems that the benchmarks time, as overrides of plain.yaml."""
+"""The systems that the benchmarks time, as overrides of plain.yaml, or of quick.yaml if they are 'ranged'."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.launching import open_job
 
-EXAMPLE = str(Path(__file__).with_name("plain.yaml"))
+EXAMPLE, DEFAULTS = (str(Path(__file__).with_name(f"{name}.yaml")) for name in ("plain", "quick"))
 
 
 def _atoms(*atoms: tuple[str, float, float]) -> str:
@@ -19,11 +19,19 @@ def _atoms(*atoms: tuple[str, float, float]) -> str:
     return "molecule.atoms=" + "; ".join(f"{symbol} {x:.4f} {y:.4f} 0" for symbol, x, y in atoms)
 
 
+def _cumulene(carbons: int) -> list[str]:
+    """H2C=C=...=CH2 with ccECP, which is flat for an even count. It has 4 × carbons + 4 electrons."""
+    end = 2.45 * (carbons - 1)
+    hydrogens = [("H", x, y) for x in (-1.05, end + 1.05) for y in (-1.76, 1.76)]
+    return [_atoms(*(("C", 2.45 * n, 0) for n in range(carbons)), *hydrogens), "molecule.ecp=ccecp"]
+
+
 NAMES = {
     "lih": [],
     "n2": ["molecule.preset=N2"],
     "benzene": [f"molecule.file={Path(__file__).parent.parent / 'examples/benzene.xyz'}"],
-    **{f"h{count}": [_atoms(*(("H", 1.8 * n, 0) for n in range(count)))] for count in (4, 10, 20, 40)},
+    **{f"h{count}": [_atoms(*(("H", 1.8 * n, 0) for n in range(count)))] for count in (4, 10, 20, 40, 80, 160)},
+    **{f"c{count}h4": _cumulene(count) for count in (2, 4, 8, 16, 24, 32)},
     "defaults": [
         "ansatz.cusp=true",
         "sampler={jumps: 1, exchanges: 1}",
@@ -31,6 +39,7 @@ NAMES = {
         "train={spin_penalty: auto, average_steps: 100}",
     ],
     "ferminet": [],
+    "ranged": ["ansatz.range=3"],
     "psiformer": ["ansatz={name: psiformer, layers: 2, heads: 4}"],
     "lapnet": ["ansatz={name: lapnet, layers: 2, heads: 4}"],
     "default_ferminet": ["ansatz={layers: 4, width: 256, pair_width: 32, determinants: 16}"],
@@ -46,7 +55,6 @@ def overrides(workload: str) -> list[str]:
 @contextmanager
 def job_for(workload: str, team: Team | None = None) -> Iterator[Job]:
     """In this process, unless a team is given. It writes nothing."""
-    with open_job(
-        team or Team(), load(EXAMPLE, overrides(workload)), RunDirectory(Path()), trains=True
-    ) as job:
+    source = DEFAULTS if "ranged" in shlex.split(workload) else EXAMPLE
+    with open_job(team or Team(), load(source, overrides(workload)), RunDirectory(Path()), trains=True) as job:
         yield job

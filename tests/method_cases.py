@@ -15,7 +15,7 @@ CASES = {
     "kfac": ("custom", ["sampler.exchanges=1"]),
     "spring": ("function", ["run.chunk_size=2"]),
     "minsr": (None, [_TINY, "ansatz.name=lapnet", "optimizer.name=minsr", "sampler.name=single"]),
-    "adam": (None, [_TINY, "ansatz.name=psiformer", "optimizer.name=adam"]),
+    "adam": (None, [_TINY, "ansatz.name=psiformer", "optimizer.name=adam", "sampler.name=sweep"]),
     "lamb": (None, [_TINY, "ansatz.cusp=true", "optimizer.name=lamb", "sampler={name: mala, exchanges: 2}"]),
     "optax": (
         None,

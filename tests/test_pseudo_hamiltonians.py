@@ -13,6 +13,8 @@ from qmc_mpi import jets
 from qmc_mpi.ansatz.moves import Rooms
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import read_molecule
+from qmc_mpi.config.identity import changed_keys
+from qmc_mpi.molecule.nwchem import format_pseudopotential
 from qmc_mpi.errors import InputError
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
@@ -199,3 +201,15 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, message):
 def test_dmc_refuses_it_by_name(tmp_path):
     with pytest.raises(InputError, match="DMC cannot take the pseudo-Hamiltonian of Li"):
         plan_dmc(load("Li", [with_table(tmp_path)]), RunDirectory(tmp_path))
+
+
+def test_two_fits_of_one_file_are_one_table_and_of_two_files_are_not(tmp_path):
+    first = load("Li", [with_table(tmp_path)])
+    (own,) = first.molecule.pseudopotentials
+    rounded = replace(own, terms=tuple(x._replace(coefficient=x.coefficient * (1 + 1e-9)) for x in own.terms))
+    tables = {"Li": {"source": own.source, "table": format_pseudopotential(rounded)}}
+    assert rounded.identity == own.identity
+    assert not changed_keys(first.settings.changed({"molecule.ecp_tables": tables}), first.settings)
+    other = load("Li", [with_table(tmp_path, table(strength=1.1))])
+    assert other.molecule.pseudopotentials[0].identity != own.identity
+    assert changed_keys(other.settings, first.settings) == ["molecule.ecp_tables"]

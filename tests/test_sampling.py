@@ -16,6 +16,7 @@ from qmc_mpi.sampling import mala
 from qmc_mpi.sampling.metropolis import QUICK_ADAPTATION, Metropolis, adapted_width
 from qmc_mpi.sampling.scaled import OneAtATime, ScaledMetropolis
 from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
+from qmc_mpi.sampling.sweeps import Sweeps
 from qmc_mpi.sampling.walkers import Walkers, initial_walkers
 
 SAMPLERS = {
@@ -23,6 +24,7 @@ SAMPLERS = {
     "mala": mala.Mala(10),
     "scaled": ScaledMetropolis(10),
     "single": OneAtATime(10),
+    "sweep": Sweeps(5, 2),
 }
 
 
@@ -50,7 +52,7 @@ def equilibrated(sampler):
     target = SAMPLERS[sampler].target_acceptance
     walkers, width = Walkers(np.ones((5000, 2, 3)), np.zeros(5000, np.int32)), np.float64(5.0)
     for step in range(100):
-        walkers, _, accepted = advance(walkers, width, step)
+        walkers, _, accepted, _ = advance(walkers, width, step)
         acceptance = np.mean(accepted) / 10
         width = adapted_width(width, acceptance, QUICK_ADAPTATION, target)
     return walkers.positions, acceptance - target
@@ -105,7 +107,7 @@ def test_exchanges_find_the_weights_of_wells_that_small_moves_cannot_leave():
     def counts(attempts):
         walkers = Walkers(np.tile(wells, (4000, 1, 1)), np.zeros(4000, np.int32))
         for step in range(20):
-            walkers, values, _ = advance(walkers, step, attempts)
+            walkers, values, *_ = advance(walkers, step, attempts)
         np.testing.assert_allclose(values, jax.vmap(log_abs)(walkers.positions), atol=1e-12)
         return np.histogram(walkers.positions[:, 2, 0], [-45, -15, 15, 45])[0]
 

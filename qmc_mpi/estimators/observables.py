@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.estimators.reblocking import reblock
+from qmc_mpi.estimators.spin_hold import allowance_for
 from qmc_mpi.estimators.trust import Columns, Doubt
 from qmc_mpi.molecule.molecule import Molecule
 
@@ -49,9 +50,9 @@ def estimate_own(marks: Mapping[str, Any], series: Columns) -> dict[str, Any]:
     return found
 
 
-def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule) -> list[Doubt]:
-    doubts = []
-    if (spin := found.get("spin_squared")) and spin["value"] - spin["expected"] > SPIN_TOLERANCE:
+def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule, reach: float | None = None) -> list[Doubt]:
+    doubts, tolerance = [], SPIN_TOLERANCE + allowance_for(molecule.n_down, reach)
+    if (spin := found.get("spin_squared")) and spin["value"] - spin["expected"] > tolerance:
         text = (
             f"S^2 is {spin['value']:.3f} +/- {spin['error']:.3f}, not the {spin['expected']:g} of "
             f"multiplicity {molecule.multiplicity}: a state of higher spin is mixed in, or has taken over."

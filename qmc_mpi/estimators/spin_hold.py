@@ -14,6 +14,16 @@ _NOTABLE, _GROSS = 0.02, 0.25
 _FIRST, _LARGEST = 0.2, 2.0
 _GROWTH = 1.01  # in one step
 _MEMORY, _ERRORS = 0.9, 3
+_MOST_ALLOWED = 1.0  # half of what a triplet has
+
+
+def allowance_for(n_down: int, reach: float | None) -> float:
+    """The S² that is no sign of another state, in a network of finite range.
+
+    Each pair of electrons brings a little, which training removes as it lowers the energy. A penalty would
+    only add its estimator's noise, which grows with the molecule.
+    """
+    return min(_NOTABLE * n_down, _MOST_ALLOWED) if reach else 0.0
 
 
 class SpinHold(NamedTuple):
@@ -26,11 +36,11 @@ class SpinHold(NamedTuple):
         """Whether the step measures S²."""
         return (self.penalty > 0) | (step % WATCH_PERIOD == 0)
 
-    def after(self, excess: jax.Array, error: Any) -> "SpinHold":
+    def after(self, excess: jax.Array, error: Any, allowance: float = 0) -> "SpinHold":
         """`excess` is one step's, with its standard `error`, and not finite if that step measured none."""
         is_measured = jnp.isfinite(excess)
         mean = jnp.where(is_measured, _MEMORY * self.excess + (1 - _MEMORY) * excess, self.excess)
-        grown = jnp.where(mean > _GROSS, jnp.minimum(self.penalty * _GROWTH, _LARGEST), self.penalty)
+        grown = jnp.where(mean > _GROSS + allowance, jnp.minimum(self.penalty * _GROWTH, _LARGEST), self.penalty)
         # Noise alone must not turn it on, since every step would then pay for S².
-        is_needed = is_measured & (jnp.maximum(excess - _ERRORS * error, mean) > _NOTABLE)
+        is_needed = is_measured & (jnp.maximum(excess - _ERRORS * error, mean) > _NOTABLE + allowance)
         return SpinHold(jnp.where(is_needed, jnp.maximum(grown, _FIRST), grown), mean)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -161,6 +161,13 @@ class Chain:
         """The step, moves included, as JAX traces it: ready to be lowered for any platform and examined."""
         compiled: Any = self._backend.compile(self.whole_step)
         return compiled.trace(self.whole_state(), self._walkers, self.whole_inputs)
+
+    def lowered(self) -> list[Any]:
+        """The moves and the rest of the step, as they are run."""
+        mover, step = cast(Any, self._mover), cast(Any, self._step)
+        own = (self.moved(), self._held) if self._collect else self.moved()
+        moves = mover.lower(self.state.without_training(), self._walkers, self._inputs_of_moves)
+        return [moves, step.lower(self.state, own, self.inputs)]
 
     def whole_state(self) -> State:
         """With what the shards hold apart. Every process must call this."""

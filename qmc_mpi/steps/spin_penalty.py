@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_in_chunks
+from qmc_mpi.estimators.spin_hold import allowance_for
 from qmc_mpi.hamiltonian.spin import local_spin_squared
 from qmc_mpi.steps.objective import ABSENT, Penalty, Share, clipping
 from qmc_mpi.steps.samples import Samples
@@ -65,7 +66,8 @@ class GrowingSpinPenalty:
             "spin_squared": jnp.where(is_measured, mean_spin_squared(everyone), ABSENT),
             "spin_penalty": hold.penalty,
         }
-        after = hold.after(jnp.where(is_measured, mean, ABSENT) - spin * (spin + 1), error)
+        allowed = allowance_for(wavefunction.n_electrons - wavefunction.n_up, wavefunction.reach)
+        after = hold.after(jnp.where(is_measured, mean, ABSENT) - spin * (spin + 1), error, allowed)
         return Share(hold.penalty * weights, columns, state._replace(spin_hold=after))
 
 

@@ -60,7 +60,7 @@ def build_result(
             job.settings.evaluate.observables, evaluation, job.molecule, is_coulombs=is_coulombs
         )
         observables |= estimate_own(job.probed.observable_marks, evaluation)
-        found += observable_doubts(observables, evaluation, job.molecule)
+        found += observable_doubts(observables, evaluation, job.molecule, job.wavefunction.reach)
     if step < job.settings.train.steps:
         text = f"This is the energy after training step {step} of {job.settings.train.steps}, not the last."
         found.append(Doubt("earlier_checkpoint", text))
