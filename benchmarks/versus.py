@@ -1,11 +1,12 @@
-"""Times a workload against another program: from launch, in turns of five steps, and in memory. Linux only.
+"""Times a workload against another program: from launch, in turns of a few steps, and in memory. Linux only.
 
-Usage: python benchmarks/versus.py WORKLOAD COMMAND ...
+Usage: python benchmarks/versus.py [--turns N] [--steps N] WORKLOAD COMMAND ...
 
 COMMAND prints a line that starts with READY once its first training step is done. For each line that it then
 reads, it takes one step and prints 'STEP SECONDS'. Without a COMMAND this script is such a program itself.
 """
 
+import argparse
 import re
 import subprocess
 import sys
@@ -14,8 +15,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median, quantiles
 
-TURNS, STEPS_A_TURN = 12, 5
-
 
 class Contender:
     def __init__(self, process: subprocess.Popen[str]) -> None:
@@ -23,9 +22,9 @@ class Contender:
         self._answer("READY")
         self.seconds_to_first_step = time.perf_counter() - began
 
-    def turn(self) -> float:
+    def turn(self, steps: int) -> float:
         seconds = []
-        for _ in range(STEPS_A_TURN):
+        for _ in range(steps):
             print("step", file=self._process.stdin, flush=True)
             seconds.append(float(self._answer("STEP")))
         return median(seconds)
@@ -56,14 +55,14 @@ def serve(workload: str) -> None:
             print("STEP", time.perf_counter() - began, flush=True)
 
 
-def race(workload: str, command: list[str]) -> None:
+def race(workload: str, command: list[str], count: int, steps: int) -> None:
     with ExitStack() as stack:
         both = []
         for words in (command, [sys.executable, __file__, workload]):
             process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             both.append(Contender(stack.enter_context(process)))
         # The first turn warms up.
-        turns = [[each.turn() for each in both] for _ in range(1 + TURNS)][1:]
+        turns = [[each.turn(steps) for each in both] for _ in range(1 + count)][1:]
         for name, each, times in zip(("theirs", "ours"), both, zip(*turns, strict=True), strict=True):
             print(
                 f"{name}: {1e3 * median(times):.1f} ms a step, {each.seconds_to_first_step:.1f} s to the "
@@ -74,6 +73,10 @@ def race(workload: str, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    race(sys.argv[1], sys.argv[2:]) if sys.argv[2:] else serve(sys.argv[1])
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--turns", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=5, help="in each turn")
+    parser.add_argument("workload")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    asked = parser.parse_args()
+    race(asked.workload, asked.command, asked.turns, asked.steps) if asked.command else serve(asked.workload)

@@ -112,10 +112,6 @@ def _solver(method: str, mole: Any) -> Any:
     solver = {"uhf": scf.UHF, "rhf": scf.RHF, "rohf": scf.ROHF}[method](mole)
     solver.chkfile = None
     solver.max_cycle = _MOST_CYCLES
-    if mole.has_ecp():
-        # PySCF would integrate the pseudopotentials again for every restart and every check of stability.
-        core = solver.get_hcore()
-        solver.get_hcore = lambda *_: core.copy()
     return solver
 
 
