@@ -16,7 +16,8 @@ EXAMPLE, DEFAULTS = (str(Path(__file__).with_name(f"{name}.yaml")) for name in (
 
 def _atoms(*atoms: tuple[str, float, float]) -> str:
     """In a plane, in bohr."""
-    return "molecule.atoms=" + "; ".join(f"{symbol} {x:.4f} {y:.4f} 0" for symbol, x, y in atoms)
+    listed = "; ".join(f"{symbol} {x:.4f} {y:.4f} 0" for symbol, x, y in atoms)
+    return f"molecule={{atoms: {listed}, unit: bohr}}"
 
 
 def _cumulene(carbons: int) -> list[str]:
