@@ -18,7 +18,7 @@ from qmc_mpi.workflows.benchmark import first_step
 
 
 def step_bytes(chain: Chain) -> int:
-    """What the compiler sets aside for the larger of the step's two programs, arguments and results included."""
+    """What the compiler sets aside for the larger of the step's two programs, with its arguments."""
     sizes = (program.compile().memory_analysis() for program in chain.lowered())
     return max(x.temp_size_in_bytes + x.argument_size_in_bytes + x.output_size_in_bytes for x in sizes)
 
@@ -32,7 +32,9 @@ def main(names: list[str], changes: str) -> None:
         for turn, column in np.ndindex(seconds.shape):
             began, rooms = time.perf_counter(), chains[column].start.rooms
             chains[column].advance()
-            seconds[turn, column] = time.perf_counter() - began if chains[column].start.rooms == rooms else np.nan
+            seconds[turn, column] = (
+                time.perf_counter() - began if chains[column].start.rooms == rooms else np.nan
+            )
         counts, means = [job.molecule.n_electrons for job in jobs], np.nanmean(seconds[period:], 0)
         memory = [*map(step_bytes, chains)]
     for name, count, mean, size, chain in zip(names, counts, means, memory, chains, strict=True):

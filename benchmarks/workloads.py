@@ -31,7 +31,10 @@ NAMES = {
     "lih": [],
     "n2": ["molecule.preset=N2"],
     "benzene": [f"molecule.file={Path(__file__).parent.parent / 'examples/benzene.xyz'}"],
-    **{f"h{count}": [_atoms(*(("H", 1.8 * n, 0) for n in range(count)))] for count in (4, 10, 20, 40, 80, 160)},
+    **{
+        f"h{count}": [_atoms(*(("H", 1.8 * n, 0) for n in range(count)))]
+        for count in (4, 10, 20, 40, 80, 160)
+    },
     **{f"c{count}h4": _cumulene(count) for count in (2, 4, 8, 16, 24, 32)},
     "defaults": [
         "ansatz.cusp=true",
@@ -57,5 +60,7 @@ def overrides(workload: str) -> list[str]:
 def job_for(workload: str, team: Team | None = None) -> Iterator[Job]:
     """In this process, unless a team is given. It writes nothing."""
     source = DEFAULTS if "ranged" in shlex.split(workload) else EXAMPLE
-    with open_job(team or Team(), load(source, overrides(workload)), RunDirectory(Path()), trains=True) as job:
+    with open_job(
+        team or Team(), load(source, overrides(workload)), RunDirectory(Path()), trains=True
+    ) as job:
         yield job

@@ -9,14 +9,13 @@ import optax
 import pytest
 from systems import trial
 
-from qmc_mpi.ansatz.layers import Layers
+from qmc_mpi.ansatz.layers import DenseShape, Layers
 from qmc_mpi.config.settings import OptimizerSettings
 from qmc_mpi.jets import log_determinant_sum
 from qmc_mpi.optimizers import build_optimizer, stacks
 from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky, solve
 from qmc_mpi.optimizers.step_length import shortened
-from qmc_mpi.ansatz.layers import DenseShape
 from qmc_mpi.parallel.collectives import Collectives
 
 DAMPING, CONSTRAINT, DECAY, LARGE = 1e-3, 1e-3, 0.95, 10
@@ -188,7 +187,10 @@ def test_scalar_and_vanishing_factors_get_the_exact_damped_inverse(inputs, outpu
 
 
 def test_a_layers_constraint_and_pace_shorten_its_step_alone():
-    layers = [DenseShape(name, (1,), 1, 1, False, pace=pace) for name, pace in (("calm", 1), ("noisy", 1), ("slow", 0.1))]
+    layers = [
+        DenseShape(name, (1,), 1, 1, False, pace=pace)
+        for name, pace in (("calm", 1), ("noisy", 1), ("slow", 0.1))
+    ]
     # The curvature is 4, so a step s has the squared length 4s².
     gradient = {"calm": jnp.array([0.4]), "noisy": jnp.array([40.0]), "slow": jnp.array([0.4])}
     natural = {name: x / 4 for name, x in gradient.items()}
@@ -199,4 +201,6 @@ def test_a_layers_constraint_and_pace_shorten_its_step_alone():
 
     expected = np.array([0.01, 0.05, 0.001])
     np.testing.assert_allclose(steps(layer_constraint=0.01, norm_constraint=1), expected)
-    np.testing.assert_allclose(steps(layer_constraint=0.01, norm_constraint=expected @ expected), expected / 2)
+    np.testing.assert_allclose(
+        steps(layer_constraint=0.01, norm_constraint=expected @ expected), expected / 2
+    )

@@ -11,14 +11,14 @@ from systems import CHUNKS, molecule, one_key, psi_from, trial
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.moves import Rooms
+from qmc_mpi.config.identity import changed_keys
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import read_molecule
-from qmc_mpi.config.identity import changed_keys
-from qmc_mpi.molecule.nwchem import format_pseudopotential
 from qmc_mpi.errors import InputError
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.molecule.hartree_fock import solve_hartree_fock
+from qmc_mpi.molecule.nwchem import format_pseudopotential
 from qmc_mpi.molecule.pseudopotential import ANGULAR, LOCAL
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.dmc import plan_dmc

@@ -99,7 +99,7 @@ def test_the_backward_pass_does_not_depend_on_the_lists():
     assert_close(sums(ROOMS), sums(Rooms()))
 
 
-@pytest.mark.parametrize("is_thin", [True, False])
+@pytest.mark.parametrize("is_thin", [True, pytest.param(False, marks=pytest.mark.accuracy)])
 def test_updates_give_the_same_pseudopotential_energy_and_say_if_they_lacked_room(is_thin):
     found = chain(determinants=1)
     hamiltonian = Hamiltonian(
@@ -117,7 +117,7 @@ def test_updates_give_the_same_pseudopotential_energy_and_say_if_they_lacked_roo
     energies, needed = updated(ROOMS)
     assert needed.max() <= ROOMS.ratios
     assert_close(energies, expected)
-    if is_thin:
+    if not is_thin:
         assert updated(Rooms(ratios=3))[1].tolist() == needed.tolist()
 
 

@@ -11,6 +11,7 @@ from pyscf import dft, gto
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.ansatz.anchoring import anchored_parameters
 from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbourhoods
+from qmc_mpi.config.carrying_on import with_network_of
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.hartree_fock import solve_hartree_fock
@@ -20,7 +21,8 @@ from qmc_mpi.workflows.transfer import with_earlier_settings
 
 JOB = [
     "H",
-    "molecule={atoms: Be 0 0 0; H 0 0 2.5; H 0 0 -2.5; H 0 3 0, unit: bohr, multiplicity: 2, ecp: {Be: ccecp}}",
+    "molecule={atoms: Be 0 0 0; H 0 0 2.5; H 0 0 -2.5; H 0 3 0, unit: bohr, multiplicity: 2}",
+    "molecule.ecp={Be: ccecp}",
     "ansatz={range: 4, width: 4, pair_width: 2}",
     "sampler={walkers: 7, burn_in: 0}",
     "train={steps: 4, spin_penalty: 0.1}",
@@ -112,15 +114,35 @@ def test_a_stored_run_keeps_its_range_and_a_changed_one_changes_its_sampler(tmp_
     unlimited.create(chosen("ansatz.range=null")[0])
     ranged.create(chosen()[0])
     assert chosen(stored=unlimited.stored_settings())[0].flat() == unlimited.stored_settings().flat()
+    adam = chosen("optimizer.name=adam", source=ranged.path / "config.yaml")[0].optimizer
+    assert adam == chosen("optimizer.name=adam")[0].optimizer
+    warm = with_network_of(
+        load(str(ROOT / "examples/benzene.xyz"), ["recipe=quick"]), unlimited.stored_settings()
+    )
+    assert warm.settings.flat() == unlimited.stored_settings().flat() | {"run.device": "auto"}
     assert chosen("ansatz.range=3", source=unlimited.path / "config.yaml")[1] == RANGED
     assert chosen("ansatz.range=null", source=ranged.path / "config.yaml")[1] == UNLIMITED
-    assert chosen("sampler.name=metropolis", source=ranged.path / "config.yaml")[1] == (3, 1, "metropolis", 10)
-    assert chosen("ansatz.name=ferminet", source=ranged.path / "config.yaml")[1] == (None, 3, "metropolis", 10)
+    assert chosen("sampler.name=metropolis", source=ranged.path / "config.yaml")[1] == (
+        3,
+        1,
+        "metropolis",
+        10,
+    )
+    assert chosen("ansatz.name=ferminet", source=ranged.path / "config.yaml")[1] == (
+        None,
+        3,
+        "metropolis",
+        10,
+    )
 
 
 @pytest.mark.parametrize(
     ("other", "message"),
-    [("layers=2", "needs ansatz.layers=1"), ("virtuals=4", "needs ansatz.virtuals=0"), ("name=lapnet", "not to lapnet")],
+    [
+        ("layers=2", "needs ansatz.layers=1"),
+        ("virtuals=4", "needs ansatz.virtuals=0"),
+        ("name=lapnet", "not to lapnet"),
+    ],
 )
 def test_what_a_range_rules_out_is_refused(other, message):
     with pytest.raises(InputError, match=message):
@@ -129,13 +151,19 @@ def test_what_a_range_rules_out_is_refused(other, message):
 
 def test_the_start_keeps_far_fragments_apart_and_keeps_the_determinant():
     atoms = "H 0 0 0; H 0 0 1.4; H 20 0 0; H 20 0 1.4"
-    calculation = load("H", [f"molecule={{atoms: {atoms}, unit: bohr}}", "ansatz={range: 3, determinants: 1}"])
+    calculation = load(
+        "H", [f"molecule={{atoms: {atoms}, unit: bohr}}", "ansatz={range: 3, determinants: 1}"]
+    )
     found = calculation.molecule
     start = StartingState.of(solve_hartree_fock(found, "rhf", "auto")[0], 1, projects=False)
-    random = build_wavefunction(calculation.settings.ansatz, found).initial_parameters(np.random.default_rng(0), float)
+    random = build_wavefunction(calculation.settings.ansatz, found).initial_parameters(
+        np.random.default_rng(0), float
+    )
     mole = gto.M(atom=list(zip(found.symbols, found.centred_coordinates, strict=True)), unit="bohr")
     grid = dft.Grids(mole).set(level=0).build()
-    basis = np.asarray(basis_values(neighbourhoods(atoms_by_element(found), grid.coords, found.nuclei(float))))
+    basis = np.asarray(
+        basis_values(neighbourhoods(atoms_by_element(found), grid.coords, found.nuclei(float)))
+    )
     canonical, localized = (anchored_parameters(random, found, start, localizes=x) for x in (False, True))
 
     def left_shares(parameters, layer):
@@ -145,5 +173,7 @@ def test_the_start_keeps_far_fragments_apart_and_keeps_the_determinant():
     for layer in ("orbitals", "envelopes"):
         np.testing.assert_allclose(left_shares(localized, layer), [0, 1], atol=1e-4)
     assert 0.4 < left_shares(canonical, "envelopes").mean() < 0.6
-    projectors = [x @ np.linalg.pinv(x) for x in (each["orbitals_up/weight"][:, :2] for each in (canonical, localized))]
+    projectors = [
+        x @ np.linalg.pinv(x) for x in (each["orbitals_up/weight"][:, :2] for each in (canonical, localized))
+    ]
     np.testing.assert_allclose(*projectors, atol=1e-3)

@@ -9,7 +9,7 @@ from qmc_mpi.config.loading import parse_overrides, read_source
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.config.sizing import with_suited_sampler
+from qmc_mpi.config.sizing import with_suited_methods
 from qmc_mpi.config.stored import ADDED, FORMER_DEFAULTS
 
 C = TypeVar("C", bound=Calculation)
@@ -55,7 +55,7 @@ def with_network_of(calculation: C, origin: Settings) -> C:
         return calculation
     if "ansatz.range" in keys:
         ansatz = asked.ansatz.model_copy(update={"range": origin.ansatz.range})
-        asked = with_suited_sampler(asked.model_copy(update={"ansatz": ansatz}))
+        asked = with_suited_methods(calculation.molecule, asked.model_copy(update={"ansatz": ansatz}))
     note = f"The network takes {', '.join(keys)} from the run that it starts from."
     return replace(calculation, settings=asked.taking(origin, keys), notes=(*calculation.notes, note))
 

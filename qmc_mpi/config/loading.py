@@ -220,12 +220,15 @@ def _drop_other_kinds_tuning(sections: Sections, changes: Sections) -> list[str]
         # A resolved config.yaml spells them out.
         tuned = by_dotted_key({"optimizer": defaults_beneath(sections).get("optimizer", {})})
         outdated = [key for key, value in tuned.items() if given.get(key) == value]
+        outdated += ["optimizer.learning_rate", "optimizer.damping"] * bool(
+            given.get("optimizer.layer_constraint")
+        )
         outdated += ["optimizer.anneal_start"] + ["optimizer.norm_constraint"] * (
             given.get("optimizer.name") == "kfac"
         )
     for name, _, key in (dotted.partition(".") for dotted in outdated):
         sections.get(name, {}).pop(key, None)
-    dropped = ", ".join(key for key in outdated if given.get(key) and key not in asked)
+    dropped = ", ".join(key for key in dict.fromkeys(outdated) if given.get(key) and key not in asked)
     return [f"Left out of the input, since they belong to another method: {dropped}."] if dropped else []
 
 

@@ -1,11 +1,10 @@
-"""The anchored network's defaults that depend on the molecule."""
+"""The defaults that depend on the molecule: the anchored network's, and those that follow from its range."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
-from qmc_mpi.config.choices import own_defaults
 from qmc_mpi.config.recipes import defaults_beneath
-from qmc_mpi.config.settings import AnsatzSettings, SamplerSettings, Section, Settings
+from qmc_mpi.config.settings import AnsatzSettings, OptimizerSettings, SamplerSettings, Section, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import is_main_group
 from qmc_mpi.molecule.fragments import fragments
@@ -22,8 +21,9 @@ _LIGHT_CHARGE = 5
 # With more than a few electrons, the noise of the schedule's first steps costs more than their length gains.
 _NOISY_STEPS = 600
 _MOST_ELECTRONS_UNLIMITED, _USUAL_RANGE = 24, 3.0
-# Where each layer's step has a cap of its own, the small layers bear a higher rate.
-_RANGED_LENGTHS, _RANGED_RATE = {"norm_constraint": 3e-3, "layer_constraint": 2e-4}, 0.08
+# Where each layer's step has a cap of its own, the small layers bear a higher rate. The damping rises with
+# it, or ψ would change as much faster where there are no walkers.
+_OF_RANGED_KFAC = {"learning_rate": 0.08, "damping": 2e-3, "layer_constraint": 2e-4, "norm_constraint": 3e-3}
 _OF_SWEEPS = {"moves": 1, "burn_in": 50}
 _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
@@ -32,7 +32,7 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     """One network serves all `geometries`, which differ in their coordinates alone."""
     molecule, ansatz, start = geometries[0], settings.ansatz, settings.pretrain
     if ansatz.name != "anchored":
-        return with_suited_sampler(settings)
+        return with_suited_methods(molecule, settings)
     ansatz = _with_range(molecule, settings)
     wants_determinants = ansatz.determinants > 1 and "determinants" in ansatz.model_fields_set
     if ansatz.range:
@@ -58,24 +58,7 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
         has_2s_pair = len(molecule.symbols) == 1 and molecule.n_down >= 2 and not molecule.pseudopotentials
         if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
             start = _unless_stated(start, "method", "casscf")
-    optimizer = settings.optimizer
-    if optimizer.name == "kfac":
-        usual = {"norm_constraint": own_defaults("optimizer", "kfac")["norm_constraint"]}
-        lengths, share = (
-            _RANGED_LENGTHS if ansatz.range else usual,
-            _LIGHT_CHARGE / max(*molecule.cusp_charges, _LIGHT_CHARGE),
-        )
-        for key, value in lengths.items():
-            optimizer = _unless_stated(optimizer, key, float(f"{value * share**2:.2g}"))
-        if ansatz.range:
-            optimizer = _unless_stated(optimizer, "learning_rate", _RANGED_RATE)
-    if optimizer.name == "kfac" and optimizer.anneal_steps and molecule.n_electrons > _FEW_ELECTRONS:
-        optimizer = _unless_stated(
-            optimizer, "anneal_start", min(_NOISY_STEPS, round(1.5 * optimizer.anneal_steps))
-        )
-    return with_suited_sampler(
-        settings.model_copy(update={"ansatz": ansatz, "pretrain": start, "optimizer": optimizer})
-    )
+    return with_suited_methods(molecule, settings.model_copy(update={"ansatz": ansatz, "pretrain": start}))
 
 
 def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
@@ -97,17 +80,27 @@ def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
     return ansatz if settings.pretrain.method == "casscf" else _unless_stated(ansatz, "determinants", 1)
 
 
-def with_suited_sampler(settings: Settings) -> Settings:
-    """It also serves settings whose range has changed since they were sized."""
-    sampler, beneath = (
-        settings.sampler,
-        defaults_beneath({"recipe": settings.recipe, "ansatz": {"name": settings.ansatz.name}}),
-    )
+def with_suited_methods(molecule: Molecule, settings: Settings) -> Settings:
+    """The sampler and KFAC, for the network. It also serves settings whose range has changed since."""
+    ansatz, optimizer = settings.ansatz, settings.optimizer
+    beneath = defaults_beneath({"recipe": settings.recipe, "ansatz": {"name": ansatz.name}})
     usual = SamplerSettings(**beneath.get("sampler", {}))
-    sampler = _unless_stated(sampler, "name", "sweep" if settings.ansatz.range else usual.name)
+    sampler = _unless_stated(settings.sampler, "name", "sweep" if ansatz.range else usual.name)
     for key, value in _OF_SWEEPS.items():
         sampler = _unless_stated(sampler, key, value if sampler.name == "sweep" else getattr(usual, key))
-    return settings.model_copy(update={"sampler": sampler})
+    if ansatz.name == "anchored" and optimizer.name == "kfac":
+        unlimited = OptimizerSettings(**beneath["optimizer"])
+        share = (_LIGHT_CHARGE / max(*molecule.cusp_charges, _LIGHT_CHARGE)) ** 2
+        for key, ranged in _OF_RANGED_KFAC.items():
+            chosen = ranged if ansatz.range else getattr(unlimited, key)
+            is_length = chosen and key.endswith("_constraint")
+            optimizer = _unless_stated(
+                optimizer, key, float(f"{chosen * share:.2g}") if is_length else chosen
+            )
+        if optimizer.anneal_steps and molecule.n_electrons > _FEW_ELECTRONS:
+            first = min(_NOISY_STEPS, round(1.5 * optimizer.anneal_steps))
+            optimizer = _unless_stated(optimizer, "anneal_start", first)
+    return settings.model_copy(update={"sampler": sampler, "optimizer": optimizer})
 
 
 def usual_virtuals(molecule: Molecule) -> int:

@@ -50,7 +50,9 @@ def estimate_own(marks: Mapping[str, Any], series: Columns) -> dict[str, Any]:
     return found
 
 
-def observable_doubts(found: dict[str, Any], series: Columns, molecule: Molecule, reach: float | None = None) -> list[Doubt]:
+def observable_doubts(
+    found: dict[str, Any], series: Columns, molecule: Molecule, reach: float | None = None
+) -> list[Doubt]:
     doubts, tolerance = [], SPIN_TOLERANCE + allowance_for(molecule.n_down, reach)
     if (spin := found.get("spin_squared")) and spin["value"] - spin["expected"] > tolerance:
         text = (

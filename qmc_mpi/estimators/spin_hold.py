@@ -40,7 +40,9 @@ class SpinHold(NamedTuple):
         """`excess` is one step's, with its standard `error`, and not finite if that step measured none."""
         is_measured = jnp.isfinite(excess)
         mean = jnp.where(is_measured, _MEMORY * self.excess + (1 - _MEMORY) * excess, self.excess)
-        grown = jnp.where(mean > _GROSS + allowance, jnp.minimum(self.penalty * _GROWTH, _LARGEST), self.penalty)
+        grown = jnp.where(
+            mean > _GROSS + allowance, jnp.minimum(self.penalty * _GROWTH, _LARGEST), self.penalty
+        )
         # Noise alone must not turn it on, since every step would then pay for S².
         is_needed = is_measured & (jnp.maximum(excess - _ERRORS * error, mean) > _NOTABLE + allowance)
         return SpinHold(jnp.where(is_needed, jnp.maximum(grown, _FIRST), grown), mean)

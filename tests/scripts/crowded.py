@@ -1,4 +1,4 @@
-"""Usage: crowded.py SPARE ARGUMENTS... As qmc-mpi, but a stage's neighbour lists start with so many spare slots."""
+"""Usage: crowded.py SPARE ARGUMENTS... As qmc-mpi, but the lists start with so many spare slots."""
 
 import sys
 
