@@ -9,7 +9,9 @@ import pytest
 from systems import CHUNKS, trial
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, coarse_and_fine, neighbourhoods
 from qmc_mpi.ansatz.moves import Rooms
+from qmc_mpi.ansatz.updates import EXPANSIONS
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
 from qmc_mpi.hamiltonian.spin import local_spin_squared
@@ -29,7 +31,10 @@ REACH, ROOMS = 2.5, Rooms(8, 10, 10)
 def chain(reach=REACH, determinants=2):
     size = f"ansatz={{layers: 1, virtuals: 0, range: {reach}, determinants: {determinants}}}"
     found = trial("H", CHAIN, size, network="anchored")
-    return found._replace(positions=initial_walkers(found.molecule, 3, 0, np.float64).positions)
+    # The modes are sums over all electrons, and so large that their noise would pin the walkers down.
+    parameters = {name: x / 20 if name == "modes/weight" else x for name, x in found.parameters.items()}
+    positions = initial_walkers(found.molecule, 3, 0, np.float64).positions
+    return found._replace(parameters=parameters, positions=positions)
 
 
 def listed(found, rooms=ROOMS):
@@ -69,9 +74,34 @@ def test_each_partner_lists_the_electron_in_return():
 
 def test_with_a_range_beyond_the_molecule_the_lists_give_the_unlimited_network():
     far, unlimited = chain(100), chain("null")
-    assert_close(far.parameters, unlimited.parameters, 0)
-    found = derivatives(listed(far, Rooms(13)).with_lists(), far.positions[0])
-    assert_close(found, derivatives(unlimited.psi, far.positions[0]), 1e-11)
+    places = initial_walkers(far.molecule, 300, 0, np.float64).positions.reshape(-1, 3)
+
+    @jax.jit
+    def bases(places):
+        around = neighbourhoods(atoms_by_element(far.molecule), places, far.context.nuclei)
+        return basis_values(around), jnp.hstack(coarse_and_fine(around))
+
+    # The same function, written in the other's basis, and with no modes.
+    turn = np.linalg.lstsq(*bases(places))[0]
+    own = {name: x * (not name.startswith("modes")) for name, x in far.parameters.items()}
+    turned = {
+        name: turn[:, : len(x)] @ x if name.partition("_")[0] in EXPANSIONS else x for name, x in own.items()
+    }
+    found = derivatives(listed(far._replace(parameters=own), Rooms(13)).with_lists(), far.positions[0])
+    assert_close(found, derivatives(unlimited._replace(parameters=turned).psi, far.positions[0]))
+
+
+def test_the_modes_couple_electrons_at_any_distance():
+    found = chain()
+    without = {name: x * (not name.startswith("modes")) for name, x in found.parameters.items()}
+    electrons, shift = np.array(found.positions[0]), np.array([0.3, 0.2, 0.4])
+    ends = electrons[:, 2].argsort()[[0, -1]]
+    assert np.linalg.norm(np.subtract(*electrons[ends])) > 5 * REACH
+    moved = np.repeat(electrons[None], 4, 0)
+    moved[[1, 3], ends[0]] += shift
+    moved[[2, 3], ends[1]] += shift
+    logs = jax.jit(jax.vmap(lambda own, x: found.wavefunction.log_abs(own, found.context, x), (None, 0)))
+    assert abs((logs(found.parameters, moved) - logs(without, moved)) @ np.array([1, -1, -1, 1])) > 1e-4
 
 
 def test_with_a_short_range_the_lists_and_all_pairs_give_autodiffs_derivatives():
@@ -81,7 +111,7 @@ def test_with_a_short_range_the_lists_and_all_pairs_give_autodiffs_derivatives()
     expected = derivatives(found.psi, electrons, loop_laplacian)
     assert_close(derivatives(listed(found).with_lists(), electrons), expected)
     assert_close(derivatives(found.psi, electrons), expected)
-    assert abs(expected[0] - chain("null").psi.log_abs(electrons)) > 1e-3
+    assert abs(expected[0] - jax.jit(chain(100).psi.log_abs)(electrons)) > 1e-3
 
 
 def test_the_backward_pass_does_not_depend_on_the_lists():
@@ -96,7 +126,13 @@ def test_the_backward_pass_does_not_depend_on_the_lists():
             x: (a.T @ a, a.T @ cotangents[x], cotangents[x].T @ cotangents[x]) for x, a in inputs.items()
         }, free
 
-    assert_close(sums(ROOMS), sums(Rooms()))
+    by_layer, _ = listed_sums = sums(ROOMS)
+    assert_close(listed_sums, sums(Rooms()))
+    # An optimizer's pass sums over the electrons before the modes' layer, and any other pass after it.
+    slopes = jax.jit(jax.grad(found.wavefunction.log_abs))(
+        found.parameters, found.context, found.positions[0]
+    )
+    assert_close(by_layer["modes"][1], np.vstack([slopes["modes/weight"], slopes["modes/bias"]]))
 
 
 @pytest.mark.parametrize("is_thin", [True, pytest.param(False, marks=pytest.mark.accuracy)])
@@ -117,8 +153,7 @@ def test_updates_give_the_same_pseudopotential_energy_and_say_if_they_lacked_roo
     energies, needed = updated(ROOMS)
     assert needed.max() <= ROOMS.ratios
     assert_close(energies, expected)
-    if not is_thin:
-        assert updated(Rooms(ratios=3))[1].tolist() == needed.tolist()
+    assert updated(Rooms(ratios=3))[1].tolist() == needed.tolist()
 
 
 def test_updates_give_the_same_spin():

@@ -10,7 +10,7 @@ from pyscf import dft, gto
 
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.ansatz.anchoring import anchored_parameters
-from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbourhoods
+from qmc_mpi.ansatz.atomic_basis import atoms_by_element, coarse_and_fine, neighbourhoods
 from qmc_mpi.config.carrying_on import with_network_of
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
@@ -161,13 +161,15 @@ def test_the_start_keeps_far_fragments_apart_and_keeps_the_determinant():
     )
     mole = gto.M(atom=list(zip(found.symbols, found.centred_coordinates, strict=True)), unit="bohr")
     grid = dft.Grids(mole).set(level=0).build()
-    basis = np.asarray(
-        basis_values(neighbourhoods(atoms_by_element(found), grid.coords, found.nuclei(float)))
-    )
-    canonical, localized = (anchored_parameters(random, found, start, localizes=x) for x in (False, True))
+    around = neighbourhoods(atoms_by_element(found), grid.coords, found.nuclei(float))
+    basis = np.hstack(coarse_and_fine(around))
+    # A start that picks its orbitals, as CASSCF's does, is not localized.
+    starts = start._replace(picks=np.arange(4)[None]), start
+    canonical, localized = (anchored_parameters(random, found, x, is_ranged=True) for x in starts)
 
     def left_shares(parameters, layer):
-        densities = grid.weights[:, None] * (basis @ parameters[f"{layer}_up/weight"][:, :2]) ** 2
+        weights = parameters[f"{layer}_up/weight"][:, :2]
+        densities = grid.weights[:, None] * (basis[:, : len(weights)] @ weights) ** 2
         return np.sort(densities[grid.coords[:, 0] < 0].sum(0) / densities.sum(0))
 
     for layer in ("orbitals", "envelopes"):

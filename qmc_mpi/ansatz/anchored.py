@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.atomic_basis import Element, Neighbourhood, basis_values, neighbourhoods
+from qmc_mpi.ansatz.atomic_basis import Element, Neighbourhood, basis_values, coarse_and_fine, neighbourhoods
 from qmc_mpi.ansatz.doubles import with_doubles
 from qmc_mpi.ansatz.layers import Layers, fan_in_normal, zeros
+from qmc_mpi.ansatz.modes import log_modes, summed
+from qmc_mpi.ansatz.orbitals import spin_signs
 from qmc_mpi.ansatz.pairs import Pairs, columns_of, pairs_of
 from qmc_mpi.ansatz.psi import Amplitude
 from qmc_mpi.ansatz.wavefunction import Expansion, FactoredOrbitals
@@ -41,47 +43,51 @@ class Anchored:
     ) -> FactoredOrbitals | Expansion:
         around = neighbourhoods(self.atoms, electrons, nuclei)
         signs = spin_signs(spins)
-        count, basis = len(signs), basis_values(around)
-        pairs = pairs_of(layers, electrons, signs, self.size.range)
-        features = self._electron_features(layers, around, pairs, signs)
+        count, basis = len(signs), basis_of(around, bool(self.size.range))
+        pairs, seen = pairs_of(layers, electrons, signs, self.size.range), nucleus_features(around)
+        features = self._electron_features(layers, seen, pairs, signs)
 
         if self.size.virtuals:
-            sign, log_abs = self._doubles(layers, len(spins["up"]), basis, *features)
+            sign, log_abs = self._doubles(layers, len(spins["up"]), basis, features)
             return Expansion(Amplitude(sign, log_abs + _log_factor(layers, pairs, *features)))
         blocks = [
             self._orbitals(
-                layers, spin, *(jets.of_electrons(x, rows) for x in (basis, *features)), count=count
+                layers,
+                spin,
+                *([jets.of_electrons(x, rows) for x in each] for each in (basis, features)),
+                count=count,
             )
             for spin, rows in spins.items()
         ]
         matrices = jets.per_feature(lambda x: x.reshape(count, -1, count), jets.concatenate(blocks, axis=0))
-        return FactoredOrbitals(matrices, _log_factor(layers, pairs, *features))
+        log_factor = _log_factor(layers, pairs, *features)
+        if self.size.range:
+            log_factor += log_modes(layers, seen, signs, self.size.width)
+        return FactoredOrbitals(matrices, log_factor)
 
-    def _doubles(self, layers: Layers, n_up: int, basis: Value, *features: Value) -> Amplitude:
-        occupied = self._orbitals(layers, "shared", basis, *features, count=n_up)
-        empty = layers.dense("virtuals", [basis], self.size.virtuals, bias=False)
-        half_full = 2 * n_up - basis.shape[0]
+    def _doubles(self, layers: Layers, n_up: int, basis: list[Value], features: Sequence[Value]) -> Amplitude:
+        occupied = self._orbitals(layers, "shared", basis, features, count=n_up)
+        empty = layers.dense("virtuals", basis, self.size.virtuals, bias=False)
+        half_full = 2 * n_up - basis[0].shape[0]
         amplitudes = layers.parameter("amplitudes", (n_up, half_full + self.size.virtuals) * 2, zeros)
         orbitals = jets.concatenate([jets.stored(occupied), jets.stored(empty)])
         return with_doubles(orbitals, AMPLITUDE_UNIT * amplitudes, n_up)
 
     def _electron_features(
-        self, layers: Layers, around: list[Neighbourhood], pairs: Pairs, signs: np.ndarray
+        self, layers: Layers, seen: Value, pairs: Pairs, signs: np.ndarray
     ) -> tuple[Value, Value]:
         """Each electron's own, (N, width), and what it last heard from the others, (N, pair_width)."""
         # A singlet with shared orbitals is even under a flip of all spins, and can then hold no triplet.
-        stream = self.embedded(layers, around, signs if signs.sum() or not self.size.virtuals else None)
+        stream = self.embedded(layers, seen, signs if signs.sum() or not self.size.virtuals else None)
         for index in range(self.size.layers):
             filters = self.filters(layers, pairs.features, index)
             offered, gate = self.offer_and_gate(layers, stream, index)
             stream, heard = self.updated(layers, stream, pairs.convolve(filters, offered), gate, index)
         return stream, heard
 
-    def embedded(self, layers: Layers, around: list[Neighbourhood], signs: Any) -> Value:
+    def embedded(self, layers: Layers, seen: Value, signs: Any) -> Value:
         # Up to the first message, all depends on one electron or one pair, and has three gradient slots.
-        features = jets.concatenate([*map(_nucleus_features, around)])
-        if signs is not None:
-            features = jets.append_constant(features, signs[:, None])
+        features = seen if signs is None else jets.append_constant(seen, signs[:, None])
         return jets.stored(jets.tanh(layers.dense("embedding", [features], self.size.width)))
 
     def filters(self, layers: Layers, pairs: Value, index: int = 0) -> Value:
@@ -98,7 +104,9 @@ class Anchored:
         change = jets.tanh(layers.dense(f"update_{index}", [stream, heard], self.size.width))
         return jets.stored(stream + change), heard
 
-    def _orbitals(self, layers: Layers, spin: str, basis: Value, *features: Value, count: int) -> Value:
+    def _orbitals(
+        self, layers: Layers, spin: str, basis: list[Value], features: Sequence[Value], *, count: int
+    ) -> Value:
         """Of one spin's n electrons: (n, determinant × N)."""
         return corrected_orbitals(
             partial(expansion, layers, spin, basis),
@@ -107,12 +115,17 @@ class Anchored:
         )
 
 
-def spin_signs(spins: dict[str, range]) -> np.ndarray:
-    return np.concatenate([np.full(len(rows), 1 if spin == "up" else -1) for spin, rows in spins.items()])
+def basis_of(around: list[Neighbourhood], is_ranged: bool) -> list[Value]:
+    """The orbitals take all its parts, and their corrections only the first.
+
+    Those have four times the columns. In a large molecule, the whole basis would make them most of the cost.
+    """
+    return coarse_and_fine(around) if is_ranged else [basis_values(around)]
 
 
-def expansion(layers: Layers, spin: str, basis: Value, name: str, outputs: int) -> Value:
-    return jets.stored(layers.dense(f"{name}_{spin}", [basis], outputs, bias=False))
+def expansion(layers: Layers, spin: str, basis: Sequence[Value], name: str, outputs: int) -> Value:
+    parts = basis if name == "orbitals" else basis[:1]
+    return jets.stored(layers.dense(f"{name}_{spin}", parts, outputs, bias=False))
 
 
 def correction(layers: Layers, spin: str, features: Sequence[Value], name: str, outputs: int) -> Value:
@@ -136,13 +149,16 @@ def _log_factor(layers: Layers, pairs: Pairs, *features: Value) -> Value:
 
     Terms of one, two and three bodies nearly cancel, and are learnt slowly if each has a block of its own.
     """
-    everyone = range(features[0].shape[0])
-    sums = [jets.stored(jets.mean_over_electrons(part, everyone) * len(everyone)) for part in features]
+    sums = [*map(summed, features)]
     # The bias centres the block.
     return jets.total(layers.dense("factor", [*sums, pairs.radial_sums], 1, initializers=(faint, zeros)))
 
 
-def _nucleus_features(seen: Neighbourhood) -> Value:
+def nucleus_features(around: list[Neighbourhood]) -> Value:
+    return jets.concatenate([*map(_features_of_element, around)])
+
+
+def _features_of_element(seen: Neighbourhood) -> Value:
     """(N, 8m): on the scales of the valence shell and of the innermost one. All fade far away."""
     inner = seen.element.charge / 2 if seen.element.has_cusp else 2.0
     dtype = jets.value_of(seen.depths).dtype

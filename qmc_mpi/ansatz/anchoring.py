@@ -1,7 +1,7 @@
 """Starts the anchored network at Hartree-Fock, by a least-squares fit of its orbitals on a grid."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ from scipy.linalg import block_diag, polar, qr
 from scipy.spatial.distance import cdist
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.anchored import AMPLITUDE_UNIT
-from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbourhoods
+from qmc_mpi.ansatz.anchored import AMPLITUDE_UNIT, basis_of
+from qmc_mpi.ansatz.atomic_basis import atoms_by_element, neighbourhoods
 from qmc_mpi.ansatz.cusp import cusp_shares, log_cusp_factors
 from qmc_mpi.ansatz.jastrow import cusp_slopes
 from qmc_mpi.ansatz.wavefunction import spin_channels
@@ -34,28 +34,35 @@ _NOISE = 0.01
 _WEAK_SHARE, _STRONG_AMPLITUDE = 0.5, 0.2
 
 
+class _Fit(NamedTuple):
+    orbitals: np.ndarray  # (function, orbital)
+    envelopes: np.ndarray  # likewise, on the basis's first part
+    slopes: np.ndarray  # (function, axis, orbital), on that too
+
+
 def anchored_parameters(
     parameters: dict[str, np.ndarray],
     molecule: Molecule,
     start: StartingState,
     reach: float = _JASTROW_REACH,
     *,
-    localizes: bool = False,
+    is_ranged: bool = False,
 ) -> dict[str, np.ndarray]:
     """`parameters` are the network's random first ones, and `reach` is the Jastrow factor's."""
     every = np.arange(molecule.n_electrons)[None] if start.picks is None else start.picks
-    fitted, found = (
-        _fitted(molecule, start.orbitals, None, every[0], reach, localizes=localizes and start.picks is None),
-        {},
+    localizes, found = is_ranged and start.picks is None, {}
+    fitted = _fitted(
+        molecule, start.orbitals, None, every[0], reach, is_ranged=is_ranged, localizes=localizes
     )
     for spin, rows in spin_channels(molecule).items():
-        random = parameters[f"orbitals_{spin}/weight"].reshape(fitted.shape[1], -1, molecule.n_electrons)
+        random = parameters[f"orbitals_{spin}/weight"].reshape(len(fitted.orbitals), -1, molecule.n_electrons)
         order = np.arange(random.shape[1])
-        shares, picked = start.for_network(len(order))[rows[0]], fitted[..., every[order % len(every)]]
+        shares = start.for_network(len(order))[rows[0]]
+        picked = _Fit(*(x[..., every[order % len(every)]] for x in fitted))
         is_copy = order[:, None] >= start.shares.shape[1]
-        found[f"orbitals_{spin}/weight"] = picked[0] * shares + _NOISE * is_copy * random
-        found[f"envelopes_{spin}/weight"] = picked[1]
-        found[f"slopes_{spin}/weight"] = (picked[2:] * shares).swapaxes(0, 1)
+        found[f"orbitals_{spin}/weight"] = picked.orbitals * shares + _NOISE * is_copy * random
+        found[f"envelopes_{spin}/weight"] = picked.envelopes
+        found[f"slopes_{spin}/weight"] = picked.slopes * shares
     return _completed(found, parameters, reach)
 
 
@@ -66,13 +73,13 @@ def parameters_with_doubles(
     n_up = molecule.n_up
     fitted = _fitted(molecule, orbitals, n_up, np.r_[:n_up, : molecule.n_down], _JASTROW_REACH)
     virtuals = parameters["virtuals/weight"].copy()
-    virtuals[:, : fitted.shape[-1] - n_up] = fitted[0, :, n_up:]
+    virtuals[:, : fitted.orbitals.shape[1] - n_up] = fitted.orbitals[:, n_up:]
     kept = _WEAK_SHARE + (1 - _WEAK_SHARE) * np.tanh(amplitudes / _STRONG_AMPLITUDE) ** 2
     lacking = np.subtract(parameters["amplitudes"].shape, amplitudes.shape)
     found = {
-        "orbitals_shared/weight": fitted[0, :, :n_up],
-        "envelopes_shared/weight": fitted[1, :, :n_up],
-        "slopes_shared/weight": fitted[2:, :, :n_up].swapaxes(0, 1),
+        "orbitals_shared/weight": fitted.orbitals[:, :n_up],
+        "envelopes_shared/weight": fitted.envelopes[:, :n_up],
+        "slopes_shared/weight": fitted.slopes[..., :n_up],
         "virtuals/weight": virtuals,
         "amplitudes": np.pad(kept * amplitudes / AMPLITUDE_UNIT, [(0, count) for count in lacking]),
     }
@@ -93,40 +100,34 @@ def _fitted(
     filled: np.ndarray,
     reach: float,
     *,
+    is_ranged: bool = False,
     localizes: bool = False,
-) -> np.ndarray:
-    """(kind, function, orbital): the orbitals, their envelopes, and their three slopes.
-
-    `filled` (N,) are the electrons' orbitals in the leading determinant.
-    """
+) -> _Fit:
+    """`filled` (N,) are the electrons' orbitals in the leading determinant."""
     points, weights = _grid(molecule)
     nuclei, atoms = molecule.nuclei(np.float64), atoms_by_element(molecule)
 
     def values(points: jax.Array) -> jax.Array:
         return gaussians.values(jnp.asarray(nuclei.positions), points)
 
-    @jax.jit
-    def sampled(points: jax.Array) -> Any:
-        cusps = jnp.exp(jets.value_of(log_cusp_factors(points, nuclei, cusp_shares(molecule))))
-        basis = jets.value_of(basis_values(neighbourhoods(atoms, points, nuclei)))
+    def sampled(points: jax.Array) -> list[jax.Array]:
         orbitals, slope = jax.linearize(values, points)
-        return basis * cusps, orbitals, jax.vmap(lambda axis: slope(axis + 0 * points))(jnp.eye(3))
+        return [orbitals, jax.vmap(lambda axis: slope(axis + 0 * points))(jnp.eye(3))]
 
-    def in_parts() -> Iterator[tuple[slice, list[np.ndarray]]]:
+    def functions(points: jax.Array) -> list[jax.Array]:
+        cusps = jnp.exp(jets.value_of(log_cusp_factors(points, nuclei, cusp_shares(molecule))))
+        return [jets.value_of(x) * cusps for x in basis_of(neighbourhoods(atoms, points, nuclei), is_ranged)]
+
+    def in_parts(function: Callable[[jax.Array], Any]) -> Iterator[tuple[slice, list[np.ndarray]]]:
         """A large molecule's functions at all its points would not fit into memory."""
-        size = min(len(points), _ATOMS_AT_A_TIME * _SHELLS * _DIRECTIONS)
+        size, compiled = min(len(points), _ATOMS_AT_A_TIME * _SHELLS * _DIRECTIONS), jax.jit(function)
         for start in range(0, len(points), size):
             part = slice(start, start + size)
             # The last part is filled up, so that it needs no other program.
-            found = sampled(np.resize(points[part], (size, 3)))
-            yield (
-                part,
-                [np.sqrt(weights[part, None]) * np.asarray(x)[..., : len(weights[part]), :] for x in found],
-            )
+            found, roots = compiled(np.resize(points[part], (size, 3))), np.sqrt(weights[part, None])
+            yield part, [roots * np.asarray(x)[..., : len(roots), :] for x in found]
 
-    orbitals, slopes = (
-        np.concatenate(x, -2) for x in zip(*(found[1:] for _, found in in_parts()), strict=True)
-    )
+    orbitals, slopes = (np.concatenate(x, -2) for x in zip(*(x for _, x in in_parts(sampled)), strict=True))
     if localizes:
         turn = block_diag(*map(_localizing, np.split(orbitals, [molecule.n_up], 1), [weights] * 2))
         orbitals, slopes = orbitals @ turn, slopes @ turn
@@ -145,17 +146,20 @@ def _fitted(
         envelopes = np.sqrt((densities + densities[:, :occupied].mean(1, keepdims=True)) / 2)
     overlap: Any = 0
     projections: Any = 0
-    for part, (basis, *_) in in_parts():
+    for part, grades in in_parts(functions):
+        basis, first = np.hstack(grades), grades[0].shape[1]
         overlap += basis.T @ basis
         projections += basis.T @ np.stack([orbitals[part], envelopes[part], *slopes[:, part]])
-    fitted = np.linalg.solve(overlap + _RIDGE * np.eye(len(overlap)), projections)
-    misfits = densities.sum(0) + (fitted[0] * (overlap @ fitted[0] - 2 * projections[0])).sum(0)
+    stiffened = overlap + _RIDGE * np.eye(len(overlap))
+    fitted = np.linalg.solve(stiffened, projections[0])
+    misfits = densities.sum(0) + (fitted * (overlap @ fitted - 2 * projections[0])).sum(0)
     if (misfit := np.sqrt(abs(misfits[:occupied]).max())) > _WORST_MISFIT:
         raise InputError(
             f"the anchored network's s, p and d functions miss {misfit:.0%} of a Hartree-Fock orbital, which "
             "may be an f orbital or a very diffuse one. Set ansatz.name=ferminet."
         )
-    return fitted
+    corrections = np.linalg.solve(stiffened[:first, :first], projections[1:, :first])
+    return _Fit(fitted, corrections[0], corrections[1:].swapaxes(0, 1))
 
 
 def _localizing(orbitals: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ Stored runs hold only the coefficients, which mean nothing with other exponents.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -35,6 +36,9 @@ _D_FORMS = np.array(
         np.diag([-1, -1, 2]) / math.sqrt(12),
     ]
 )
+
+# By angular momentum: the (exponent, function) matrix that makes orthonormal functions.
+Mixings = dict[int, np.ndarray]
 
 
 class Element(NamedTuple):
@@ -75,33 +79,38 @@ def neighbourhoods(atoms: dict[Element, list[int]], electrons: Value, nuclei: Nu
 
 
 def basis_values(around: list[Neighbourhood]) -> Value:
-    """(N, function)."""
-    blocks = []
-    for element, vectors, depths in around:
-        exponents, radial, angular, ends = _shells(element)
-        decays = jets.stored(jets.exp(depths * -exponents.astype(jets.value_of(depths).dtype)))
-        harmonics = spread(vectors, angular[1:4]) + angular[0].astype(jets.value_of(depths).dtype)
-        if angular[4:].any():
-            harmonics += spread(jets.stored(_outer(vectors, vectors)), angular[4:])
-        block = jets.stored(jets.stored(spread(decays, radial)) * jets.stored(harmonics))
-        # Stored coefficients go by angular momentum, and only then by atom.
-        for start, end in pairwise(ends):
-            blocks.append(jets.stored(jets.per_feature(partial(_flat_columns, start, end), block)))
+    """(N, function), by element, then by angular momentum, and then by atom."""
+    return _joined([block for seen in around for block in _blocks(seen, _radial_functions(seen.element))])
+
+
+def coarse_and_fine(around: list[Neighbourhood]) -> list[Value]:
+    """Two arrays (N, function) that span the same. The first alone spans every second exponent."""
+    coarse, fine = zip(*(_blocks(seen, _two_grades(seen.element)) for seen in around), strict=True)
+    return [_joined(coarse), _joined(fine)]
+
+
+def _joined(blocks: Sequence[Value]) -> Value:
     return jets.stored(jets.concatenate(blocks))
 
 
-@cache
-def _shells(element: Element) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Exponents (k,), and an atom's functions as products: of (k, function), and of (monomial, function).
+def _blocks(seen: Neighbourhood, groups: list[Mixings]) -> list[Value]:
+    """(N, atom × function) for each group.
 
-    The monomials are 1, then x, y and z, and then their nine products. Last come the columns where each
-    angular momentum starts, and their count.
+    An atom's functions are products of a radial factor, and of monomials: 1, then x, y and z, and then
+    their nine products.
     """
-    exponents, mixings = _radial_functions(element)
-    harmonics = block_diag(1, np.eye(3), _D_FORMS.reshape(5, 9).T)
-    radial = [np.repeat(mixing, 2 * ell + 1, 1) for ell, mixing in enumerate(mixings)]
-    angular = [np.tile(harmonics[:, ell**2 : (ell + 1) ** 2], x.shape[1]) for ell, x in enumerate(mixings)]
-    return exponents, np.hstack(radial), np.hstack(angular), np.cumsum([0, *(x.shape[1] for x in radial)])
+    element, vectors, depths = seen
+    harmonics, dtype = block_diag(1, np.eye(3), _D_FORMS.reshape(5, 9).T), jets.value_of(depths).dtype
+    shells = [shell for group in groups for shell in group.items()]
+    radial = np.hstack([np.repeat(mixing, 2 * ell + 1, 1) for ell, mixing in shells])
+    angular = np.hstack([np.tile(harmonics[:, ell**2 : (ell + 1) ** 2], x.shape[1]) for ell, x in shells])
+    decays = jets.stored(jets.exp(depths * -_exponents(element).astype(dtype)))
+    monomials = spread(vectors, angular[1:4]) + angular[0].astype(dtype)
+    if angular[4:].any():
+        monomials += spread(jets.stored(_outer(vectors, vectors)), angular[4:])
+    block = jets.stored(jets.stored(spread(decays, radial)) * jets.stored(monomials))
+    ends = np.cumsum([0, *(sum((2 * ell + 1) * x.shape[1] for ell, x in each.items()) for each in groups)])
+    return [jets.stored(jets.per_feature(partial(_flat_columns, *span), block)) for span in pairwise(ends)]
 
 
 def _depth(element: Element, r: Any, xp: Any = jnp) -> Any:
@@ -111,32 +120,54 @@ def _depth(element: Element, r: Any, xp: Any = jnp) -> Any:
     return (r**2 + _SOFTENING**2) ** 0.5 - _SOFTENING
 
 
-@cache
-def _radial_functions(element: Element) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Exponents (k,), and for each angular momentum the (k, n) matrix that makes orthonormal functions."""
+def _ranges(element: Element) -> list[tuple[float, float]]:
+    """For each angular momentum, the lowest and the highest exponent."""
     number, z = element.atomic_number, element.charge
     if element.has_cusp:
         ranges = [(0, max(2.5 * z, 3.5)), (0.7, max(1.3 * z, 2.5)), (1.2, 3.5 if number <= 18 else z)]
     else:
         tightest = max(5 * z, 9)
         ranges = [(0, tightest), (0.7, tightest if number > 2 else 4), (1.9, 6 if number <= 18 else tightest)]
-    first = -2 if element.is_in_anion else 0
     if element.is_in_anion:
         ranges[1] = (0.3, ranges[1][1])
-    exponents = _SLOWEST_DECAY * _RATIO ** np.arange(
-        first, 1 + int(math.log(ranges[0][1] / _SLOWEST_DECAY, _RATIO))
-    )
+    return ranges[: 2 if number <= 2 else 3]
+
+
+def _exponents(element: Element) -> np.ndarray:
+    last = int(math.log(_ranges(element)[0][1] / _SLOWEST_DECAY, _RATIO))
+    return _SLOWEST_DECAY * _RATIO ** np.arange(-2 if element.is_in_anion else 0, 1 + last)
+
+
+def _primitives(element: Element) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each angular momentum: all exponentials on a weighted grid, and the mixing that picks its own."""
+    exponents = _exponents(element)
     radii, step = np.geomspace(1e-4, 60, 400), math.log(60 / 1e-4) / 399
     decays = np.exp(-_depth(element, radii, np)[:, None] * exponents)
-    mixings = []
-    for ell, (lowest, highest) in enumerate(ranges[: 2 if number <= 2 else 3]):
+    for ell, (lowest, highest) in enumerate(_ranges(element)):
         chosen = np.eye(len(exponents))[:, (lowest <= exponents) & (exponents <= highest)]
         weighted = decays * np.sqrt(4 * np.pi / (1, 3, 15)[ell] * step * radii ** (2 * ell + 3))[:, None]
-        chosen /= np.linalg.norm(weighted @ chosen, axis=0)
-        # Löwdin's choice, which does not depend on the signs that LAPACK gives the eigenvectors.
-        values, vectors = np.linalg.eigh((weighted @ chosen).T @ (weighted @ chosen))
-        mixings.append(chosen @ (vectors / np.sqrt(values + _OVERLAP_FLOOR)) @ vectors.T)
-    return exponents, mixings
+        yield ell, weighted, chosen / np.linalg.norm(weighted @ chosen, axis=0)
+
+
+def _orthonormal(weighted: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+    """Löwdin's choice, which does not depend on the signs that LAPACK gives the eigenvectors."""
+    values, vectors = np.linalg.eigh((weighted @ mixing).T @ (weighted @ mixing))
+    return mixing @ (vectors / np.sqrt(values + _OVERLAP_FLOOR)) @ vectors.T
+
+
+@cache
+def _radial_functions(element: Element) -> list[Mixings]:
+    return [{ell: _orthonormal(weighted, chosen)} for ell, weighted, chosen in _primitives(element)]
+
+
+@cache
+def _two_grades(element: Element) -> list[Mixings]:
+    coarse, fine = Mixings(), Mixings()
+    for ell, weighted, chosen in _primitives(element):
+        coarse[ell], others = _orthonormal(weighted, chosen[:, 1::2]), chosen[:, ::2]
+        shared = coarse[ell] @ (weighted @ coarse[ell]).T @ (weighted @ others)
+        fine[ell] = _orthonormal(weighted, others - shared)
+    return [coarse, fine]
 
 
 def _outer(left: Value, right: Value) -> Value:

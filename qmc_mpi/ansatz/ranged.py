@@ -6,10 +6,11 @@ import jax
 import numpy as np
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.anchored import Anchored, spin_signs
+from qmc_mpi.ansatz.anchored import Anchored
 from qmc_mpi.ansatz.jastrow import jastrow_terms
 from qmc_mpi.ansatz.layers import DenseShape, Layers, Parameters
 from qmc_mpi.ansatz.moves import Rooms
+from qmc_mpi.ansatz.orbitals import spin_signs
 from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
 from qmc_mpi.ansatz.updates import EXPANSIONS, Updates
 from qmc_mpi.ansatz.wavefunction import Wavefunction

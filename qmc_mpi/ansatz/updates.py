@@ -12,12 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi import jets
-from qmc_mpi.ansatz.anchored import Anchored, corrected_orbitals, correction, expansion, spin_signs
-from qmc_mpi.ansatz.atomic_basis import basis_values, neighbourhoods
+from qmc_mpi.ansatz.anchored import (
+    Anchored,
+    basis_of,
+    corrected_orbitals,
+    correction,
+    expansion,
+    nucleus_features,
+)
+from qmc_mpi.ansatz.atomic_basis import neighbourhoods
 from qmc_mpi.ansatz.cusp import log_cusp_factors
 from qmc_mpi.ansatz.jastrow import jastrow_terms
 from qmc_mpi.ansatz.layers import Layers, zeros
+from qmc_mpi.ansatz.modes import mode_shares, mode_totals, paired, paired_gain
 from qmc_mpi.ansatz.moves import Trial
+from qmc_mpi.ansatz.orbitals import spin_signs
 from qmc_mpi.ansatz.pairs import RADIAL_FEATURES, pairs_of, radial_terms, ranged_features
 from qmc_mpi.fusion import materialised, short_dot, short_sum
 from qmc_mpi.jets.elimination import eliminated_in_order, slogdet_and_inverse
@@ -38,6 +47,7 @@ class Alone(NamedTuple):
     gate: jax.Array
     expansions: dict[str, jax.Array]
     log_cusp: jax.Array  # (n,)
+    mode_shares: jax.Array
 
 
 class Held(NamedTuple):
@@ -47,6 +57,7 @@ class Held(NamedTuple):
     signs: jax.Array  # (determinant,)
     logs: jax.Array  # (determinant,): of each one's term in ψ
     crowding: jax.Array
+    modes: jax.Array  # their totals
     first: Any
     alone: Alone
     messages: jax.Array  # (N, pair_width), before the gate
@@ -60,6 +71,7 @@ class Change(NamedTuple):
     moved: jax.Array
     arrivals: Alone
     electrons: jax.Array
+    modes: jax.Array  # what their totals gain
     listing: Listing
     messages: jax.Array
     log_factors: jax.Array
@@ -83,21 +95,23 @@ class Updates:
     def arrivals(self, places: jax.Array, moved: jax.Array | None = None) -> Alone:
         layers, around = self.layers, neighbourhoods(self.network.atoms, places, self.nuclei)
         signs = self._signs(places) if moved is None else rows_of(self._signs(places), moved)
-        stream, basis = self.network.embedded(layers, around, signs), jets.value_of(basis_values(around))
+        seen, basis = nucleus_features(around), basis_of(around, is_ranged=True)
+        stream = self.network.embedded(layers, seen, signs)
 
         def expanded(name: str) -> jax.Array:
             width = EXPANSIONS[name] * self._columns
             if moved is not None:
                 return self._by_spin(signs, lambda spin: expansion(layers, spin, basis, name, width))
             rows = (
-                expansion(layers, spin, basis[x.start : x.stop], name, width)
-                for spin, x in self.spins.items()
+                expansion(layers, spin, [jets.of_electrons(part, own) for part in basis], name, width)
+                for spin, own in self.spins.items()
             )
             return jnp.concatenate([*map(jets.value_of, rows)])
 
         features = map(jets.value_of, (stream, *self.network.offer_and_gate(layers, stream)))
         log_cusp = jets.value_of(log_cusp_factors(places, self.nuclei, self.cusp_shares))[:, 0]
-        found = (places, *features, {name: expanded(name) for name in EXPANSIONS}, log_cusp)
+        shares = mode_shares(layers, seen, signs, self.network.size.width)
+        found = (places, *features, {name: expanded(name) for name in EXPANSIONS}, log_cusp, shares)
         return Alone(*jax.tree.map(materialised, found))
 
     def start(self, everyone: Alone) -> Held:
@@ -111,7 +125,11 @@ class Updates:
         both_ways = jets.value_of(pair_sums(lambda r: self._pair_terms(r, alike)[None], electrons))
         logs += log_factors.sum() + both_ways[0] / 2 + self.layers.parameter("factor/bias", (1,), zeros)
         most, inverses = crowding(electrons, self._reach), materialised(inverses.transpose(2, 0, 1))
-        return Held(electrons, found, logs, most, jnp.int32(0), everyone, messages, log_factors, inverses)
+        modes = jets.value_of(mode_totals(self.layers, everyone.mode_shares))
+        logs += jets.value_of(paired(modes))
+        return Held(
+            electrons, found, logs, most, modes, jnp.int32(0), everyone, messages, log_factors, inverses
+        )
 
     def blank(self, everyone: Alone) -> Held:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(self.start, everyone))._replace(alone=everyone)
@@ -122,8 +140,8 @@ class Updates:
 
     def one_of(self, walkers: Held, index: jax.Array) -> Held:
         """Its tables stay those of all, so that only the rows that a trial reads are copied."""
-        own = jax.tree.map(lambda array: rows_of(array, index), walkers[:4])
-        tables = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), walkers[5:])
+        own = jax.tree.map(lambda array: rows_of(array, index), walkers[:5])
+        tables = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), walkers[6:])
         return Held._make((*own, index.astype(jnp.int32) * walkers.electrons.shape[1], *tables))
 
     def amplitude(self, held: Held) -> tuple[jax.Array, jax.Array]:
@@ -139,7 +157,9 @@ class Updates:
         before, after = materialised(self._pair_terms(jnp.sqrt(squares), alike))
         # A pair of two moved electrons is met twice.
         shares = jnp.where(is_moved, 0, jnp.where(is_moved.any(0), 0.5, 1)).astype(old.dtype)
-        log_gain = (shares * (after - before)).sum()
+        given_up = rows_of(held.alone.mode_shares, held.first + moved)
+        modes = materialised(short_sum(arrivals.mode_shares - given_up, 0))
+        log_gain = (shares * (after - before)).sum() + paired_gain(held.modes, modes)
 
         breadth = 2 if is_far else 1
         is_near = (squares < self._reach**2).any((0, 1))
@@ -171,7 +191,18 @@ class Updates:
         found, logs, inverted = eliminated_in_order(blocks)
         logs += log_gain
         change = Change(
-            moved, arrivals, new, listing, messages, log_factors, orbitals, columns, found, logs, inverted
+            moved,
+            arrivals,
+            new,
+            modes,
+            listing,
+            messages,
+            log_factors,
+            orbitals,
+            columns,
+            found,
+            logs,
+            inverted,
         )
         return Trial(*_log_ratio(held, found, logs), -(-listing.size // breadth), change)
 
@@ -206,6 +237,7 @@ class Updates:
             signs=jnp.where(accept, held.signs * change.signs, held.signs),
             logs=jnp.where(accept, held.logs + change.logs, held.logs),
             crowding=jnp.maximum(held.crowding, trial.crowding),
+            modes=jnp.where(accept, held.modes + change.modes, held.modes),
             alone=jax.tree.map(arrived, held.alone, change.arrivals),
             messages=changed(held.messages, change.messages),
             log_factors=changed(held.log_factors, change.log_factors),

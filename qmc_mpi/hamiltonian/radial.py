@@ -11,15 +11,14 @@ from qmc_mpi import jets
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.molecule.molecule import Molecule
 
-# A longer sum is a fit to a table, whose terms cancel beyond float32's reach.
-_MOST_PLAIN_TERMS = 24
-
 
 class Radial:
     """Sums of terms r^(n - 2) exp(-αr²), for some atoms and channels."""
 
     def __init__(self, molecule: Molecule, is_wanted: Callable[[int], bool]) -> None:
-        tables = map(molecule.pseudopotential_of, molecule.symbols)
+        tables = [*map(molecule.pseudopotential_of, molecule.symbols)]
+        # The terms of a fit to a table cancel beyond float32's reach.
+        self._is_fit = any(table.fit_of for table in tables if table)
         by_atom = [[x for x in table.terms if is_wanted(x.channel)] if table else [] for table in tables]
         self.atoms = np.flatnonzero([*map(len, by_atom)])
         # (atom, term, field), filled up with terms whose coefficient is 0.
@@ -33,8 +32,7 @@ class Radial:
 
     def __call__(self, distances: jax.Array, row: Any = slice(None)) -> jax.Array:
         """(..., atom) -> (..., atom, channel). With a `row` of the atoms, without that axis."""
-        is_fit = self._powers.shape[1] > _MOST_PLAIN_TERMS
-        dtype = jax.dtypes.canonicalize_dtype(np.float64) if is_fit else distances.dtype
+        dtype = jax.dtypes.canonicalize_dtype(np.float64) if self._is_fit else distances.dtype
         powers, exponents, coefficients = (
             jnp.asarray(array, dtype)[row] for array in (self._powers, self._exponents, self._coefficients)
         )

@@ -74,7 +74,7 @@ def norm(vectors: Value, *, zero_diagonal: bool = False) -> Value:
 
 
 def concatenate(parts: Sequence[Value], axis: int = -1) -> Value:
-    """Joins arrays, or jets. Joining along an electron axis gives a dense jet."""
+    """Joins arrays, or jets. Along an electron axis, any but those with neighbour lists turn dense."""
     if any(isinstance(part, Jet) and part.sparsity is Sparsity.NEIGHBOURS for part in parts):
         # A loop that both computes and joins them is not vectorised.
         parts = [*map(stored, parts)]

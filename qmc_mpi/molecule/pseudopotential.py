@@ -33,9 +33,8 @@ class Pseudopotential:
     source: str  # PySCF's name, or a file's path
     core: int  # the electrons that it replaces
     terms: tuple[Term, ...]  # without -(Z - core)/r
-    fit_of: str = (
-        ""  # a digest of the file, if the terms are a fit to it. Processors round a fit differently.
-    )
+    # A digest of the file, if the terms are a fit to it. Processors round a fit differently.
+    fit_of: str = ""
 
     def __post_init__(self) -> None:
         # An odd core has a spin of its own, which no multiplicity here could account for.

@@ -78,8 +78,8 @@ def first_snapshot(job: Job, plan: Plan) -> Snapshot:
 
 def _anchored(job: Job, random: Any, hartree_fock: HartreeFock) -> dict[str, np.ndarray]:
     if not (virtuals := job.settings.ansatz.virtuals):
-        start, localizes = starting_state(job, hartree_fock), job.settings.ansatz.range is not None
-        return anchored_parameters(random, job.molecule, start, localizes=localizes)
+        start, is_ranged = starting_state(job, hartree_fock), job.settings.ansatz.range is not None
+        return anchored_parameters(random, job.molecule, start, is_ranged=is_ranged)
     # It imports PySCF, which only the leader has to have.
     from qmc_mpi.molecule.excitations import solve_excitations
 
