@@ -27,15 +27,21 @@ def main(names: list[str], changes: str) -> None:
     with ExitStack() as stack:
         jobs = [stack.enter_context(job_for(f"{name} ranged sampler.burn_in=0 {changes}")) for name in names]
         chains, period = [first_step(job) for job in jobs], jobs[0].settings.optimizer.input_period
-        # KFAC's first period is unlike the others. A step that compiles again is left out.
-        seconds = np.zeros((2 * period, len(chains)))
+        for chain in chains:
+            # KFAC's first period is unlike the others, and is skipped.
+            optimizer = chain.state.optimizer
+            chain.state = chain.state._replace(
+                optimizer=optimizer._replace(updates=optimizer.updates * period)
+            )
+        # A step that compiles again is left out.
+        seconds = np.zeros((period, len(chains)))
         for turn, column in np.ndindex(seconds.shape):
             began, rooms = time.perf_counter(), chains[column].start.rooms
             chains[column].advance()
             seconds[turn, column] = (
                 time.perf_counter() - began if chains[column].start.rooms == rooms else np.nan
             )
-        counts, means = [job.molecule.n_electrons for job in jobs], np.nanmean(seconds[period:], 0)
+        counts, means = [job.molecule.n_electrons for job in jobs], np.nanmean(seconds, 0)
         memory = [*map(step_bytes, chains)]
     for name, count, mean, size, chain in zip(names, counts, means, memory, chains, strict=True):
         print(f"{name}: {count} electrons, {mean:.3f} s a step, {size / 1e6:.1f} MB, {chain.start.rooms}")

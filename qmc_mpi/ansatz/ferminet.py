@@ -8,6 +8,7 @@ from qmc_mpi.ansatz.layers import Layers
 from qmc_mpi.ansatz.orbitals import enveloped_orbitals
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.jets import Value
+from qmc_mpi.jets.partner_means import partner_means
 from qmc_mpi.molecule import Nuclei
 
 
@@ -25,7 +26,7 @@ class FermiNet:
 
         for index in range(self.size.layers):
             shared = jets.concatenate([jets.mean_over_electrons(singles, rows) for rows in spins.values()])
-            partners = jets.concatenate([jets.mean_over_partners(pairs, rows) for rows in spins.values()])
+            partners = partner_means(pairs, [*spins.values()])
             update = layers.dense(f"single_{index}", [singles, shared, partners], self.size.width)
             singles = _residual(singles, jets.tanh(update))
             if index < self.size.layers - 1:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
 from operator import add
 from typing import Any
@@ -16,6 +16,7 @@ from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import rounded_distances
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
+from qmc_mpi.jets.partner_means import PartnerMeans
 from qmc_mpi.molecule import Nuclei
 
 # By name. A dense layer called NAME owns NAME/weight (inputs, outputs) and, with a bias, NAME/bias.
@@ -94,7 +95,7 @@ class Layers:
     def dense(
         self,
         name: str,
-        parts: Sequence[Value],
+        parts: Sequence[Value | PartnerMeans],
         outputs: int,
         *,
         bias: bool = True,
@@ -108,17 +109,13 @@ class Layers:
         ends = np.cumsum([part.shape[-1] for part in parts])
         weight = self.parameter(f"{name}/weight", (int(ends[-1]), outputs), initializers[0])
         offset = self.parameter(f"{name}/bias", (outputs,), initializers[1]) if bias else None
-        parts = [in_precision(part, weight.dtype) for part in parts]
         blocks = [
             self._parameters[key]
             if (key := block_name(name, index)) in self._parameters
             else weight[start:end]
             for index, (start, end) in enumerate(pairwise([0, *ends]))
         ]
-        products = [
-            jets.per_feature(partial(_times, block), x) for block, x in zip(blocks, parts, strict=True)
-        ]
-        result = reduce(add, products)
+        result = reduce(add, map(_product, parts, blocks))
         return result if offset is None else result + offset
 
     def dense_after(self, earlier: str, source: Value, name: str, x: Value, outputs: int) -> Value:
@@ -129,7 +126,7 @@ class Layers:
         if not self.skips_layers or source.shape[-1] >= x.shape[-1]:
             return self.dense(name, [x], outputs, bias=False)
         both = self._parameters[f"{earlier}/weight"] @ self._parameters[f"{name}/weight"]
-        return jets.per_feature(partial(_times, both), in_precision(source, both.dtype))
+        return _product(source, both)
 
 
 def block_name(layer: str, part: int) -> str:
@@ -151,8 +148,10 @@ def _columns(parts: Sequence[Value], bias: bool) -> jax.Array:
     return jnp.concatenate([jnp.broadcast_to(column, (*rows, column.shape[-1])) for column in columns], -1)
 
 
-def _times(weight: jax.Array, array: jax.Array) -> jax.Array:
-    return array @ weight
+def _product(part: Value | PartnerMeans, weight: jax.Array) -> Value:
+    if isinstance(part, PartnerMeans):
+        return part.times(weight)
+    return jets.per_feature(lambda array: array @ weight, in_precision(part, weight.dtype))
 
 
 class Survey(Layers):
@@ -182,7 +181,7 @@ class Survey(Layers):
         return jnp.zeros(shape, np.float32)
 
     def dense(
-        self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True, **options: Any
+        self, name: str, parts: Sequence[Any], outputs: int, *, bias: bool = True, **options: Any
     ) -> Value:
         result = super().dense(name, parts, outputs, bias=bias, **options)
         inputs = sum(part.shape[-1] for part in parts)
@@ -212,7 +211,7 @@ class Probe(Layers):
         self.parts: dict[str, list[jax.Array]] = {}  # of the inputs, before they are broadcast and joined
 
     def dense(
-        self, name: str, parts: Sequence[Value], outputs: int, *, bias: bool = True, **options: Any
+        self, name: str, parts: Sequence[Any], outputs: int, *, bias: bool = True, **options: Any
     ) -> Value:
         offset = self._offsets[name]
         self.parts[name] = [jets.value_of(part).astype(offset.dtype) for part in parts]

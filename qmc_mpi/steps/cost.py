@@ -33,12 +33,13 @@ def chunk_sizes(wavefunction: Wavefunction, settings: Settings, chunk_bytes: int
     sampling, energy, gradient = (_power_of_two(numbers // size) for size in (moving, energy, backward))
     # Every chunk reads all the weights.
     sampling = max(sampling, _power_of_two(6 * wavefunction.n_parameters // held))
-    if wavefunction.reach:
-        # Its backward pass has lists.
-        held = sum(x.repeats * (x.inputs + 2 * x.outputs) for x in wavefunction.dense_layers)
-        gradient = _power_of_two(8 * numbers // held)
     # Each chunk's sums are added to the total, which must not take longer than making them.
     sums = sum((layer.inputs + layer.outputs) ** 2 for layer in layers)
+    if wavefunction.reach:
+        # Its backward pass has lists, and most steps leave out the inputs' products with themselves.
+        held = sum(x.repeats * (x.inputs + 2 * x.outputs) for x in wavefunction.dense_layers)
+        gradient = _power_of_two(8 * numbers // held)
+        sums -= sum(layer.inputs**2 for layer in layers)
     gradient = max(gradient, _power_of_two(4 * sums // held))
     chunks = ChunkSizes(sampling, energy, gradient, max(gradient, _LEAST_KERNEL_TILE))
     if wavefunction.reach is None:
