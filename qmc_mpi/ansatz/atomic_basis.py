@@ -22,8 +22,9 @@ from qmc_mpi.molecule import Nuclei
 from qmc_mpi.molecule.molecule import Molecule
 
 _SLOWEST_DECAY, _RATIO = 0.5, 1.6  # 1/bohr, and from each exponent to the next
-# Bohr. Within it, a pseudo-atom's functions turn into Gaussians.
-_SOFTENING = 1.0
+# Bohr, up to each atomic number. Within it, a pseudo-atom's functions turn into Gaussians. It must follow the
+# size of the core, whose shape they otherwise miss: that hardly raises the energy, but doubles its variance.
+_SOFTENINGS = {2: 0.35, 4: 1.0, 10: 0.6, math.inf: 1.0}
 # Added to the overlap's eigenvalues, so that float32 does not lose a function to cancellation.
 _OVERLAP_FLOOR = 1e-5
 # The five real d harmonics, as quadratic forms (x, y, z) -> (x, y, z), each with the mean square 1/15.
@@ -117,7 +118,8 @@ def _depth(element: Element, r: Any, xp: Any = jnp) -> Any:
     """With a cusp it is r + (exp(-Zr) - 1)/Z, so that the cusp factor alone has a slope at the nucleus."""
     if element.has_cusp:
         return r + xp.expm1(-element.charge * r) / element.charge
-    return (r**2 + _SOFTENING**2) ** 0.5 - _SOFTENING
+    softening = next(x for last, x in _SOFTENINGS.items() if element.atomic_number <= last)
+    return (r**2 + softening**2) ** 0.5 - softening
 
 
 def _ranges(element: Element) -> list[tuple[float, float]]:
