@@ -9,8 +9,10 @@ from processes import columns, qmc, result
 from pyscf import dft, gto, scf
 from systems import CHUNKS, molecule, trial
 
+from qmc_mpi import jets
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.ansatz.anchoring import anchored_parameters
+from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbourhoods
 from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.errors import InputError
@@ -55,6 +57,37 @@ def test_the_first_orbitals_overlap_pyscfs(source, ecp, method):
     theirs = mole.eval_gto("GTOval", grid.coords) @ scf.RHF(mole).run().mo_coeff[:, : found.n_up + 1]
     overlaps = theirs.T @ (grid.weights[:, None] * ours) / np.sqrt(grid.weights @ ours**2)
     assert np.linalg.norm(overlaps, axis=0).min() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("symbol", "ecp", "shells"),
+    [
+        ("H", "ccecp", ["1s"]),
+        ("O", "ccecp", ["2s", "2px"]),
+        ("Si", "ccecp-he", ["2s", "2px"]),
+        ("Sc", "ccecp", ["3dxy"]),
+    ],
+)
+def test_the_functions_hold_a_pseudo_atoms_orbitals_and_their_kinetic_energy(symbol, ecp, shells):
+    found = molecule("H", f"molecule={{atoms: {symbol} 0 0 0, ecp: {ecp}}}")
+    mole = gto.M(atom=f"{symbol} 0 0 0", basis=f"{ecp}-cc-pvdz", ecp=ecp, spin=None, verbose=0)
+    grid = dft.Grids(mole).set(atom_grid=(100, 26), prune=None).build()
+    roots = np.sqrt(grid.weights)[:, None]
+    theirs = roots * mole.eval_gto("GTOval_sph_deriv2", grid.coords)[..., mole.search_ao_label(shells)]
+
+    @jax.jit
+    def functions(points):
+        jet = basis_values(neighbourhoods(atoms_by_element(found), jets.track(points), found.nuclei(float)))
+        return roots * jet.value, roots * jet.laplacian
+
+    values, laplacians = functions(grid.coords)
+    fitted = np.linalg.lstsq(values, theirs[0], rcond=1e-2)[0]
+    misfits = np.linalg.norm(values @ fitted - theirs[0], axis=0)
+    # Ha²: what each of its electrons would add to the local energy's variance.
+    variances = ((laplacians @ fitted - theirs[[4, 7, 9]].sum(0)) ** 2).sum(0) / 4
+    assert len(misfits) == len(shells)
+    assert misfits.max() < 0.03
+    assert variances.max() < 0.005 * found.valence_charges[0]
 
 
 @pytest.mark.parametrize(

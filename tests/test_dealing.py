@@ -32,30 +32,49 @@ WIDE_JOB = [
 ]
 
 
-def test_dealt_solves_give_the_serial_run(tmp_path):
-    launches = {"serial": (None, []), "mpi": (3, []), "pmap": (None, ["run.local_devices=2"])}
-    for name, (ranks, overrides) in launches.items():
-        folder = tmp_path / name
-        folder.mkdir()
-        words = ["run", *WIDE_JOB, *overrides, "-o", folder / "run"]
-        python(ROOT / "tests/scripts/observed.py", folder, *words, ranks=ranks)
-    serial = tmp_path / "serial/run"
-    expected = arrays(serial / result(serial)["checkpoint"])
-    for name in ("mpi", "pmap"):
-        assert_same_energies(tmp_path / name / "run", serial, tables=["train.csv"])
-        found = arrays(tmp_path / name / "run" / result(serial)["checkpoint"])
-        assert found.keys() == expected.keys()
-        for key in found:
-            np.testing.assert_allclose(found[key], expected[key], rtol=1e-7, atol=1e-8, err_msg=key)
-        assert len({path.read_bytes() for path in (tmp_path / name).glob("parameters-*.npy")}) == 1
-    calls = json.loads((tmp_path / "mpi/rank-2.json").read_text())["mpi_calls"]
+def observed(folder, *overrides, ranks=None):
+    python(
+        ROOT / "tests/scripts/observed.py",
+        folder,
+        "run",
+        *WIDE_JOB,
+        *overrides,
+        "-o",
+        folder / "run",
+        ranks=ranks,
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def serial(tmp_path_factory):
+    return observed(tmp_path_factory.mktemp("serial")) / "run"
+
+
+def assert_same_run(folder, serial):
+    assert_same_energies(folder / "run", serial, tables=["train.csv"])
+    found, expected = (arrays(run / result(serial)["checkpoint"]) for run in (folder / "run", serial))
+    assert found.keys() == expected.keys()
+    for key in found:
+        np.testing.assert_allclose(found[key], expected[key], rtol=1e-7, atol=1e-8, err_msg=key)
+    assert len({path.read_bytes() for path in folder.glob("parameters-*.npy")}) == 1
+
+
+def test_solves_dealt_to_ranks_give_the_serial_run(tmp_path, serial):
+    assert_same_run(observed(tmp_path, ranks=3), serial)
+    calls = json.loads((tmp_path / "rank-2.json").read_text())["mpi_calls"]
     assert sorted(name for name, _ in calls) == ["mpi_allgather_ffi"] * 2 + ["mpi_allreduce_ffi"] * 2
 
     # Stopped where the next step needs what the shards held.
-    resumed, unbroken = tmp_path / "resumed", tmp_path / "mpi/run"
+    resumed, unbroken = tmp_path / "resumed", tmp_path / "run"
     qmc("run", *WIDE_JOB, "train.steps=3", "-o", resumed, ranks=3)
     qmc("resume", resumed, "train.steps=5", ranks=3)
     np.testing.assert_equal(*(arrays(run / result(serial)["checkpoint"]) for run in (resumed, unbroken)))
+
+
+@pytest.mark.accuracy
+def test_solves_dealt_to_devices_give_the_serial_run(tmp_path, serial):
+    assert_same_run(observed(tmp_path, "run.local_devices=2"), serial)
 
 
 def test_groups_hold_every_layer_once_and_are_dealt_evenly():

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from processes import TINY_RUN, qmc, result
 
 from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky
@@ -7,11 +8,14 @@ from qmc_mpi.optimizers.kronecker import Factors, damped_cholesky
 SHORT = [*TINY_RUN, "train.steps=2", "evaluate.steps=2", "run.debug=true"]
 
 
-def test_a_whole_job_runs_on_two_ranks_without_jit(tmp_path):
+@pytest.mark.parametrize("ranks", [None, pytest.param(2, marks=pytest.mark.accuracy)])
+def test_a_whole_job_runs_without_jit(tmp_path, ranks):
     stages = ["pretrain={steps: 1, basis: sto-3g}", "sampler.burn_in=1", "evaluate.observables=[density]"]
     # Its thousand tiny programs would slow every later write to the tests' cache.
     stages.append("run.compilation_cache=null")
-    done = qmc("run", "He", "-o", tmp_path, *SHORT, *stages, ranks=2, environment={"JAX_LOG_COMPILES": "1"})
+    done = qmc(
+        "run", "He", "-o", tmp_path, *SHORT, *stages, ranks=ranks, environment={"JAX_LOG_COMPILES": "1"}
+    )
     assert np.isfinite(result(tmp_path)["energy"])
     # Single operations are still compiled, one by one; no step is.
     assert "Compiling jit(add)" in done.stderr

@@ -166,6 +166,18 @@ def test_updates_give_the_same_spin():
     assert_close(*spins)
 
 
+def test_with_one_spin_alone_the_lists_and_the_sweeps_are_right():
+    atoms = "molecule={atoms: H 0 0 0; H 0 0 2; H 0 1 7, unit: bohr, multiplicity: 4}"
+    found = trial(
+        "H", atoms, "ansatz={layers: 1, virtuals: 0, range: 3, determinants: 1}", network="anchored"
+    )
+    psi, electrons = listed(found, Rooms(3, 3, 3)), found.positions[0]
+    assert_close(derivatives(psi.with_lists(), electrons), derivatives(found.psi, electrons, loop_laplacian))
+    moved = swept(psi, found.positions, Sweeps(2, 3, jumps=1, exchanges=1))
+    assert moved.accepted.all()
+    assert_close(moved.log_abs, jax.jit(jax.vmap(found.psi.log_abs))(moved.walkers.positions))
+
+
 def swept(psi, positions, sampler):
     keys, walkers = (
         jax.random.split(jax.random.key(1), len(positions)),

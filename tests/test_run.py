@@ -51,6 +51,7 @@ def helium(on_a_terminal, tmp_path):
     return shutil.copytree(on_a_terminal[0], tmp_path / "moved")
 
 
+@pytest.mark.accuracy
 def test_lithium_with_its_node_gains_most_of_its_correlation_energy(tmp_path):
     qmc("run", "Li", *HELIUM[1:], "ansatz.width=16", "-o", tmp_path, ranks=2)
     found, exact = result(tmp_path), -7.478060324

@@ -22,9 +22,6 @@ from qmc_mpi.molecule import Nuclei
 from qmc_mpi.molecule.molecule import Molecule
 
 _SLOWEST_DECAY, _RATIO = 0.5, 1.6  # 1/bohr, and from each exponent to the next
-# Bohr, up to each atomic number. Within it, a pseudo-atom's functions turn into Gaussians. It must follow the
-# size of the core, whose shape they otherwise miss: that hardly raises the energy, but doubles its variance.
-_SOFTENINGS = {2: 0.35, 4: 1.0, 10: 0.6, math.inf: 1.0}
 # Added to the overlap's eigenvalues, so that float32 does not lose a function to cancellation.
 _OVERLAP_FLOOR = 1e-5
 # The five real d harmonics, as quadratic forms (x, y, z) -> (x, y, z), each with the mean square 1/15.
@@ -118,18 +115,32 @@ def _depth(element: Element, r: Any, xp: Any = jnp) -> Any:
     """With a cusp it is r + (exp(-Zr) - 1)/Z, so that the cusp factor alone has a slope at the nucleus."""
     if element.has_cusp:
         return r + xp.expm1(-element.charge * r) / element.charge
-    softening = next(x for last, x in _SOFTENINGS.items() if element.atomic_number <= last)
+    softening = _softening(element)
     return (r**2 + softening**2) ** 0.5 - softening
+
+
+def _softening(element: Element) -> float:
+    """Bohr. Within it, a pseudo-atom's functions turn into Gaussians.
+
+    It must follow the size of the core. Missing that shape hardly raises the energy, but doubles the variance.
+    """
+    number = element.atomic_number
+    if number - element.charge > 2 or number in (3, 4):
+        return 1.0
+    return 0.35 if number <= 2 else 0.6 if number <= 10 else 0.45
 
 
 def _ranges(element: Element) -> list[tuple[float, float]]:
     """For each angular momentum, the lowest and the highest exponent."""
     number, z = element.atomic_number, element.charge
     if element.has_cusp:
-        ranges = [(0, max(2.5 * z, 3.5)), (0.7, max(1.3 * z, 2.5)), (1.2, 3.5 if number <= 18 else z)]
+        ranges = [(0, max(2.5 * z, 3.5)), (0.7, max(1.3 * z, 2.5)), (1.2, 3.5)]
     else:
         tightest = max(5 * z, 9)
-        ranges = [(0, tightest), (0.7, tightest if number > 2 else 4), (1.9, 6 if number <= 18 else tightest)]
+        ranges = [(0, tightest), (0.7, tightest if number > 2 else 4), (1.9, 6)]
+    if number > 18:
+        # Their d orbitals may be occupied, and those of the early transition metals are diffuse.
+        ranges[2] = (0.7, z if element.has_cusp else tightest)
     if element.is_in_anion:
         ranges[1] = (0.3, ranges[1][1])
     return ranges[: 2 if number <= 2 else 3]

@@ -14,8 +14,8 @@ from qmc_mpi.ansatz.layers import Layers, fan_in_normal, zeros
 from qmc_mpi.ansatz.pairs import columns_of
 from qmc_mpi.jets import Value
 
-# Of the R beside the L, so that the term starts near zero.
-_FIRST_SCALE = 0.003
+# Of the R beside the L, whose means grow with the molecule, so that the term starts near zero.
+_FIRST_SCALE = 3e-4
 
 
 def mode_shares(layers: Layers, seen: Value, signs: ArrayLike, count: int) -> Value:

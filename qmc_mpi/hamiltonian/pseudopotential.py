@@ -32,6 +32,8 @@ _THIN_RULES = {
 }
 # Hartree. A thin quadrature takes a weaker pair only by chance, and weighs it up to make good the others.
 _CERTAIN_STRENGTH = 0.05
+# Each batch reads all the orbitals' coefficients, which for fewer points takes longer than the products.
+_FEWEST_UPDATED_POINTS = 64
 
 
 class Sphere(NamedTuple):
@@ -161,7 +163,8 @@ class Pseudopotentials:
                 ratios, crowding = jax.vmap(at)(rule[0])
                 return Sphere(*rule, ratios).energy, crowding.max()
 
-            pairs, crowding = map_where(of_pair, weights > 0, pairs_at_a_time(chunk, grids.shape[1]))
+            together = pairs_at_a_time(max(chunk, _FEWEST_UPDATED_POINTS), grids.shape[1])
+            pairs, crowding = map_where(of_pair, weights > 0, together)
             return (weights * pairs).sum((1, 2)), jnp.maximum(crowding.max((1, 2)), walkers.crowding)
 
         energies, crowding = apply_in_chunks(of_walkers, (keys, positions), chunk)

@@ -80,9 +80,9 @@ def starting_state(job: Job, solution: HartreeFock) -> StartingState:
     # Block determinants cannot hold a projection.
     projects = job.settings.pretrain.method == "puhf" and not job.settings.ansatz.blocks
     if projects and (needed := determinants_to_project(solution)) > job.wavefunction.determinants:
-        job.journal.say(
-            f"The start keeps a little of higher spins. With ansatz.determinants={needed} it would be pure."
-        )
+        # A size without a name would choose FermiNet.
+        remedy = f"ansatz.name={job.settings.ansatz.name} ansatz.determinants={needed}"
+        job.journal.say(f"The start keeps a little of higher spins. With {remedy} it would be pure.")
     return StartingState.of(solution, job.wavefunction.determinants, projects=projects)
 
 

@@ -41,7 +41,7 @@ def within_budget(job: Job, first: Snapshot, keys: Collection[str], began: float
     limit, before = min(_TIMED_SHARE * budget, _LONGEST_TIMING), time.monotonic()
     trained = first.entering("train", job_optimizer(job).init(state.parameters))
     seconds = {"train.steps": _step_seconds(job, training := training_chain(job, trained), limit)}
-    compiling = time.monotonic() - before
+    compiling = max(time.monotonic() - before - limit, 0)
     evaluated = first._replace(walkers=resized(first.walkers, settings.evaluation_walkers))
     evaluated = evaluated.entering("evaluate")._replace(rooms=training.start.rooms)
     del training

@@ -25,6 +25,7 @@ from qmc_mpi.stages.stepping import stop_if_asked
 from qmc_mpi.stages.train import job_optimizer, train
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.steps.cost import DAY, forecast_seconds, long_run_warning
+from qmc_mpi.storage.journal import show
 from qmc_mpi.storage.marks import has_observables
 from qmc_mpi.storage.results import best_result, file_evaluation
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -36,6 +37,8 @@ from qmc_mpi.workflows.planning import Plan, check_can_run, plan_evaluation, pla
 from qmc_mpi.workflows.result import announce, build_result, write_density
 from qmc_mpi.workflows.snapshots import check_same_script, first_snapshot, restored
 from qmc_mpi.workflows.transfer import with_earlier_settings
+
+_MOST_ELECTRONS_CHECKED_QUICKLY = 24
 
 
 def run(
@@ -110,6 +113,8 @@ def run(
 def _check_multiplicity(calculation: Calculation, directory: RunDirectory) -> None:
     """A stored run has settled its own."""
     if directory.stored_settings() is None:
+        if calculation.molecule.n_electrons > _MOST_ELECTRONS_CHECKED_QUICKLY:
+            show("Hartree-Fock is checking the multiplicity. To save that time, set molecule.multiplicity.\n")
         check_assumed_multiplicity(calculation.molecule, calculation.settings.pretrain.basis)
 
 
