@@ -122,7 +122,7 @@ def _depth(element: Element, r: Any, xp: Any = jnp) -> Any:
 def _softening(element: Element) -> float:
     """Bohr. Within it, a pseudo-atom's functions turn into Gaussians.
 
-    It must follow the size of the core. Missing that shape hardly raises the energy, but doubles the variance.
+    It must follow the core's size. Missing that shape hardly raises the energy, but doubles the variance.
     """
     number = element.atomic_number
     if number - element.charge > 2 or number in (3, 4):
