@@ -30,7 +30,7 @@ def build_wavefunction(
 ) -> Wavefunction:
     """`own` is the user's, which takes the place of the named network."""
     if settings.name == "anchored":
-        anchored = Anchored(settings, atoms_by_element(molecule))
+        anchored = Anchored(settings, atoms_by_element(molecule, diffuse=settings.diffuse))
         # A lone electron has no pairs.
         if settings.range and molecule.n_electrons > 1:
             return RangedWavefunction(anchored, molecule)

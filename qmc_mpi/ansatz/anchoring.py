@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.anchored import AMPLITUDE_UNIT, basis_of
-from qmc_mpi.ansatz.atomic_basis import atoms_by_element, neighbourhoods
+from qmc_mpi.ansatz.atomic_basis import Element, atoms_by_element, neighbourhoods
 from qmc_mpi.ansatz.cusp import cusp_shares, log_cusp_factors
 from qmc_mpi.ansatz.jastrow import cusp_slopes
 from qmc_mpi.ansatz.wavefunction import spin_channels
@@ -21,6 +21,7 @@ from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.spin_projection import StartingState
 
 _SHELLS, _DIRECTIONS = 48, 48  # of each atom's grid
+_GRID, _WIDE_GRID = 20, 60  # bohr: its radius, and that for diffuse functions
 _POINTS_AT_A_TIME, _MOST_SOURCES = 64, 15_000
 _ATOMS_AT_A_TIME = 4
 _RIDGE = 1e-4
@@ -32,6 +33,13 @@ _JASTROW_REACH = 0.4
 _NOISE = 0.01
 # The Jastrow factor will do half the work of the weak excitations, but none of a near degeneracy's.
 _WEAK_SHARE, _STRONG_AMPLITUDE = 0.5, 0.2
+
+
+class _Functions(NamedTuple):
+    """Those of the network."""
+
+    atoms: dict[Element, list[int]]
+    is_ranged: bool = False
 
 
 class _Fit(NamedTuple):
@@ -47,13 +55,13 @@ def anchored_parameters(
     reach: float = _JASTROW_REACH,
     *,
     is_ranged: bool = False,
+    is_diffuse: bool = False,
 ) -> dict[str, np.ndarray]:
     """`parameters` are the network's random first ones, and `reach` is the Jastrow factor's."""
     every = np.arange(molecule.n_electrons)[None] if start.picks is None else start.picks
     localizes, found = is_ranged and start.picks is None, {}
-    fitted = _fitted(
-        molecule, start.orbitals, None, every[0], reach, is_ranged=is_ranged, localizes=localizes
-    )
+    functions = _Functions(atoms_by_element(molecule, diffuse=is_diffuse), is_ranged)
+    fitted = _fitted(molecule, functions, start.orbitals, None, every[0], reach, localizes=localizes)
     for spin, rows in spin_channels(molecule).items():
         random = parameters[f"orbitals_{spin}/weight"].reshape(len(fitted.orbitals), -1, molecule.n_electrons)
         order = np.arange(random.shape[1])
@@ -67,11 +75,16 @@ def anchored_parameters(
 
 
 def parameters_with_doubles(
-    parameters: dict[str, np.ndarray], molecule: Molecule, orbitals: GaussianOrbitals, amplitudes: np.ndarray
+    parameters: dict[str, np.ndarray],
+    molecule: Molecule,
+    orbitals: GaussianOrbitals,
+    amplitudes: np.ndarray,
+    *,
+    is_diffuse: bool = False,
 ) -> dict[str, np.ndarray]:
     """Likewise, from `Excitations`. Empty orbitals that they lack stay random, and start with no weight."""
-    n_up = molecule.n_up
-    fitted = _fitted(molecule, orbitals, n_up, np.r_[:n_up, : molecule.n_down], _JASTROW_REACH)
+    n_up, functions = molecule.n_up, _Functions(atoms_by_element(molecule, diffuse=is_diffuse))
+    fitted = _fitted(molecule, functions, orbitals, n_up, np.r_[:n_up, : molecule.n_down], _JASTROW_REACH)
     virtuals = parameters["virtuals/weight"].copy()
     virtuals[:, : fitted.orbitals.shape[1] - n_up] = fitted.orbitals[:, n_up:]
     kept = _WEAK_SHARE + (1 - _WEAK_SHARE) * np.tanh(amplitudes / _STRONG_AMPLITUDE) ** 2
@@ -95,17 +108,17 @@ def _completed(
 
 def _fitted(
     molecule: Molecule,
+    own: _Functions,
     gaussians: GaussianOrbitals,
     occupied: int | None,
     filled: np.ndarray,
     reach: float,
     *,
-    is_ranged: bool = False,
     localizes: bool = False,
 ) -> _Fit:
     """`filled` (N,) are the electrons' orbitals in the leading determinant."""
-    points, weights = _grid(molecule)
-    nuclei, atoms = molecule.nuclei(np.float64), atoms_by_element(molecule)
+    (atoms, is_ranged), nuclei = own, molecule.nuclei(np.float64)
+    points, weights = _grid(molecule, _WIDE_GRID if any(x.is_diffuse for x in atoms) else _GRID)
 
     def values(points: jax.Array) -> jax.Array:
         return gaussians.values(jnp.asarray(nuclei.positions), points)
@@ -190,7 +203,7 @@ def _mean_repulsion(points: np.ndarray, charges: np.ndarray, n_up: int, reach: f
     return (charges * (fields @ slopes)).sum(1) / np.maximum(charges.sum(1), np.finfo(float).tiny)
 
 
-def _grid(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
+def _grid(molecule: Molecule, radius: float) -> tuple[np.ndarray, np.ndarray]:
     """Points (P, 3) on shells round every nucleus, and the volumes that they stand for."""
     centres, order = molecule.centred_coordinates, np.arange(_SHELLS * _DIRECTIONS).reshape(_SHELLS, -1)
     # A spiral of the golden angle covers a sphere evenly. It goes on turning from shell to shell.
@@ -199,7 +212,7 @@ def _grid(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
     directions = np.stack([rings * np.cos(angles), rings * np.sin(angles), heights], -1)
     points, weights = [], []
     for atom, number in enumerate(molecule.atomic_numbers):
-        radii = np.geomspace(0.02 / number, 20, _SHELLS)
+        radii = np.geomspace(0.02 / number, radius, _SHELLS)
         own = (centres[atom] + radii[:, None, None] * directions).reshape(-1, 3)
         volumes = np.repeat(4 * np.pi * radii**3 * np.log(radii[1] / radii[0]) / _DIRECTIONS, _DIRECTIONS)
         nearness = ((own[:, None] - centres) ** 2).sum(-1) ** -3

@@ -44,6 +44,7 @@ class Element(NamedTuple):
     charge: float  # less the electrons that a pseudopotential replaces
     has_cusp: bool
     is_in_anion: bool  # whose last electron is bound weakly
+    is_diffuse: bool = False  # it has functions for Rydberg orbitals
 
 
 class Neighbourhood(NamedTuple):
@@ -54,7 +55,7 @@ class Neighbourhood(NamedTuple):
     depths: Value  # (N, m, 1): distances, rounded off to start from zero with no slope
 
 
-def atoms_by_element(molecule: Molecule) -> dict[Element, list[int]]:
+def atoms_by_element(molecule: Molecule, *, diffuse: bool = False) -> dict[Element, list[int]]:
     found: dict[Element, list[int]] = {}
     for atom, number in enumerate(molecule.atomic_numbers):
         element = Element(
@@ -62,6 +63,7 @@ def atoms_by_element(molecule: Molecule) -> dict[Element, list[int]]:
             float(molecule.valence_charges[atom]),
             molecule.cusp_charges[atom] > 0,
             molecule.charge < 0,
+            diffuse and atom in molecule.diffuse_atoms,
         )
         found.setdefault(element, []).append(atom)
     return found
@@ -141,6 +143,9 @@ def _ranges(element: Element) -> list[tuple[float, float]]:
     if number > 18:
         # Their d orbitals may be occupied, and those of the early transition metals are diffuse.
         ranges[2] = (0.7, z if element.has_cusp else tightest)
+    if element.is_diffuse:
+        # Hydrogen and helium get d functions too, but only wide ones.
+        return [(0, ranges[0][1]), (0, ranges[1][1]), (0.3, ranges[2][1] if number > 2 else 1)]
     if element.is_in_anion:
         ranges[1] = (0.3, ranges[1][1])
     return ranges[: 2 if number <= 2 else 3]
@@ -148,7 +153,9 @@ def _ranges(element: Element) -> list[tuple[float, float]]:
 
 def _exponents(element: Element) -> np.ndarray:
     last = int(math.log(_ranges(element)[0][1] / _SLOWEST_DECAY, _RATIO))
-    return _SLOWEST_DECAY * _RATIO ** np.arange(-2 if element.is_in_anion else 0, 1 + last)
+    return _SLOWEST_DECAY * _RATIO ** np.arange(
+        -2 if element.is_in_anion or element.is_diffuse else 0, 1 + last
+    )
 
 
 def _primitives(element: Element) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:

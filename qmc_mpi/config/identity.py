@@ -66,9 +66,9 @@ DMC_CHOICES = EXECUTION | {
     "evaluate.checkpoint",
 }
 # What acts on training steps alone.
-TUNING = frozenset({"sampler.max_age", "train.average_steps", "train.runaway", "train.spin_penalty"}) | {
-    f"optimizer.{name}" for name in OptimizerSettings.model_fields if name != "name"
-}
+TUNING = frozenset(
+    {"sampler.max_age", "train.average_steps", "train.runaway", "train.spin_penalty", "states.penalty"}
+) | {f"optimizer.{name}" for name in OptimizerSettings.model_fields if name != "name"}
 LENGTHS = frozenset({"train.steps", "evaluate.steps"})
 # What a run can change as it carries on.
 ADJUSTABLE = EXECUTION | TUNING | (SAMPLING - {"run.seed"}) | LENGTHS | {"evaluate.target_error"}
@@ -80,6 +80,11 @@ def changed_keys(stored: Settings, asked: Settings) -> list[str]:
     # The run that this one started from may have been moved since.
     if stored.run.start_from and asked.run.start_from and not os.path.exists(stored.run.start_from):
         del there["run.start_from"]
+    # So may the lower states' runs, of which its checkpoints hold copies.
+    if len(stored.states.below) == len(asked.states.below) and not all(
+        map(os.path.exists, stored.states.below)
+    ):
+        del there["states.below"]
     for tables in (there, here):
         for saved in (tables["molecule.ecp_tables"] or {}).values():
             saved["table"] = without_fitted_terms(saved["table"])

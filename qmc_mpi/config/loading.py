@@ -110,6 +110,11 @@ def read_source(source: str) -> Sections:
     for name, key in (("molecule", "file"), ("run", "start_from")):
         if type(given := sections.get(name, {}).get(key)) in (str, int) and given != "":
             sections[name][key] = str(path.parent / os.path.expanduser(str(given)))
+    if below := sections.get("states", {}).get("below"):
+        sections["states"]["below"] = [
+            str(path.parent / os.path.expanduser(str(x))) if type(x) in (str, int) and x != "" else x
+            for x in (below if isinstance(below, list) else [below])
+        ]
     for name, key in (("molecule", "ecp"), ("pretrain", "basis")):
         if key in sections.get(name, {}):
             sections[name][key] = each_source(partial(located, folder=path.parent), sections[name][key])

@@ -123,7 +123,7 @@ def _has_anchoreds_keys(sections: Defaults) -> bool:
     """A null range is a choice too, but not in a stored run, which names its network."""
     ansatz = sections.get("ansatz", {})
     return (
-        ansatz.get("virtuals") is not None
+        any(ansatz.get(key) is not None for key in ("virtuals", "diffuse"))
         or ("range" in ansatz and "name" not in ansatz)
         or bool(ansatz.get("range"))
     )

@@ -54,8 +54,10 @@ def resolve(settings: Settings) -> Calculation:
     origin = settings.run.start_from and os.path.realpath(os.path.expanduser(settings.run.start_from))
     run = settings.run.model_copy(update={"start_from": origin})
     pretrain = settings.pretrain.model_copy(update={"basis": each_source(located, settings.pretrain.basis)})
+    below = tuple(os.path.realpath(os.path.expanduser(path)) for path in settings.states.below)
+    states = settings.states.model_copy(update={"below": below})
     settings = settings.model_copy(
-        update={"molecule": as_settings(molecule), "pretrain": pretrain, "run": run}
+        update={"molecule": as_settings(molecule), "states": states, "pretrain": pretrain, "run": run}
     )
     return Calculation(sized_for([molecule], settings), molecule, is_assumed, molecule.notes)
 

@@ -113,6 +113,10 @@ def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
     settings = validate(sections)
     if settings.run.budget:
         raise InputError("run.budget does not apply to a scan. Set train.steps and scan.steps instead.")
+    if settings.states.below:
+        raise InputError(
+            "states.below names runs of one geometry, so a scan cannot take it. Set states.count."
+        )
     asked_scan = settings.scan
     is_bond = any((asked_scan.bond, asked_scan.lengths, *(getattr(asked_scan, key) for key in _RANGE)))
     if is_bond and asked_scan.frames:

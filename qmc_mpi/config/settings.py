@@ -127,6 +127,7 @@ class AnsatzSettings(Choice):
     determinants: PositiveCount = 16
     virtuals: Annotated[Count, Field(le=200)] = 0
     range: Annotated[Positive, Field(ge=1)] | None = None  # bohr
+    diffuse: bool = False
     jastrow: bool = False
     cusp: bool = True
     blocks: bool = False
@@ -146,6 +147,21 @@ class AnsatzSettings(Choice):
         if self.anisotropic and self.cusp:
             raise ValueError("anisotropic envelopes have cusps of their own; add ansatz.cusp=false")
         return self
+
+
+class StatesSettings(Section):
+    count: Annotated[PositiveCount, Field(le=100)] = 1  # of those that are trained
+    below: Annotated[tuple[PathText, ...], OneOrSeveral] = ()
+    penalty: Positive | None = None  # hartree; None chooses it for each pair
+
+    @field_validator("penalty", mode="before")
+    @classmethod
+    def _auto_is_none(cls, value: Any) -> Any:
+        return None if str(value).lower() == "auto" else value
+
+    @property
+    def are_several(self) -> bool:
+        return self.count > 1 or bool(self.below)
 
 
 class SamplerSettings(Section):
@@ -220,7 +236,7 @@ class EvaluateSettings(Section):
 
     def is_met_by(self, result: Mapping[str, Any]) -> bool:
         if self.target_error and self.steps <= result["steps"] < self.most_steps:
-            return result["energy_error"] <= self.target_error
+            return all(each["energy_error"] <= self.target_error for each in result.get("states") or [result])
         return result["steps"] >= self.steps
 
 
@@ -359,6 +375,7 @@ class Settings(Section):
     ] = "production"
     molecule: MoleculeSettings = MoleculeSettings()
     potential: PotentialSettings = PotentialSettings()
+    states: StatesSettings = StatesSettings()
     ansatz: AnsatzSettings = AnsatzSettings()
     sampler: SamplerSettings = SamplerSettings()
     pretrain: PretrainSettings = PretrainSettings()
@@ -400,9 +417,15 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _a_start_that_suits_the_network(self) -> Self:
+        if self.states.below and self.run.start_from:
+            raise ValueError("a state above states.below gets a start of its own; leave run.start_from out")
         if self.ansatz.name == "anchored" and self.pretrain.steps:
             raise ValueError("the anchored network starts at Hartree-Fock already; leave pretrain.steps out")
-        if self.pretrain.method == "casscf" and self.ansatz.name != "anchored":
+        if (
+            self.pretrain.method == "casscf"
+            and self.ansatz.name != "anchored"
+            and not self.states.are_several
+        ):
             raise ValueError("pretrain.method=casscf needs ansatz.name=anchored; add that, or use puhf")
         if self.pretrain.active_space and self.pretrain.method != "casscf":
             raise ValueError("pretrain.active_space needs pretrain.method=casscf; add that, or leave it out")

@@ -11,7 +11,7 @@ from qmc_mpi.molecule.fragments import fragments
 from qmc_mpi.molecule.molecule import Molecule
 
 S = TypeVar("S", bound=Section)
-_FEW_ELECTRONS, _DETERMINANTS_FOR_FEW = 6, 4
+_FEW_ELECTRONS, _DETERMINANTS_FOR_FEW, _DETERMINANTS_OF_STATES = 6, 4, 4
 # Doubles alone hold an ever smaller share of a larger molecule's correlation, at a cost that rises steeply.
 _MOST_ELECTRONS_FOR_DOUBLES, _FEWEST_VIRTUALS = 20, 12
 # Times the sum of the covalent radii. A longer bond needs higher excitations, which UHF's start imitates.
@@ -34,6 +34,9 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     if ansatz.name != "anchored":
         return with_suited_methods(molecule, settings)
     ansatz = _with_range(molecule, settings)
+    if settings.states.are_several:
+        ansatz = _for_several_states(molecule, ansatz)
+        return with_suited_methods(molecule, settings.model_copy(update={"ansatz": ansatz}))
     wants_determinants = ansatz.determinants > 1 and "determinants" in ansatz.model_fields_set
     if ansatz.range:
         ansatz = _unless_stated(ansatz, "virtuals", 0)
@@ -59,6 +62,20 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
         if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
             start = _unless_stated(start, "method", "casscf")
     return with_suited_methods(molecule, settings.model_copy(update={"ansatz": ansatz, "pretrain": start}))
+
+
+def _for_several_states(molecule: Molecule, ansatz: AnsatzSettings) -> AnsatzSettings:
+    if ansatz.virtuals and "virtuals" in ansatz.model_fields_set:
+        raise InputError(
+            "ansatz.virtuals builds on one restricted determinant, which no excited state is. For "
+            "states.count or states.below, set ansatz.virtuals=0."
+        )
+    # A state of an atom's open shells, such as a D state, takes up to five determinants.
+    is_light_atom = len(molecule.symbols) == 1 and 2 < molecule.n_electrons <= _FEW_ELECTRONS
+    determinants = max(ansatz.determinants, _DETERMINANTS_OF_STATES * (1 + is_light_atom))
+    for key, value in {"virtuals": 0, "diffuse": True, "determinants": determinants}.items():
+        ansatz = _unless_stated(ansatz, key, value)
+    return ansatz
 
 
 def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:

@@ -32,6 +32,10 @@ class SpinHold(NamedTuple):
     penalty: Any = np.float64(0)  # hartree; it never falls, or the state would slide back
     excess: Any = np.float64(0)  # a running mean of S² - S(S + 1)
 
+    @classmethod
+    def turned_on(cls) -> "SpinHold":
+        return cls(np.float64(_FIRST))
+
     def is_due(self, step: jax.Array) -> jax.Array:
         """Whether the step measures S²."""
         return (self.penalty > 0) | (step % WATCH_PERIOD == 0)

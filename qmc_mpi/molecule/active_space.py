@@ -36,29 +36,31 @@ def solve_active_space(
     mole = unrestricted.mol
     with lib.with_omp_threads(1), threadpool_limits(1):
         occupations, natural = _natural_orbitals(unrestricted)
-        core, count = _checked(size, molecule, mole.nao) if size else _chosen(occupations, molecule)
+        core, count = checked_size(size, molecule, mole.nao) if size else _chosen(occupations, molecule)
         electrons = molecule.n_up - core, molecule.n_down - core
         solver = mcscf.CASSCF(scf.RHF(mole), count, electrons)
         solver.chkfile, solver.natorb = None, True
         spin = (molecule.multiplicity - 1) / 2
         solver.fix_spin_(ss=spin * (spin + 1)).kernel(natural)
-    strings = [np.asarray(gen_occslst(range(count), each)) for each in electrons]
-    coefficients = np.reshape(solver.ci, [*map(len, strings)])
-    kept = _leading(coefficients, strings[0], strings[1], most)
-    picks = np.array(
-        [[*range(core), *core + strings[0][a], *range(core), *core + strings[1][b]] for a, b in kept], int
-    )
-    weights = np.array([coefficients[pair] for pair in kept])
-    is_up = np.arange(molecule.n_electrons) < molecule.n_up
-    shares = (is_up[:, None] == is_up)[:, None] * np.abs(weights / weights[0])[:, None] ** (1 / len(is_up))
-    shares[:, :, 0] *= np.sign(weights)
+    weights, picks = leading_determinants(solver.ci, core, count, electrons, most)
     pool = gaussian_orbitals(mole, solver.mo_coeff[:, : core + count], solver.mo_coeff[:, :0])
     description = (
         f"CASSCF({sum(electrons)}, {count}): energy {solver.e_tot:.6f} Ha"
-        f"{'' if solver.converged else ', not converged'}. The start takes {len(kept)} determinant(s), with "
+        f"{'' if solver.converged else ', not converged'}. The start takes {len(picks)} determinant(s), with "
         f"{weights @ weights:.1%} of its weight."
     )
-    return ActiveStart(StartingState(pool, shares, picks), description)
+    return ActiveStart(StartingState.of_determinants(pool, weights, picks, molecule.n_up), description)
+
+
+def leading_determinants(
+    vector: np.ndarray, core: int, count: int, electrons: tuple[int, int], most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their coefficients, and (determinant, N) their orbitals, for `count` active ones after the `core`."""
+    up, down = (np.asarray(gen_occslst(range(count), each)) for each in electrons)
+    coefficients = np.reshape(vector, (len(up), len(down)))
+    kept = _leading(coefficients, up, down, most)
+    picks = [[*range(core), *core + up[a], *range(core), *core + down[b]] for a, b in kept]
+    return np.array([coefficients[pair] for pair in kept]), np.array(picks, int)
 
 
 def _natural_orbitals(unrestricted: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +78,7 @@ def _chosen(occupations: np.ndarray, molecule: Molecule) -> tuple[int, int]:
     return int(core), int(min(max([molecule.n_up, *notable]) + 1, len(occupations)) - core)
 
 
-def _checked(size: tuple[int, int], molecule: Molecule, functions: int) -> tuple[int, int]:
+def checked_size(size: tuple[int, int], molecule: Molecule, functions: int) -> tuple[int, int]:
     (core, is_odd), count = divmod(molecule.n_electrons - size[0], 2), size[1]
     if is_odd or not 0 <= core <= molecule.n_down or not molecule.n_up <= core + count <= functions:
         raise InputError(
@@ -102,6 +104,6 @@ def _leading(coefficients: np.ndarray, up: np.ndarray, down: np.ndarray, most: i
             kept += group
         elif not kept:
             raise InputError(
-                f"CASSCF's leading configuration has {len(group)} determinants. Raise ansatz.determinants."
+                f"the start's leading configuration has {len(group)} determinants. Raise ansatz.determinants."
             )
     return kept

@@ -88,6 +88,12 @@ class Molecule:
         return electron_count(self.symbols, self.charge) - sum(self.cores)
 
     @property
+    def diffuse_atoms(self) -> list[int]:
+        """Those whose functions serve Rydberg orbitals: all past helium, or else all."""
+        heavy = [atom for atom, number in enumerate(self.atomic_numbers) if number > 2]
+        return heavy or list(range(len(self.symbols)))
+
+    @property
     def n_up(self) -> int:
         return (self.n_electrons + self.multiplicity - 1) // 2
 

@@ -47,6 +47,17 @@ class StartingState(NamedTuple):
         weights = weights / kept[:, 0] ** (2 * spin)
         return cls(solution.orbitals, shares * (weights / weights.max())[:, None] ** (1 / len(is_up)))
 
+    @classmethod
+    def of_determinants(
+        cls, orbitals: GaussianOrbitals, coefficients: np.ndarray, picks: np.ndarray, n_up: int
+    ) -> Self:
+        """Each is one of the up spins' orbitals times one of the down spins'."""
+        is_up = np.arange(picks.shape[1]) < n_up
+        sizes = np.abs(coefficients / coefficients[0])[:, None] ** (1 / len(is_up))
+        shares = (is_up[:, None] == is_up)[:, None] * sizes
+        shares[:, :, 0] *= np.sign(coefficients)
+        return cls(orbitals, shares, picks)
+
     def for_network(self, determinants: int) -> np.ndarray:
         """`shares` for each of a network's determinants. They take turns, and copies split their weight."""
         n_electrons, count, _ = self.shares.shape

@@ -30,6 +30,7 @@ from qmc_mpi.storage.marks import Marks
 from qmc_mpi.storage.results import best_result, standing_result
 from qmc_mpi.storage.run_directory import RunDirectory, load_stored
 from qmc_mpi.storage.run_log import wall_seconds
+from qmc_mpi.storage.states import first_trained
 from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.storage.trees import runs_in
 
@@ -290,7 +291,7 @@ def _from_checkpoints(directory: RunDirectory) -> dict[str, Any]:
     with suppress(InputError, OSError):
         if saved := directory.saved.newest(TRAINING_STAGES + EVALUATION_STAGES, lambda _: None):
             found["parameters"] = sum(
-                array.size for array in array_group(saved.arrays, "parameters").values()
+                array.size for array in array_group(first_trained(saved).arrays, "parameters").values()
             )
             found["potential_marks"] = saved.notes.get("potential_marks")
             if "hartree_fock/energy" in saved.arrays and saved.settings.potential.is_coulombs:

@@ -33,7 +33,10 @@ def verdict_lines(result: Mapping[str, Any]) -> list[str]:
         elif not result.get("reference"):
             line += ", with the error of Hartree-Fock's small basis"
         lines.append(line + ".")
-    return [*lines, f"Verdict: {verdict_sentences(verdict)}"]
+    return [
+        *lines,
+        f"Verdict{', of the ground state' if 'states' in result else ''}: {verdict_sentences(verdict)}",
+    ]
 
 
 def verdict_sentences(verdict: Mapping[str, Any]) -> str:

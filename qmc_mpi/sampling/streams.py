@@ -53,3 +53,8 @@ def walker_keys(key: jax.Array, step: jax.Array, walker_ids: jax.Array) -> jax.A
 
 def side_keys(keys: jax.Array, side: Side) -> jax.Array:
     return jax.vmap(lambda key: jax.random.fold_in(key, int(side)))(keys)
+
+
+def group_key(key: jax.Array, group: jax.Array) -> jax.Array:
+    """Each state's walkers count from a place of their own, which no step or walker of another reaches."""
+    return key + group * np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)

@@ -1,6 +1,6 @@
 """A compiled step, with its state and walkers on the devices."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -11,6 +11,7 @@ from qmc_mpi.ansatz.moves import Rooms
 from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import Parted
+from qmc_mpi.estimators.state_columns import prefix_of
 from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import Stream, stream_key
 from qmc_mpi.stages.job import Job
@@ -19,8 +20,10 @@ from qmc_mpi.stages.replicas import SKETCHES, common_state, have_drifted, with_s
 from qmc_mpi.stages.rooms import first_rooms, grown
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.steps.census import CROWDING
+from qmc_mpi.steps.groups import FROZEN, STACKS
 from qmc_mpi.steps.holding import after_dealing, holding
 from qmc_mpi.steps.moving import after_moves
+from qmc_mpi.steps.overlaps import EXCITATIONS, FROZEN_ENERGIES
 from qmc_mpi.steps.system import Inputs, State
 
 
@@ -61,7 +64,8 @@ class Chain:
         self._parameters_before = self.state.parameters
         self.mendings = 0  # how often the shards' copies of the state were made equal again
         self._walkers = job.backend.distribute(start.walkers)
-        context = Context.of(job.molecule, job.settings.run.precision, start.axes, **constants or {})
+        constants = {**_constants_of_states(job, start), **(constants or {})}
+        context = Context.of(job.molecule, job.settings.run.precision, start.axes, **constants)
         key = stream_key(job.settings.run.seed, stream, repeat)
         self._first_inputs, self._journal = Inputs(context, key, np.False_), job.journal
         # DMC moves all electrons at once, reports no crowding, and so takes all pairs.
@@ -114,7 +118,8 @@ class Chain:
             state, own, report = self._stepped(checkpoint_due)
         self._parameters_before, self.state = self.state.parameters, state
         self._walkers, self._held = own if self._collect else (own, None)
-        arrays = {name: np.asarray(value) for name, value in report.items() if name != SKETCHES}
+        arrays = _by_state(report.pop(STACKS, ()), self.start.first_trained)
+        arrays |= {name: np.asarray(value) for name, value in report.items() if name != SKETCHES}
         return {name: array if array.ndim else array.item() for name, array in arrays.items()}
 
     def mend(self) -> str | None:
@@ -140,7 +145,7 @@ class Chain:
             rooms = self.start.rooms
             if (
                 not rooms
-                or (larger := grown(rooms, crowding, self.start.walkers.positions.shape[1])) == rooms
+                or (larger := grown(rooms, crowding, self.start.walkers.positions.shape[-2])) == rooms
             ):
                 return state, own, report
             self._journal.record(f"A neighbour list overflowed, so the step is taken again with {larger}")
@@ -180,3 +185,23 @@ class Chain:
         walkers = self._backend.collect(self._walkers, len(self.start.walkers.ages))
         state = jax.device_get(self.whole_state())
         return self.start._replace(state=self._at_rest(state) if self._at_rest else state, walkers=walkers)
+
+
+def _constants_of_states(job: Job, start: Snapshot) -> dict[str, Tree]:
+    if (spectrum := start.spectrum) is None:
+        return {}
+    return {
+        FROZEN: [stack.parameters(job.settings.run.precision) for stack in job.frozen],
+        FROZEN_ENERGIES: np.array([each.energy for each in spectrum.lower], np.float64),
+        EXCITATIONS: spectrum.excitations,
+    }
+
+
+def _by_state(stacks: Sequence[Mapping[str, jax.Array]], first: int) -> dict[str, np.ndarray]:
+    """The stacks' reports as one, with the names of `state_columns`."""
+    each = (
+        dict(zip(x, own, strict=True))
+        for x in stacks
+        for own in zip(*map(np.asarray, x.values()), strict=True)
+    )
+    return {prefix_of(number, first) + name: x for number, own in enumerate(each) for name, x in own.items()}

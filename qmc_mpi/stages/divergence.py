@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.runaway import FEWEST_SAMPLES, MOST_WILD_STEPS, EnergyWatch, energy_floor
+from qmc_mpi.estimators.state_columns import of_all_states
 from qmc_mpi.stages.job import Job
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 
@@ -17,6 +18,10 @@ _STEPS_TO_EQUILIBRATE = 10
 
 def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) -> EnergyWatch:
     """The watch after this step. Every process must call this; `report` is the same on all."""
+    if (count := job.settings.states.count) > 1:
+        # One state that runs away takes the mean with it.
+        means = {name: sum(of_all_states(report, name)) / count for name in ("clipped_energy", "variance")}
+        report = {**report, **means, "samples": min(of_all_states(report, "samples"))}
     margin = job.settings.train.runaway
     if margin is None:
         watch = EnergyWatch()

@@ -8,6 +8,7 @@ import numpy as np
 from qmc_mpi.config.settings import EvaluateSettings
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.density import Grid
+from qmc_mpi.estimators.state_columns import of_all_states, picked, plain_name, prefix_of
 from qmc_mpi.estimators.trust import FEWEST_STEPS
 from qmc_mpi.estimators.walker_scatter import add_energies, empty_sums, energy_error
 from qmc_mpi.molecule.alignment import to_input
@@ -56,9 +57,19 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
     steps = _next_length(asked, done) if asked.target_error else max(done, asked.steps)
     series = Series(steps, done, start.columns or {})
     columns, grid = series.columns, density_grid(job)
-    counts = start.density if start.density is not None or grid is None else np.zeros(grid.shape, np.int64)
-
-    sums = start.walker_sums if done else empty_sums(count)
+    states = (start.spectrum.n_states,) if start.spectrum else ()
+    prefixes = [prefix_of(number, start.first_trained) for number in range(math.prod(states))]
+    counts = start.density
+    if grid and counts is None:
+        counts = np.zeros((*states, *grid.shape), np.int64)
+    sums = start.walker_sums if done else np.tile(empty_sums(count), (*states, 1, 1))
+    # Each state's part of the two, which the steps add to in place.
+    totals = {
+        prefix + name: own
+        for name, whole in {"density/counts": counts, "walkers/sums": sums}.items()
+        if whole is not None
+        for prefix, own in zip(prefixes, whole if states else [whole], strict=True)
+    }
     start = start._replace(columns=columns, density=counts, walker_sums=sums)
     chain = evaluation_chain(job, start, repeat)
 
@@ -66,7 +77,8 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
         nonlocal steps
         if number < steps or not asked.target_error:
             return False
-        error = job.backend.team.broadcast(energy_error(columns["energy"], sums))
+        errors = (energy_error(columns[x + "energy"], totals.get(x + "walkers/sums")) for x in prefixes)
+        error = job.backend.team.broadcast(max(errors))
         if error <= asked.target_error:
             return True
         job.journal.say(
@@ -84,25 +96,28 @@ def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:
         for number, report in take_steps(
             job, chain, max(done, asked.most_steps), save, table, is_precise_enough
         ):
-            row = {name: report[name] for name in (*COLUMNS, "spin_squared")}
+            row = picked(report, (*COLUMNS, "spin_squared"))
             table.append({"step": number} | row)
-            if report["samples"] == 0:
+            if 0 in of_all_states(report, "samples"):
                 raise Diverged(
                     f"no walker has a finite energy at evaluation step {number}. "
                     "Train again with a lower optimizer.learning_rate or with run.precision=float64."
                 )
-            energies = report.pop("walkers/energies")
-            if sums is not None:
-                add_energies(sums, energies)
-            report |= {name: to_input(report[name], start.axes) for name in VECTORS if name in report}
-            if grid and counts is not None:
-                report["density/inside"] = (
-                    grid.tally(counts, report.pop("density/positions")) / row["samples"]
-                )
+            report |= {
+                name: to_input(x, start.axes) for name, x in report.items() if plain_name(name) in VECTORS
+            }
+            for prefix in prefixes:
+                energies = report.pop(prefix + "walkers/energies")
+                if sums is not None:
+                    add_energies(totals[prefix + "walkers/sums"], energies)
+                if grid:
+                    inside = grid.tally(
+                        totals[prefix + "density/counts"], report.pop(prefix + "density/positions")
+                    )
+                    report[prefix + "density/inside"] = inside / row[prefix + "samples"]
             series.record(number, row | {name: x for name, x in report.items() if "/" in name})
             progress.update(number, running_energy(columns["energy"][:number]))
-    totals = {"density/counts": counts, "walkers/sums": sums}
-    return columns | {name: values for name, values in totals.items() if values is not None}
+    return columns | totals
 
 
 def _next_length(asked: EvaluateSettings, done: int) -> int:

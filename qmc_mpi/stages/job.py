@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,9 +13,11 @@ from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.backend import Backend, CompiledStep
+from qmc_mpi.stages.frozen import FrozenStack, frozen_stacks
 from qmc_mpi.stages.pacing import Pacer
 from qmc_mpi.stages.probing import Probed
 from qmc_mpi.stages.programs import Program, Programs
+from qmc_mpi.stages.spectrum import Spectrum
 from qmc_mpi.steps.cost import chunk_sizes
 from qmc_mpi.steps.moving import move_step
 from qmc_mpi.steps.system import System
@@ -61,18 +63,31 @@ class Job:
     on_step: Listener | None = None
     lengthened_by: tuple[Path, str] | None = None  # as in `Carried`
     within: Path | None = None  # the run, if `directory` is only a folder of it, as a DMC walk's is
+    frozen: tuple[FrozenStack, ...] = ()  # of states.below
 
     @property
     def run_path(self) -> Path:
         return self.within or self.directory.path
 
+    def above(self, spectrum: Spectrum | None) -> "Job":
+        """The same job, which knows the lower runs' networks."""
+        return replace(
+            self, frozen=frozen_stacks(spectrum.lower if spectrum else (), self.molecule, self.own)
+        )
+
     def system(self, n_walkers: int) -> System:
-        chunks = chunk_sizes(self.wavefunction, self.settings, self.backend.hardware.chunk_bytes)
-        return System.of(self.settings, self.molecule, self.wavefunction, chunks, n_walkers, self.own)
+        def of(wavefunction: Wavefunction) -> System:
+            chunks = chunk_sizes(wavefunction, self.settings, self.backend.hardware.chunk_bytes)
+            return System.of(self.settings, self.molecule, wavefunction, chunks, n_walkers, self.own)
+
+        return replace(
+            of(self.wavefunction), frozen=tuple((of(x.wavefunction), len(x.states)) for x in self.frozen)
+        )
 
     def compiled(self, program: Program) -> CompiledStep:
         """Every process must call this."""
-        program = program._replace(name=(program.name, self.probed.digests))
+        frozen = tuple((x.ansatz.model_dump_json(), len(x.states)) for x in self.frozen)
+        program = program._replace(name=(program.name, self.probed.digests, frozen))
         return self.programs.compiled(program, self.backend, self.settings, self.molecule, self.own)
 
     def moves(self, n_walkers: int) -> Program:

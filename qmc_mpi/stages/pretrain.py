@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.ansatz.layers import Parameters
-from qmc_mpi.ansatz.orbitals import fitted_envelopes
+from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import Diverged, InputError
+from qmc_mpi.estimators.state_columns import of_all_states, picked
 from qmc_mpi.estimators.trust import UNCONVERGED_START
+from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock, solve_hartree_fock
 from qmc_mpi.molecule.spin_projection import StartingState, determinants_to_project
 from qmc_mpi.optimizers.first_order import DIRECTIONS, initial_state
+from qmc_mpi.optimizers.stacked import stacked, unstacked
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.chain import Chain
@@ -23,7 +26,13 @@ from qmc_mpi.stages.saving import save
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked, take_steps
 from qmc_mpi.steps.moving import move_step
-from qmc_mpi.steps.pretrain import determinant_constants, determinant_psi, layout_of, pretrain_step
+from qmc_mpi.steps.pretrain import (
+    constants_by_group,
+    determinant_constants,
+    determinant_psi,
+    layout_of,
+    pretrain_step,
+)
 
 COLUMNS = ("loss", "acceptance", "replaced")
 
@@ -86,28 +95,37 @@ def starting_state(job: Job, solution: HartreeFock) -> StartingState:
     return StartingState.of(solution, job.wavefunction.determinants, projects=projects)
 
 
-def pretraining_start(start: Snapshot, solution: HartreeFock) -> Snapshot:
-    parameters = fitted_envelopes(start.state.parameters, -solution.highest_orbital_energy)
-    start = start._replace(state=start.state._replace(parameters=parameters))
-    return start.for_next_stage(stage="pretrain_burn_in")
-
-
 def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
     """Its state before the first step."""
     return initial_state(DIRECTIONS[job.settings.pretrain.optimizer](), parameters)
 
 
+def _targets(job: Job, start: Snapshot, solution: HartreeFock) -> tuple[GaussianOrbitals, dict[str, Tree]]:
+    """The orbitals' layout, and the constants of the steps."""
+    sizes = job.wavefunction.determinants, job.settings.run.precision
+    if (spectrum := start.spectrum) is None:
+        return solution.orbitals, determinant_constants(starting_state(job, solution), *sizes)
+    assert spectrum.roots is not None
+    starts = [spectrum.roots.start(root, job.molecule.n_up) for root in spectrum.trained_roots]
+    return spectrum.roots.orbitals, constants_by_group(starts, *sizes)
+
+
 def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
     """Goes on from `start`, which lies in pretraining or its burn-in."""
-    settings = job.settings.pretrain
-    fitted = starting_state(job, solution)
-    system, orbitals = job.system(job.settings.sampler.walkers), solution.orbitals
-    constants = determinant_constants(fitted, job.wavefunction.determinants, job.settings.run.precision)
-    shape = (system.n_walkers, layout_of(orbitals))
-    moves = Program(partial(move_step, system, partial(determinant_psi, orbitals)), (determinant_psi, shape))
+    settings, system = job.settings.pretrain, job.system(job.settings.sampler.walkers)
+    orbitals, constants = _targets(job, start, solution)
+    shape, sampled = (
+        (system.n_walkers, layout_of(orbitals)),
+        partial(determinant_psi, orbitals, job.molecule.n_up),
+    )
+    moves = Program(partial(move_step, system, sampled), (determinant_psi, shape))
     if start.stage == "pretrain_burn_in":
         start = burn_in(job, start, Stream.PRETRAIN_BURN_IN, moves=moves, constants=constants)
-    start = start.entering("pretrain", pretraining_optimizer(job, start.state.parameters))
+    first = partial(pretraining_optimizer, job)
+    parameters = start.state.parameters
+    start = start.entering(
+        "pretrain", stacked(map(first, unstacked(parameters))) if start.spectrum else first(parameters)
+    )
     done = int(start.state.step)
     if done >= settings.steps:
         return start
@@ -119,8 +137,8 @@ def pretrain(job: Job, start: Snapshot, solution: HartreeFock) -> Snapshot:
         Progress(job.journal, "pretrain", settings.steps, done=done) as progress,
     ):
         for number, report in take_steps(job, chain, settings.steps, save, table):
-            table.append({"step": number} | {name: report[name] for name in COLUMNS})
-            if not math.isfinite(report["loss"]):
+            table.append({"step": number} | picked(report, COLUMNS))
+            if not math.isfinite(sum(of_all_states(report, "loss"))):
                 raise Diverged(
                     f"the pretraining loss is not finite at step {number}. "
                     "Start a new run with a lower pretrain.learning_rate."

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Settings, by the start of their keys, that no step reads, or that reach it as an argument or in its name.
 _NOT_COMPILED_IN = (
     *("recipe", "run.budget", "molecule.atoms", "pretrain.", "dmc.", "scan."),
-    *("reference.", "run.tensorboard"),
+    *("reference.", "states.below", "run.tensorboard"),
     *("sampler.walkers", "sampler.burn_in", "sampler.initial_width"),
     *("train.steps", "train.runaway"),
     *(

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from qmc_mpi.errors import WriteFailed
+from qmc_mpi.estimators.state_columns import of_all_states
 from qmc_mpi.storage.journal import Journal
 
 _REDRAW_SECONDS = 0.2
@@ -61,7 +62,7 @@ class Progress:
     def count_faults(self, step: int, report: Mapping[str, Any]) -> None:
         """Warns of the first of each kind, and gives the totals at the end."""
         for name, what in _FAULTS.items():
-            if count := report.get(name):
+            if count := sum(of_all_states(report, name)):
                 if name not in self._faults:
                     self._journal.warn(f"{self._label} step {step}: {count} {what}.")
                 self._faults[name] += count

@@ -85,7 +85,7 @@ def _described(state: Any, before: Any) -> _Copy:
         sketch = _sketch(list(_fields(state).values()), np)
         (stride,) = _gaps(_sketch([state.parameters], np), _sketch([before], np))
     raises = getattr(_fields(state).get("optimizer"), "damping_raises", 0)
-    return _Copy(sketch, float(stride), int(raises))
+    return _Copy(sketch, float(stride), int(np.sum(raises)))
 
 
 def _verdict(copies: Sequence[_Copy], names: Sequence[str]) -> tuple[int, str | None]:

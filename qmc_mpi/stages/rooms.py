@@ -17,7 +17,8 @@ _FIRST_SPARE, _LATER_SPARE = 2, 1
 
 
 def first_rooms(positions: np.ndarray, reach: float) -> Rooms:
-    """From the walkers (walker, N, 3)."""
+    """From the walkers (..., N, 3)."""
+    positions = positions.reshape(-1, *positions.shape[-2:])
     most = max((cdist(each, each) < reach).sum(1).max() for each in positions[:_SURVEYED_WALKERS])
     pairs, moves = (min(math.ceil(x * most) + _FIRST_SPARE, positions.shape[1]) for x in (1, _WIDENING))
     return Rooms(pairs, moves, moves)

@@ -11,15 +11,18 @@ import numpy as np
 from qmc_mpi.ansatz.moves import Rooms
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import InputError, Parted
+from qmc_mpi.estimators.pooling import Pool
 from qmc_mpi.estimators.runaway import EnergyWatch
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock
+from qmc_mpi.optimizers.stacked import stacked
 from qmc_mpi.parallel.backend import fingerprint
 from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
+from qmc_mpi.stages.spectrum import Spectrum
 from qmc_mpi.stages.vetting import recognition_marks
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
@@ -62,12 +65,19 @@ def save_snapshot(job: Job, snapshot: Snapshot) -> Snapshot:
 
 
 def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
-    """`blank` gives the state's structure, shapes and dtypes."""
-    arrays = checkpoint.arrays
+    """`blank` gives the structure, shapes and dtypes of one state."""
+    arrays, spectrum = checkpoint.arrays, Spectrum.of(checkpoint)
     blank = blank._replace(
         spin_hold=SpinHold() if "spin_hold/penalty" in arrays else None,
         last_parameters=blank.parameters if array_group(arrays, "last_parameters") else None,
     )
+    if spectrum:
+        blank = stacked([blank] * len(spectrum.trained_roots))._replace(
+            move_width=np.zeros(spectrum.n_states),
+            step=blank.step,
+            skipped_streak=blank.skipped_streak,
+            pool=Pool.blank(spectrum.n_states) if "pool/log_norms" in arrays else None,
+        )
     state = filled(blank, checkpoint)
     dtype = next(iter(state.parameters.values())).dtype
     return Snapshot(
@@ -83,6 +93,7 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
         arrays["walker_sums"].copy() if "walker_sums" in arrays else None,
         arrays.get("axes"),
         Rooms(**checkpoint.notes["rooms"]) if "rooms" in checkpoint.notes else None,
+        spectrum,
     )
 
 
@@ -140,10 +151,14 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
             notes["observable_marks"] = job.probed.observable_marks
     if job.probed.potential_marks:
         notes["potential_marks"] = job.probed.potential_marks
-    arrays = _named(snapshot.state) | _named(others)
+    if snapshot.spectrum:
+        others, notes = others | snapshot.spectrum.arrays(), notes | snapshot.spectrum.notes()
+    checkpoint = Checkpoint(
+        snapshot.stage, step, job.settings, _named(snapshot.state) | _named(others), notes
+    )
     if job.own.network is not None:
-        notes["network_marks"] = recognition_marks(job, arrays)
-    return Checkpoint(snapshot.stage, step, job.settings, arrays, notes)
+        notes["network_marks"] = recognition_marks(job, checkpoint)
+    return checkpoint
 
 
 def _hartree_fock(arrays: Mapping[str, np.ndarray]) -> HartreeFock:

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qmc_mpi.ansatz.moves import Rooms
+from qmc_mpi.estimators.pooling import Pool
 from qmc_mpi.estimators.runaway import EnergyWatch
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.stages.spectrum import Spectrum
 from qmc_mpi.steps.system import State
 
 STAGE_NAMES = {
@@ -45,6 +47,13 @@ class Snapshot(NamedTuple):
     walker_sums: np.ndarray | None = None  # of the evaluation so far: see `walker_scatter`
     axes: np.ndarray | None = None  # of the walkers and the network, if not the input's: see `alignment`
     rooms: Rooms | None = None  # of the neighbour lists so far. Their sizes decide a step's rounding.
+    # With several states. The walkers then have a second axis for them, and the density and sums a first.
+    spectrum: Spectrum | None = None
+
+    @property
+    def first_trained(self) -> int:
+        """The number of that state."""
+        return len(self.spectrum.lower) if self.spectrum else 0
 
     @property
     def place(self) -> str:
@@ -53,6 +62,8 @@ class Snapshot(NamedTuple):
 
     def for_next_stage(self, optimizer: Any = None, stage: str | None = None) -> "Snapshot":
         state = self.state.without_training()._replace(optimizer=optimizer, step=np.int32(0))
+        if self.spectrum and stage in ("train", "evaluate"):
+            state = state._replace(pool=Pool.blank(self.spectrum.n_states))
         # Walkers crowd most as they are first placed, which need not slow the training.
         rooms = None if self.stage == "burn_in" else self.rooms
         return self._replace(state=state, stage=stage or self.stage, rooms=rooms)

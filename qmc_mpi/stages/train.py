@@ -7,8 +7,10 @@ from functools import partial
 import numpy as np
 
 from qmc_mpi.estimators.spin_hold import SpinHold
+from qmc_mpi.estimators.state_columns import picked, plain_name
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer
+from qmc_mpi.optimizers.stacked import Stacked, stacked
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages import divergence
 from qmc_mpi.stages.chain import Chain, Dealer
@@ -36,12 +38,20 @@ def job_optimizer(job: Job) -> Optimizer:
     return build_optimizer(settings, job.wavefunction, chunks.gradient, job.own.optimizer, tile=chunks.kernel)
 
 
+def _between_steps(job: Job) -> Optimizer | Stacked:
+    return Stacked(job_optimizer(job)) if job.settings.states.are_several else job_optimizer(job)
+
+
+def training_start(job: Job, start: Snapshot) -> Snapshot:
+    return start.entering("train", _between_steps(job).init(start.state.parameters))
+
+
 def training_chain(job: Job, start: Snapshot) -> Chain:
     optimizer, walkers = job_optimizer(job), job.settings.sampler.walkers
-    system = job.system(walkers)
-    start = start._replace(state=_in_motion(system, optimizer, start.state))
+    system, whole = job.system(walkers), _between_steps(job)
+    start = start._replace(state=_in_motion(system, whole, start))
     program = Program(partial(train_step, system, optimizer), (train_step, walkers))
-    dealer = Dealer(*(Program(partial(step, optimizer), step) for step in (deal_step, collect_step)))
+    dealer = Dealer(*(Program(partial(step, whole), step) for step in (deal_step, collect_step)))
     return Chain(
         job,
         program,
@@ -49,21 +59,30 @@ def training_chain(job: Job, start: Snapshot) -> Chain:
         Stream.TRAIN,
         moves=job.moves(walkers),
         dealer=dealer if optimizer.holds else None,
-        at_rest=partial(_at_rest, optimizer),
+        at_rest=partial(_at_rest, whole),
     )
 
 
-def _in_motion(system: System, optimizer: Optimizer, state: State) -> State:
+def _in_motion(system: System, optimizer: Optimizer | Stacked, start: Snapshot) -> State:
+    state = start.state
     return state._replace(
         optimizer=optimizer.from_checkpoint(state.optimizer),
         parameters=state.last_parameters or state.parameters,
         mean_parameters=state.parameters if system.settings.train.average_steps > 1 else None,
         last_parameters=None,
-        spin_hold=(state.spin_hold or SpinHold()) if system.holds_spin else None,
+        spin_hold=(state.spin_hold or _first_hold(start)) if system.holds_spin else None,
     )
 
 
-def _at_rest(optimizer: Optimizer, state: State) -> State:
+def _first_hold(start: Snapshot) -> SpinHold:
+    """An excited state has states of higher spin below it, so its penalty is on from the start."""
+    if start.spectrum is None:
+        return SpinHold()
+    numbers = range(start.first_trained, start.spectrum.n_states)
+    return stacked(SpinHold.turned_on() if number else SpinHold() for number in numbers)
+
+
+def _at_rest(optimizer: Optimizer | Stacked, state: State) -> State:
     state = state._replace(optimizer=optimizer.for_checkpoint(state.optimizer))
     if state.mean_parameters is None:
         return state
@@ -82,14 +101,17 @@ def train(job: Job, start: Snapshot) -> Snapshot:
         Progress(job.journal, "train", steps, done=done, lines=100) as progress,
     ):
         for number, report in take_steps(job, chain, steps, save, table):
-            if report.get("spin_squared") == ABSENT:
-                report["spin_squared"] = math.nan
-            table.append({"step": number} | {name: report[name] for name in _LOGGED if name in report})
+            spins = (name for name in report if plain_name(name) == "spin_squared")
+            report |= {name: math.nan for name in spins if report[name] == ABSENT}
+            table.append({"step": number} | picked(report, (*_LOGGED, "largest_overlap")))
             progress.count_faults(number, report)
             chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
             if math.isfinite(report["energy"]):
                 recent.append(report["energy"])
-            progress.update(number, f"{running_energy(np.array(recent))}  variance {report['variance']:.3g}")
+            status = f"{running_energy(np.array(recent))}  variance {report['variance']:.3g}"
+            if start.spectrum:
+                status += f"  largest overlap {report['largest_overlap']:.3f}"
+            progress.update(number, status)
             seconds_left = report["seconds"] * (steps - number)
             if number == done + _STEPS_BEFORE_FORECAST and seconds_left > DAY:
                 job.journal.warn(long_run_warning(seconds_left))

@@ -16,6 +16,7 @@ from qmc_mpi.molecule import Nuclei
 from qmc_mpi.sampling.walkers import initial_walkers
 from qmc_mpi.stages.job import Job
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
+from qmc_mpi.storage.states import first_trained
 
 _WALKERS = 5
 # The checks are in float64, but a network may round to float32 inside.
@@ -42,12 +43,13 @@ def vet_network(job: Job) -> None:
     team.everywhere(compare)
 
 
-def recognition_marks(job: Job, arrays: dict[str, np.ndarray]) -> list[float]:
+def recognition_marks(job: Job, checkpoint: Checkpoint) -> list[float]:
     """log|ψ| of a checkpoint's first walkers. It holds no code, so these stand for the network."""
-    return _marks(job.wavefunction, arrays)
+    return _marks(job.wavefunction, checkpoint)
 
 
-def _marks(wavefunction: Wavefunction, arrays: dict[str, np.ndarray]) -> list[float]:
+def _marks(wavefunction: Wavefunction, checkpoint: Checkpoint) -> list[float]:
+    arrays = first_trained(checkpoint).arrays
     parameters, nuclei = array_group(arrays, "parameters"), Nuclei(**array_group(arrays, "nuclei"))
     shapes = wavefunction.parameter_shapes
     if {name: array.size for name, array in parameters.items()} != {n: np.prod(s) for n, s in shapes.items()}:
@@ -64,7 +66,7 @@ def check_same_network(job: Job, checkpoint: Checkpoint) -> None:
 def check_wrote(wavefunction: Wavefunction, checkpoint: Checkpoint) -> None:
     if "network_marks" not in checkpoint.notes:
         return
-    found = _marks(wavefunction, checkpoint.arrays)
+    found = _marks(wavefunction, checkpoint)
     if not found or _differ(np.array(found), np.array(checkpoint.notes["network_marks"], float)):
         raise InputError(
             f"the script's network is not the one that wrote {checkpoint.path}: "

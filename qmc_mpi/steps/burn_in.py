@@ -1,23 +1,26 @@
 """One step of a burn-in, which adapts the move width and measures nothing."""
 
+from functools import partial
 from typing import Any
 
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import Sweep
-from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.steps.census import take_census
-from qmc_mpi.steps.system import Inputs, State, System
+from qmc_mpi.chunks import Tree
+from qmc_mpi.steps.census import census_of
+from qmc_mpi.steps.groups import Group, Halves, Stepped, census_half, take_step
+from qmc_mpi.steps.system import System
 
 
-def burn_in_step(
-    system: System,
-    adaptation: float,
-    collectives: Collectives,
-    state: State,
-    moved: Sweep,
-    inputs: Inputs,
-) -> tuple[State, Walkers, dict[str, Any]]:
-    census = take_census(system, collectives, moved, inputs)
+def burn_in_step(system: System, adaptation: float, *given: Any) -> Stepped:
+    return take_step(Group(system, *given), only_moving(adaptation))
+
+
+def only_moving(adaptation: float) -> Halves:
+    """Also for the walkers of a frozen state, while others train."""
+    return Halves(census_half, partial(_adapted, adaptation))
+
+
+def _adapted(adaptation: float, group: Group, kept: Tree, gathered: Tree) -> Stepped:
+    system, collectives, state, moved, _ = group
+    census = census_of(system, collectives, moved, kept, gathered)
     width = system.adapted_width(state, census.acceptance, adaptation)
     report = {
         "acceptance": census.acceptance,

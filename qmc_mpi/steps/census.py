@@ -28,7 +28,13 @@ class Census(NamedTuple):
     crowding: dict[str, jax.Array]  # for the report: the most room that any walker needed, of each kind
 
 
-def take_census(
+def take_census(system: System, collectives: Collectives, moved: Sweep, inputs: Inputs) -> Census:
+    """One collective call."""
+    kept, sent = census_entry(system, collectives, moved, inputs)
+    return census_of(system, collectives, moved, kept, collectives.gather(sent))
+
+
+def census_entry(
     system: System,
     collectives: Collectives,
     moved: Sweep,
@@ -36,8 +42,8 @@ def take_census(
     finite: jax.Array | bool = True,
     values: Tree = (),
     crowding: Mapping[str, jax.Array] | None = None,
-) -> Census:
-    """One collective call. `finite`, `values` and `crowding` are by walker, of this shard."""
+) -> tuple[Tree, Tree]:
+    """What this shard keeps, and what it gives to the gather. The last three arguments are by walker."""
     positions, ages = moved.walkers
     is_real = system.walker_ids(collectives) < system.n_walkers
     valid = are_valid(system, collectives, moved, finite)
@@ -51,7 +57,12 @@ def take_census(
     needed = {"moves": moved.crowding, **(crowding or {})}
     most = {CROWDING + name: jnp.where(is_real, x, 0).max() for name, x in needed.items() if x is not None}
     by_shard = (counts, oldest, grades.max(), positions[grades.argmax()], inputs.checkpoint_due, most)
-    values, by_shard = collectives.gather((values, jax.tree.map(lambda value: value[None], by_shard)))
+    return (valid, is_stuck), (values, jax.tree.map(lambda value: value[None], by_shard))
+
+
+def census_of(system: System, collectives: Collectives, moved: Sweep, kept: Tree, gathered: Tree) -> Census:
+    (positions, ages), (valid, is_stuck), (values, by_shard) = moved.walkers, kept, gathered
+    is_real = system.walker_ids(collectives) < system.n_walkers
     counts, oldest, best_grades, best_positions, checkpoint_wishes, most = by_shard
     accepted, invalid, stuck = counts.sum(0).astype(jnp.int64)
 

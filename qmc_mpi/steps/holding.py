@@ -5,6 +5,7 @@ from typing import Any
 
 from qmc_mpi.chunks import Tree
 from qmc_mpi.optimizers.interface import Optimizer, set_apart, together
+from qmc_mpi.optimizers.stacked import Stacked
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.steps.system import Inputs, State
 
@@ -12,14 +13,14 @@ Step = Callable[..., tuple[Any, Any, Any]]
 
 
 def deal_step(
-    optimizer: Optimizer, collectives: Collectives, state: State, *_: Any
+    optimizer: Optimizer | Stacked, collectives: Collectives, state: State, *_: Any
 ) -> tuple[State, Tree, None]:
     common, held = set_apart(optimizer.deal(collectives, state.optimizer))
     return state._replace(optimizer=common), held, None
 
 
 def collect_step(
-    optimizer: Optimizer, collectives: Collectives, state: State, held: Tree, _: Inputs
+    optimizer: Optimizer | Stacked, collectives: Collectives, state: State, held: Tree, _: Inputs
 ) -> tuple[State, None, None]:
     return (
         state._replace(optimizer=optimizer.collect(collectives, together(state.optimizer, held))),

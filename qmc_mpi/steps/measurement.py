@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import Tree
 from qmc_mpi.hamiltonian.terms import Terms
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import Sweep
-from qmc_mpi.steps.census import Census, are_valid, take_census
+from qmc_mpi.steps.census import Census, are_valid, census_entry, census_of
+from qmc_mpi.steps.groups import Group
 from qmc_mpi.steps.samples import Samples
-from qmc_mpi.steps.system import Inputs, State, System, quadrature_keys
+from qmc_mpi.steps.system import State, System, quadrature_keys
 
 # The order in the CSV logs; a compiled step returns its report sorted by name.
 COLUMNS = ("energy", "variance", "acceptance", "move_width", "samples", "masked", "max_age")
@@ -34,29 +33,35 @@ class Measurement(NamedTuple):
     columns: dict[str, jax.Array]  # for the CSV log
 
 
-def measure(
-    system: System,
-    collectives: Collectives,
-    state: State,
-    moved: Sweep,
-    inputs: Inputs,
-    riders: Sequence[Rider],
-    *,
-    gathers: bool = True,
-) -> Measurement:
-    """Makes one collective call if it `gathers` the values. If not, each statistic of them makes its own."""
-    psi, positions, ids = system.psi(state, inputs), moved.walkers.positions, system.walker_ids(collectives)
-    keys = quadrature_keys(inputs, state.step, ids)
-    values, terms, crowding = system.hamiltonian.listed_local(psi, positions, keys)
+def local_half(group: Group, riders: Sequence[Rider], *, gathers: bool = True) -> tuple[Tree, Tree]:
+    """Unless the step `gathers` the values, each statistic of them makes a collective call of its own."""
+    system, collectives, state, moved, inputs = group
+    psi, positions, ids = group.psi, moved.walkers.positions, system.walker_ids(collectives)
+    values, terms, crowding = system.hamiltonian.listed_local(
+        psi, positions, quadrature_keys(inputs, state.step, ids)
+    )
     energies = values.energy.astype(jnp.float64)
     own = [energies, *(rider(psi, positions, ids, state) for rider in riders)]
     finite = jnp.isfinite(energies)
     valid = are_valid(system, collectives, moved, finite)
-    census = take_census(
+    kept, sent = census_entry(
         system, collectives, moved, inputs, finite, (valid, own) if gathers else (), crowding
     )
-    if gathers:
-        pooled = [Samples(gathered, census.values[0]) for gathered in census.values[1]]
+    return (kept, terms, valid, own), sent
+
+
+def gathered_energies(system: System, gathered: Tree) -> Samples:
+    """Of all walkers, from what one group's `local_half` gave to the gather."""
+    (valid, (energies, *_)), _ = gathered
+    return Samples(energies[: system.n_walkers], valid[: system.n_walkers])
+
+
+def measurement_of(group: Group, local: Tree, gathered: Tree) -> Measurement:
+    (system, collectives, state, moved, inputs), (kept, terms, valid, own) = group, local
+    keys = quadrature_keys(inputs, state.step, system.walker_ids(collectives))
+    census = census_of(system, collectives, moved, kept, gathered)
+    if census.values:
+        pooled = [Samples(values, census.values[0]) for values in census.values[1]]
     else:
         pooled = [Samples(here, valid, collectives) for here in own]
     (own_energies, everyone), *ridden = zip((Samples(here, valid) for here in own), pooled, strict=True)
@@ -72,4 +77,6 @@ def measure(
         "max_age": census.max_age,
         **census.crowding,
     }
-    return Measurement(psi, positions, keys, terms, own_energies, everyone, ridden, census, columns)
+    return Measurement(
+        group.psi, moved.walkers.positions, keys, terms, own_energies, everyone, ridden, census, columns
+    )

@@ -1,6 +1,8 @@
 """The moves with which every VMC step begins, compiled apart so that all stages share them."""
 
 from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import walker_keys
 from qmc_mpi.sampling.sweeps import Sweeps
 from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.steps.groups import stacks_of, swapped
 from qmc_mpi.steps.system import Inputs, State, System
 
 
@@ -22,7 +25,28 @@ def move_step(
     state: State,
     walkers: Walkers,
     inputs: Inputs,
-) -> tuple[None, Sweep, None]:
+) -> tuple[None, Any, None]:
+    """Gives a Sweep, or with several states one for each stack. Frozen states sample their own networks."""
+    if not system.settings.states.are_several:
+        return None, _moved(system, sampled, collectives, state, inputs, walkers), None
+    sweeps = [
+        stack.map(
+            partial(_moved, stack.system, stack.system.psi if stack.is_frozen else sampled, collectives),
+            jax.tree.map(itemgetter(stack.places), swapped(walkers)),
+        )
+        for stack in stacks_of(system, state, inputs)
+    ]
+    return None, sweeps, None
+
+
+def _moved(
+    system: System,
+    sampled: Callable[[State, Inputs], Psi],
+    collectives: Collectives,
+    state: State,
+    inputs: Inputs,
+    walkers: Walkers,
+) -> Sweep:
     psi, keys = sampled(state, inputs), walker_keys(inputs.key, state.step, system.walker_ids(collectives))
 
     def move_one(keyed: tuple[jax.Array, Walkers]) -> Sweep:
@@ -31,7 +55,7 @@ def move_step(
     chunk = (
         system.chunks.updates if psi.listed and isinstance(system.sampler, Sweeps) else system.chunks.sampling
     )
-    return None, map_in_chunks(move_one, (keys, walkers), chunk), None
+    return map_in_chunks(move_one, (keys, walkers), chunk)
 
 
 def after_moves(moves: Callable[..., Any], step: Callable[..., Any]) -> Callable[..., Any]:

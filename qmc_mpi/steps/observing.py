@@ -14,7 +14,7 @@ from qmc_mpi.steps.objective import ABSENT
 from qmc_mpi.steps.system import System
 
 # The parts whose last axis is x, y and z, along the network's axes.
-VECTORS = ("dipole/electrons", "forces/slope", "forces/weight", "density/positions")
+VECTORS = ("dipole/electrons", "forces/slope", "forces/weight", "density/positions", "pool/positions")
 
 
 # Its parts by name, each with a value for every walker of this shard.

@@ -1,11 +1,12 @@
 """One step of fitting the network's orbitals to Hartree-Fock's."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from numpy.typing import DTypeLike
 
@@ -16,10 +17,10 @@ from qmc_mpi.jets import log_determinant_sum
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.spin_projection import StartingState
 from qmc_mpi.optimizers.first_order import descend
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
-from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.steps.census import take_census
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
+from qmc_mpi.steps.burn_in import only_moving
+from qmc_mpi.steps.census import census_of
+from qmc_mpi.steps.groups import BY_GROUP, Group, Halves, Stepped, census_half, take_step
 from qmc_mpi.steps.system import Inputs, State, System
 
 # The arrays of the orbitals that depend on the geometry. The others say where each function sits.
@@ -36,35 +37,59 @@ def determinant_constants(fitted: StartingState, determinants: int, dtype: DType
     return jax.tree.map(lambda array: array.astype(dtype), constants)
 
 
+def constants_by_group(
+    starts: Sequence[StartingState], determinants: int, dtype: DTypeLike
+) -> dict[str, Tree]:
+    """Likewise for several states, each of whose determinants has orbitals of its own."""
+
+    def own(start: StartingState) -> dict[str, Tree]:
+        assert start.picks is not None
+        picks = start.picks[np.arange(determinants) % len(start.picks)]
+        whole = StartingState(
+            start.orbitals._replace(up=start.orbitals.up[:, picks.ravel()]), start.for_network(determinants)
+        )
+        return determinant_constants(whole, determinants, dtype)
+
+    return {BY_GROUP: jax.tree.map(lambda *each: np.stack(each), *map(own, starts))}
+
+
 def layout_of(orbitals: GaussianOrbitals) -> Hashable:
     """All that pretraining's steps compile in."""
     return tuple(array.tobytes() for name, array in orbitals._asdict().items() if name not in _NUMBERS)
 
 
-def determinant_psi(layout: GaussianOrbitals, _: State, inputs: Inputs) -> Psi:
+def determinant_psi(layout: GaussianOrbitals, n_up: int, _: State, inputs: Inputs) -> Psi:
     """What pretraining samples."""
 
     def amplitude(context: Context, electrons: Any) -> Amplitude:
         return Amplitude(*log_determinant_sum(_matrices(layout, "sampled_shares", context, electrons)))
 
-    return Psi(amplitude, inputs.context, inputs.context.constants["orbitals"]["up"].shape[1])
+    return Psi(amplitude, inputs.context, n_up)
 
 
 def _matrices(layout: GaussianOrbitals, shares: str, context: Context, electrons: jax.Array) -> jax.Array:
     """(N, 3) -> (N, determinant, N)."""
     orbitals = layout._replace(**context.constants["orbitals"])
-    return orbitals.values(context.nuclei.positions, electrons)[:, None] * context.constants[shares]
+    values = orbitals.values(context.nuclei.positions, electrons)
+    return values.reshape(len(electrons), -1, len(electrons)) * context.constants[shares]
 
 
 def pretrain_step(
-    system: System,
+    system: System, layout: GaussianOrbitals, direction: optax.GradientTransformation, *given: Any
+) -> Stepped:
+    halves = Halves(census_half, partial(_fitted, layout, direction))
+    return take_step(Group(system, *given), halves, only_moving(SLOW_ADAPTATION))
+
+
+def _fitted(
     layout: GaussianOrbitals,
     direction: optax.GradientTransformation,
-    collectives: Collectives,
-    state: State,
-    moved: Sweep,
-    inputs: Inputs,
-) -> tuple[State, Walkers, dict[str, Any]]:
+    group: Group,
+    kept: Tree,
+    gathered: Tree,
+) -> Stepped:
+    system, collectives, state, moved, inputs = group
+
     def misfit(parameters: Parameters, electrons: jax.Array) -> jax.Array:
         wanted = _matrices(layout, "fitted_shares", inputs.context, electrons)
         return ((system.wavefunction.orbitals(parameters, inputs.context, electrons) - wanted) ** 2).mean()
@@ -74,7 +99,7 @@ def pretrain_step(
             jnp.where(included, jax.vmap(partial(misfit, parameters))(positions), 0).sum() / system.n_walkers
         )
 
-    census = take_census(system, collectives, moved, inputs)
+    census = census_of(system, collectives, moved, kept, gathered)
     is_real = system.walker_ids(collectives) < system.n_walkers
     # Padding is not healed, and a zero weight would not hide a NaN in it.
     positions = jnp.where(is_real[:, None, None], census.healed.positions, census.valid_position)

@@ -13,6 +13,7 @@ from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import ChunkSizes
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.estimators.pooling import Pool
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian, coulomb_potential
 from qmc_mpi.hamiltonian.pseudopotential import pseudopotentials_of
@@ -38,10 +39,13 @@ class State(NamedTuple):
     # `parameters`, and the set from which training goes on lies beside it.
     mean_parameters: Any = None
     last_parameters: Any = None
+    # With several states, the move width has a leading axis for all of them, and the parameters, the
+    # optimizer's state and the spin's hold have one for those that are trained.
+    pool: Pool | None = None
 
     def without_training(self) -> "State":
-        """Without what only a training step reads."""
-        return self._replace(optimizer=None, spin_hold=None, mean_parameters=None, last_parameters=None)
+        """Without what the moves do not read, and what the next stage begins anew."""
+        return State(self.parameters, None, self.move_width, self.step, self.skipped_streak)
 
 
 class Inputs(NamedTuple):
@@ -61,6 +65,8 @@ class System:
     chunks: ChunkSizes
     n_walkers: int  # over all shards, without the padding
     own_observables: Mapping[str, Callable[[Psi, jax.Array], jax.Array]]  # a script's, of one walker
+    # Those of the finished runs whose states lie below, each with the number of its states.
+    frozen: tuple[tuple["System", int], ...] = ()
 
     @classmethod
     def of(

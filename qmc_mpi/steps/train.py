@@ -12,34 +12,39 @@ from qmc_mpi.chunks import Tree
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.averaging import annealed, averaged
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers, set_apart, together
-from qmc_mpi.parallel.collectives import Collectives
-from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION, Sweep
-from qmc_mpi.sampling.walkers import Walkers
-from qmc_mpi.steps.measurement import measure
+from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
+from qmc_mpi.steps.burn_in import only_moving
+from qmc_mpi.steps.groups import Group, Halves, Stepped, take_step
+from qmc_mpi.steps.measurement import local_half, measurement_of
 from qmc_mpi.steps.objective import clipping
+from qmc_mpi.steps.overlaps import repulsion
 from qmc_mpi.steps.spin_penalty import spin_penalties
-from qmc_mpi.steps.system import Inputs, State, System
+from qmc_mpi.steps.system import State, System
 
 # Up to so many walkers, one gather and a sort on every shard are quicker than some thirty small sums.
 MOST_GATHERED = 16_384
 
 
-def train_step(
-    system: System,
-    optimizer: Optimizer,
-    collectives: Collectives,
-    state: State,
-    moved: Sweep,
-    inputs: Inputs,
-) -> tuple[State, Walkers, dict[str, Any]]:
+def train_step(system: System, optimizer: Optimizer, *given: Any) -> Stepped:
+    """`optimizer` is that of one state."""
+    whole, riders = Group(system, *given), [penalty.local for penalty in spin_penalties(system)]
+    gathers = system.n_walkers <= MOST_GATHERED or system.settings.states.are_several
+    halves = Halves(partial(local_half, riders=riders, gathers=gathers), partial(_updated, optimizer))
+    return take_step(whole, halves, only_moving(SLOW_ADAPTATION), repulsion(whole))
+
+
+def _updated(
+    optimizer: Optimizer, group: Group, local: Tree, gathered: Tree, pushes: jax.Array | None = None
+) -> Stepped:
+    """`pushes` are the weights that keep it from the states below."""
+    (system, collectives, state, _, inputs), found = group, measurement_of(group, local, gathered)
     settings, penalties = system.settings.optimizer, spin_penalties(system)
-    riders, gathers = [penalty.local for penalty in penalties], system.n_walkers <= MOST_GATHERED
-    found = measure(system, collectives, state, moved, inputs, riders, gathers=gathers)
     window = clipping(found.everyone, settings.clip, settings.clip_floor)
     weights, report = window.weights(found.own.values), found.columns
     for penalty, samples in zip(penalties, found.riders, strict=True):
         share = penalty.weights(*samples, state)
         weights, report, state = weights + share.weights, report | share.columns, share.state
+    weights = weights if pushes is None else weights + pushes
     positions, census = found.positions, found.census
     weighted = WeightedWalkers(
         inputs.context,

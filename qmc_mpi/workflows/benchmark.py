@@ -19,7 +19,7 @@ from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.stages.burn_in import burn_in
 from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.job import Job
-from qmc_mpi.stages.train import job_optimizer, training_chain
+from qmc_mpi.stages.train import job_optimizer, training_chain, training_start
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.launching import check_memory, open_job
@@ -95,7 +95,7 @@ def first_step(job: Job) -> Chain:
     vet_network(job)
     start = untrained(job, None).for_next_stage(stage="burn_in")
     start = burn_in(job, start, Stream.BURN_IN, save=lambda _, chain: chain.snapshot())
-    chain = training_chain(job, start.entering("train", job_optimizer(job).init(start.state.parameters)))
+    chain = training_chain(job, training_start(job, start))
     chain.advance()
     return chain
 

@@ -17,7 +17,7 @@ from qmc_mpi.stages.chain import Chain
 from qmc_mpi.stages.evaluate import evaluation_chain
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Snapshot
-from qmc_mpi.stages.train import job_optimizer, training_chain
+from qmc_mpi.stages.train import training_chain, training_start
 
 # Of the budget: what the timing of one stage may take, and what is kept for saving and for slow spells.
 _TIMED_SHARE, _SPARE_SHARE = 0.015, 0.05
@@ -28,7 +28,7 @@ _GROWTHS = 2  # of the neighbour lists in a usual run, each of which compiles th
 
 def within_budget(job: Job, first: Snapshot, keys: Collection[str], began: float) -> Job:
     """Every process must call this. `began` is by time.monotonic(). The timed steps are thrown away."""
-    settings, state = job.settings, first.state
+    settings = job.settings
     budget = duration_seconds(settings.run.budget or "")
     job.journal.say("Timing a few steps, to fit the run into its budget.")
     pretrains = first.stage == "pretrain_burn_in"
@@ -39,7 +39,7 @@ def within_budget(job: Job, first: Snapshot, keys: Collection[str], began: float
             settling.advance()
         first = settling.snapshot()
     limit, before = min(_TIMED_SHARE * budget, _LONGEST_TIMING), time.monotonic()
-    trained = first.entering("train", job_optimizer(job).init(state.parameters))
+    trained = training_start(job, first)
     seconds = {"train.steps": _step_seconds(job, training := training_chain(job, trained), limit)}
     compiling = max(time.monotonic() - before - limit, 0)
     evaluated = first._replace(walkers=resized(first.walkers, settings.evaluation_walkers))

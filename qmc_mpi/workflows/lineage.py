@@ -13,6 +13,7 @@ from qmc_mpi.storage.checkpoint import Checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.results import results_of
 from qmc_mpi.storage.run_directory import LOGGED_ENERGY, RunDirectory
+from qmc_mpi.storage.states import first_trained
 from qmc_mpi.storage.tables import read_rows_so_far
 
 # A spreadsheet may have saved the table with fewer digits.
@@ -67,7 +68,10 @@ def _fits_log(directory: RunDirectory, checkpoint: Checkpoint, log: dict[str, np
     if energy is not None and (verdict := agrees(energy, "energy", checkpoint.step)) is not None:
         return verdict
     # The first release noted no energy. The width of the next step's moves sums up all acceptances so far.
-    if agrees(checkpoint.arrays["move_width"].item(), "move_width", checkpoint.step + 1) is False:
+    if (
+        agrees(first_trained(checkpoint).arrays["move_width"].item(), "move_width", checkpoint.step + 1)
+        is False
+    ):
         return False
     measured = results_of(directory, checkpoint.step, None)
     return not measured or bool(results_of(directory, checkpoint.step, parameters_sha256(checkpoint)))

@@ -28,6 +28,7 @@ from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
 from qmc_mpi.storage.results import best_result, results_of
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.lineage import check_own
+from qmc_mpi.workflows.lower_runs import FoundState, read_lower_states
 from qmc_mpi.workflows.transfer import read_origin
 
 # What still has an effect on a finished run.
@@ -39,6 +40,7 @@ class Plan:
     calculation: Calculation  # with the settings that the job takes
     start: Checkpoint | None = None  # the run's own, to carry on from or to measure
     origin: Checkpoint | None = None  # another run's, to start from
+    below: list[FoundState] = field(default_factory=list)  # other runs' states, for a run that begins
     trains: bool = False
     unfinished: Checkpoint | None = None  # of an evaluation of `start`, to carry on from
     restarted_for: list[str] = field(default_factory=list)  # changed keys that make it start again
@@ -133,6 +135,7 @@ def _plan_first_start(plan: Plan, directory: RunDirectory, *, resuming: bool) ->
     if plan.calculation.settings.run.start_from:
         plan.origin = origin = read_origin(plan.calculation, plan.damaged.append)
         plan.changes = [f"Started from the parameters of {origin.path}, at its training step {origin.step}."]
+    plan.below = read_lower_states(plan.calculation)
     return plan
 
 

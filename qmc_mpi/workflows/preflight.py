@@ -37,6 +37,10 @@ def check_would_run(calculation: Calculation, stored: Settings | None, ranks: in
     if stored:
         return
     open_lengths(settings)
+    if settings.states.below:
+        from qmc_mpi.workflows.lower_runs import read_lower_states
+
+        read_lower_states(calculation)
     if "density" in settings.evaluate.observables:
         from qmc_mpi.estimators.density import Grid
 

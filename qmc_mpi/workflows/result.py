@@ -11,9 +11,14 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.density import Density, Grid
 from qmc_mpi.estimators.observables import estimate_observables, estimate_own, observable_doubts
 from qmc_mpi.estimators.reblocking import reblock
+from qmc_mpi.estimators.spectra import with_transitions
+from qmc_mpi.estimators.state_columns import by_state, of_all_states
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
 from qmc_mpi.estimators.walker_scatter import energy_error, trapped_walkers
 from qmc_mpi.reporting.observables import observable_lines
+from qmc_mpi.reporting.states import HEADER, state_rows
+from qmc_mpi.reporting.summary import Table
+from qmc_mpi.reporting.text import aligned
 from qmc_mpi.reporting.verdict import verdict_lines
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Snapshot
@@ -23,6 +28,7 @@ from qmc_mpi.storage.results import best_result, dmc_fields, results_of
 from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.workflows.advice import Adviser
 from qmc_mpi.workflows.judging import UNBOUND, is_unbound, verdict_on
+from qmc_mpi.workflows.states_result import doubts_of_states, state_entry
 
 _STATISTICS = (
     "energy",
@@ -46,21 +52,11 @@ def build_result(
     step, is_coulombs = measured.train_steps, job.settings.potential.is_coulombs
     hf_energy = start.energy if start and is_coulombs else None
     training = _training_columns(job, step)
-    observables = {}
-    if evaluation is None:
-        found = [Doubt("not_evaluated", "No energy was measured, since evaluate.steps is 0.")]
-    else:
-        found = doubts(evaluation, training, hf_energy, job.settings.sampler.moves)
-        found += stuck_walkers(evaluation, job.settings.sampler.max_age) or trapped_walkers(evaluation)
-        target = job.settings.evaluate.target_error
-        if target and energy_error(evaluation["energy"], evaluation.get("walkers/sums")) > target:
-            text = "The error bar is above evaluate.target_error. Raise evaluate.steps or evaluate.walkers."
-            found.append(Doubt("target_error", text))
-        observables = estimate_observables(
-            job.settings.evaluate.observables, evaluation, job.molecule, is_coulombs=is_coulombs
-        )
-        observables |= estimate_own(job.probed.observable_marks, evaluation)
-        found += observable_doubts(observables, evaluation, job.molecule, job.wavefunction.reach)
+    measures: dict[str, Any] = dict.fromkeys((*_STATISTICS, "reference")) | {"observables": {}}
+    found = [Doubt("not_evaluated", "No energy was measured, since evaluate.steps is 0.")]
+    if evaluation is not None:
+        measures, found = _of_all_states(job, trained, evaluation, training, hf_energy)
+        measures["reference"] = reference
     if step < job.settings.train.steps:
         text = f"This is the energy after training step {step} of {job.settings.train.steps}, not the last."
         found.append(Doubt("earlier_checkpoint", text))
@@ -70,15 +66,12 @@ def build_result(
         found.append(UNCONVERGED_START)
     told = {doubt.text for doubt in found}
     found += [Doubt("input", text) for text in recorded_doubts(job.directory.config) if text not in told]
-    measures: dict[str, Any] = dict.fromkeys((*_STATISTICS, "reference"))
     if evaluation is not None:
-        measures = _statistics(evaluation) | {"reference": reference}
         found += [UNBOUND] * is_unbound(job, start, measures)
     result: dict[str, Any] = {
         **measures,
         "hf_energy": hf_energy,
         "hf_spin_squared": start.spin_squared if start else None,
-        "observables": observables,
         "warnings": [doubt.text for doubt in found],
         "warning_kinds": [doubt.kind for doubt in found],
         "formula": job.molecule.formula,
@@ -89,7 +82,8 @@ def build_result(
         "parameters_sha256": measured.parameters_sha256,
         "train_steps": step,
         "history": job.history,
-        "training_faults": training and {name: int(np.nansum(training.get(name, 0))) for name in _FAULTS},
+        "training_faults": training
+        and {name: int(np.nansum(of_all_states(training, name))) for name in _FAULTS},
         "evaluation": measured.number,
         "steps": 0 if evaluation is None else len(evaluation["energy"]),
         "walkers": job.settings.evaluation_walkers,
@@ -101,7 +95,9 @@ def build_result(
         "timings": job.timings | {"total": round(time.monotonic() - job.started, 3)},
         "date": datetime.now().astimezone().isoformat(timespec="seconds"),
     }
-    result["verdict"] = None if evaluation is None else verdict_on(result, Adviser(job, step, training))
+    # It is of the ground state, whose training is another run's if there are lower states.
+    is_judged = evaluation is not None and not trained.first_trained
+    result["verdict"] = verdict_on(result, Adviser(job, step, training)) if is_judged else None
     if job.probed.potential_marks:
         result["potential_marks"] = job.probed.potential_marks
     earlier = results_of(job.directory, step, measured.parameters_sha256).values()
@@ -109,6 +105,50 @@ def build_result(
     if best := best_result(job.directory, step, measured.parameters_sha256):
         result |= dmc_fields(best[1])
     return result | {"combined": None if evaluation is None else _combined([*earlier, result])}
+
+
+def ground_columns(trained: Snapshot, evaluation: Columns) -> Columns:
+    return min(by_state(evaluation, trained.first_trained).values(), key=lambda own: own["energy"].mean())
+
+
+def _of_all_states(
+    job: Job, trained: Snapshot, evaluation: Columns, training: Columns | None, hf_energy: float | None
+) -> tuple[dict[str, Any], list[Doubt]]:
+    """The ground state's measures, with `states` if there are several."""
+    if trained.spectrum is None:
+        return _of_one_state(job, evaluation, training, hf_energy)
+    first, measures, found = trained.first_trained, {}, {}
+    trainings, evaluations = by_state(training or {}, first), by_state(evaluation, first)
+    order = sorted(evaluations, key=lambda number: evaluations[number]["energy"].mean())
+    for number in order:
+        own = trainings.get(number, {})
+        measures[number], found[number] = _of_one_state(
+            job,
+            evaluations[number],
+            own if "energy" in own else None,
+            hf_energy if number == order[0] else None,
+        )
+        if number < first:
+            found[number] = [doubt for doubt in found[number] if doubt.kind != "training_unchecked"]
+    states = with_transitions([state_entry(job, trained, x, measures[x]) for x in order], evaluation)
+    return measures[order[0]] | {"states": states}, doubts_of_states(job, trained, states, found)
+
+
+def _of_one_state(
+    job: Job, evaluation: Columns, training: Columns | None, hf_energy: float | None
+) -> tuple[dict[str, Any], list[Doubt]]:
+    settings, statistics = job.settings, _statistics(evaluation)
+    found = doubts(evaluation, training, hf_energy, settings.sampler.moves)
+    found += stuck_walkers(evaluation, settings.sampler.max_age) or trapped_walkers(evaluation)
+    if (target := settings.evaluate.target_error) and statistics["energy_error"] > target:
+        text = "The error bar is above evaluate.target_error. Raise evaluate.steps or evaluate.walkers."
+        found.append(Doubt("target_error", text))
+    observables = estimate_observables(
+        settings.evaluate.observables, evaluation, job.molecule, is_coulombs=settings.potential.is_coulombs
+    )
+    observables |= estimate_own(job.probed.observable_marks, evaluation)
+    found += observable_doubts(observables, evaluation, job.molecule, job.wavefunction.reach)
+    return statistics | {"observables": observables}, found
 
 
 def announce(journal: Journal, result: dict[str, Any], symbols: Sequence[str]) -> None:
@@ -127,6 +167,8 @@ def announce(journal: Journal, result: dict[str, Any], symbols: Sequence[str]) -
         )
     for line in observable_lines(result.get("observables") or {}, symbols):
         journal.say(line)
+    if states := result.get("states"):
+        journal.say(aligned(Table("States:", [*HEADER], [*state_rows(states)])))
     for text in result["warnings"]:
         journal.warn(text)
     for line in verdict_lines(result):

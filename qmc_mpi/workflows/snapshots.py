@@ -1,10 +1,12 @@
 """The snapshot that a job begins with: a fresh one, another run's, or its own checkpoint's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from qmc_mpi.ansatz.anchoring import anchored_parameters, parameters_with_doubles
+from qmc_mpi.ansatz.orbitals import fitted_envelopes
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import initial_walkers
@@ -13,16 +15,18 @@ from qmc_mpi.stages.pretrain import (
     hartree_fock_reference,
     hartree_fock_start,
     pretraining_optimizer,
-    pretraining_start,
     starting_state,
 )
 from qmc_mpi.stages.probing import check_same_potential
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot
+from qmc_mpi.stages.spectrum import Spectrum
 from qmc_mpi.stages.train import job_optimizer
 from qmc_mpi.stages.vetting import check_same_network
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.workflows.first_states import lowest_roots, with_all_states
+from qmc_mpi.workflows.lower_runs import FoundState
 from qmc_mpi.workflows.planning import Plan
 from qmc_mpi.workflows.transfer import transferred
 
@@ -63,23 +67,39 @@ def first_snapshot(job: Job, plan: Plan) -> Snapshot:
         start = job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
         # Ranks' libraries may round the alignment differently.
         start = job.backend.team.broadcast(start)
+        if start.spectrum:
+            count = start.spectrum.n_states
+            roots = job.backend.team.on_leader(lambda: lowest_roots(job, count, start.axes))
+            start = start._replace(spectrum=Spectrum(np.arange(count), roots))
         return start if start.hartree_fock else start._replace(hartree_fock=hartree_fock_reference(job))
-    if not job.settings.starts_from_hartree_fock:
-        return untrained(job, None).for_next_stage(stage="burn_in")
-    with job.timing("hartree_fock"):
-        hartree_fock = hartree_fock_start(job)
-    job.pacer.has_progressed = True
-    start = untrained(job, hartree_fock)
+    hartree_fock = None
+    if job.settings.starts_from_hartree_fock:
+        with job.timing("hartree_fock"):
+            hartree_fock = hartree_fock_start(job)
+        job.pacer.has_progressed = True
+    start = untrained(job, hartree_fock).for_next_stage(
+        stage="pretrain_burn_in" if hartree_fock and job.settings.pretrain.steps else "burn_in"
+    )
+    return job.backend.team.on_leader(lambda: _started(job, start, plan.below))
+
+
+def _started(job: Job, start: Snapshot, below: Sequence[FoundState]) -> Snapshot:
+    if job.settings.states.are_several:
+        return with_all_states(job, start, below)
+    if (hartree_fock := start.hartree_fock) is None:
+        return start
     if job.settings.pretrain.steps:
-        return pretraining_start(start, hartree_fock)
-    parameters = job.backend.team.on_leader(lambda: _anchored(job, start.state.parameters, hartree_fock))
-    return start._replace(state=start.state._replace(parameters=parameters)).for_next_stage(stage="burn_in")
+        parameters: Any = fitted_envelopes(start.state.parameters, -hartree_fock.highest_orbital_energy)
+    else:
+        parameters = _anchored(job, start.state.parameters, hartree_fock)
+    return start._replace(state=start.state._replace(parameters=parameters))
 
 
 def _anchored(job: Job, random: Any, hartree_fock: HartreeFock) -> dict[str, np.ndarray]:
+    is_diffuse = job.settings.ansatz.diffuse
     if not (virtuals := job.settings.ansatz.virtuals):
         start, is_ranged = starting_state(job, hartree_fock), job.settings.ansatz.range is not None
-        return anchored_parameters(random, job.molecule, start, is_ranged=is_ranged)
+        return anchored_parameters(random, job.molecule, start, is_ranged=is_ranged, is_diffuse=is_diffuse)
     # It imports PySCF, which only the leader has to have.
     from qmc_mpi.molecule.excitations import solve_excitations
 
@@ -89,7 +109,9 @@ def _anchored(job: Job, random: Any, hartree_fock: HartreeFock) -> dict[str, np.
         f"CISD with {found.coefficients.shape[1] - job.molecule.n_up} empty orbitals: energy "
         f"{found.energy:.6f} Ha. The start takes its double excitations."
     )
-    return parameters_with_doubles(random, job.molecule, found.orbitals, found.amplitudes)
+    return parameters_with_doubles(
+        random, job.molecule, found.orbitals, found.amplitudes, is_diffuse=is_diffuse
+    )
 
 
 def restored(job: Job, checkpoint: Checkpoint, *, with_optimizer: bool = True) -> Snapshot:

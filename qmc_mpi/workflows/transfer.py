@@ -70,7 +70,7 @@ def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> S
     # Another geometry's Hartree-Fock energy is no reference for this one.
     hartree_fock = old.hartree_fock if origin.settings.molecule == settings.molecule else None
     state = old.state.without_training()._replace(step=np.int32(0), skipped_streak=np.int32(0))
-    return Snapshot(state, walkers, hartree_fock, "burn_in", axes=axes)
+    return Snapshot(state, walkers, hartree_fock, "burn_in", axes=axes, spectrum=old.spectrum)
 
 
 def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> None:
@@ -84,6 +84,10 @@ def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> N
         cause = (
             f"other spin counts ({there.n_up} up and {there.n_down} down there, not {here.n_up} and "
             f"{here.n_down}; they follow from molecule.charge and molecule.multiplicity)"
+        )
+    elif (states := origin.settings.states).below or states.count != calculation.settings.states.count:
+        cause = (
+            "other states (it needs the same states.count and no states.below, which adds a state to a run)"
         )
     elif found := differences(origin.settings, calculation.settings, others):
         cause = f"another network ({first_few(found)})"

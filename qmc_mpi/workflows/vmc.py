@@ -22,7 +22,7 @@ from qmc_mpi.stages.pretrain import pretrain
 from qmc_mpi.stages.saving import hash_parameters, save_snapshot
 from qmc_mpi.stages.snapshot import Evaluation, Snapshot
 from qmc_mpi.stages.stepping import stop_if_asked
-from qmc_mpi.stages.train import job_optimizer, train
+from qmc_mpi.stages.train import train, training_start
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.steps.cost import DAY, forecast_seconds, long_run_warning
 from qmc_mpi.storage.journal import show
@@ -34,7 +34,7 @@ from qmc_mpi.workflows.directory_access import amend_finished, open_directory, p
 from qmc_mpi.workflows.judging import earlier_reference, new_reference
 from qmc_mpi.workflows.launching import check_memory, introduce, open_job
 from qmc_mpi.workflows.planning import Plan, check_can_run, plan_evaluation, plan_run
-from qmc_mpi.workflows.result import announce, build_result, write_density
+from qmc_mpi.workflows.result import announce, build_result, ground_columns, write_density
 from qmc_mpi.workflows.snapshots import check_same_script, first_snapshot, restored
 from qmc_mpi.workflows.transfer import with_earlier_settings
 
@@ -93,6 +93,7 @@ def run(
             job.journal.say("Both numbers of steps are given, so run.budget has nothing to choose.")
         vet_network(job)
         snapshot = restored(job, plan.unfinished or plan.start) if plan.start else first_snapshot(job, plan)
+        job = job.above(snapshot.spectrum)
         if lengths:
             job = within_budget(job, snapshot, lengths, budget_began or began or job.started)
             calculation = replace(calculation, settings=job.settings)
@@ -142,6 +143,7 @@ def _measure_again(job: Job, plan: Plan) -> dict[str, Any]:
     assert plan.start is not None
     vet_network(job)
     snapshot = restored(job, plan.unfinished or plan.start, with_optimizer=False)
+    job = job.above(snapshot.spectrum)
     _begin(job, plan)
     open_directory(job, plan, None)
     if plan.unfinished:
@@ -208,7 +210,7 @@ def _trained(job: Job, snapshot: Snapshot) -> Snapshot:
     if snapshot.stage != "train":
         with job.timing("burn_in"):
             snapshot = burn_in(job, snapshot, Stream.BURN_IN)
-        snapshot = snapshot.entering("train", job_optimizer(job).init(snapshot.state.parameters))
+        snapshot = training_start(job, snapshot)
     with job.timing("train"):
         return train(job, snapshot if snapshot.settling is None else settle_added_walkers(job, snapshot))
 
@@ -231,7 +233,7 @@ def _measure(job: Job, snapshot: Snapshot, measured: Path | None, *, is_extra: b
     def conclude() -> dict[str, Any]:
         result = build_result(job, snapshot, columns, earlier_reference(job))
         if columns and "density/counts" in columns:
-            write_density(job, columns)
+            write_density(job, ground_columns(snapshot, columns))
         directory = job.directory
         directory.evaluating.write_result(result)
         # Only now, so that a job which is killed meanwhile keeps its energy.
