@@ -1,7 +1,7 @@
 """A finished run's result."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -41,6 +41,11 @@ class Result(Summable):
     def observables(self) -> Mapping[str, Any]:
         """By name, each with its `value`, `error` and `unit`."""
         return self.fields.get("observables", {})
+
+    @property
+    def states(self) -> Sequence[Mapping[str, Any]]:
+        """Lowest first, each with its `energy`, `excitation_energy` and more. A run of one state has none."""
+        return self.fields.get("states", [])
 
     @property
     def dmc_energy(self) -> float | None:

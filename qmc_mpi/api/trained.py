@@ -24,10 +24,14 @@ from qmc_mpi.sampling.streams import Stream, stream_key, walker_keys
 from qmc_mpi.sampling.walkers import Walkers, resized
 from qmc_mpi.stages.marking import marked_potential
 from qmc_mpi.stages.probing import check_same_potential
+from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.stages.vetting import check_wrote
 from qmc_mpi.steps.cost import chunk_sizes
 from qmc_mpi.steps.system import Inputs, System, quadrature_keys
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
+from qmc_mpi.storage.results import best_result, number_of_state
+from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.states import one_state, state_count
 from qmc_mpi.workflows.planning import trained_checkpoint
 
 _CHUNK_BYTES = 2**22
@@ -137,10 +141,16 @@ class TrainedWavefunction:
 
 
 def load_wavefunction(
-    directory: PathLike, *, step: int | None = None, network: Any = None, potential: Any = None
+    directory: PathLike,
+    *,
+    step: int | None = None,
+    state: int | None = None,
+    network: Any = None,
+    potential: Any = None,
 ) -> TrainedWavefunction:
     """At the end of training, or at a `step` that has a checkpoint.
 
+    `state` is a place in the result's `states`. Without it, this is the lowest state that the run trained.
     A script's `network` is given again, and for local energies its `potential`.
     """
     run = run_directory(directory)
@@ -159,6 +169,22 @@ def load_wavefunction(
     with jax.enable_x64(True):
         wavefunction = build_wavefunction(settings.ansatz, molecule, network)
         check_wrote(wavefunction, checkpoint)
+        checkpoint = _chosen_state(run, checkpoint, state)
+        # A lower run's state may have another network.
+        if (ansatz := checkpoint.settings.ansatz) != settings.ansatz and settings.states.below:
+            wavefunction = build_wavefunction(
+                ansatz, molecule, network if ansatz.name in OWN_NETWORKS else None
+            )
     if potential is not None:
         check_same_potential(marked_potential(potential, molecule).marks, checkpoint)
     return TrainedWavefunction(wavefunction, molecule, settings, checkpoint, own)
+
+
+def _chosen_state(run: RunDirectory, checkpoint: Checkpoint, rank: int | None) -> Checkpoint:
+    """Where no result has measured these parameters, the states are in the order of their numbers."""
+    count, first = state_count(checkpoint), len(checkpoint.notes.get("lower", ()))
+    if rank is not None and (not isinstance(rank, int | np.integer) or not 0 <= rank < count):
+        raise InputError(f"{run.path} has no state {rank!r}. Give a number from 0 to {count - 1}.")
+    _, result = best_result(run, checkpoint.step, parameters_sha256(checkpoint)) or (None, {})
+    numbers = [number_of_state(result, each) for each in range(count)]
+    return one_state(checkpoint, next(x for x in numbers if x >= first) if rank is None else numbers[rank])

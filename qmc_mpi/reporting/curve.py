@@ -1,7 +1,8 @@
 """A scan's curve: its table, its plot, and the points at which its passes disagree."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
@@ -9,11 +10,19 @@ from matplotlib.figure import Figure
 from qmc_mpi.config.scanning import Point, Scan
 from qmc_mpi.estimators.trust import SIGNIFICANT
 from qmc_mpi.molecule.references import known_reference
+from qmc_mpi.reporting.branches import Branches
 from qmc_mpi.reporting.figures import png_of
 from qmc_mpi.reporting.summary import Table
 from qmc_mpi.reporting.text import csv_text
 
 _MARKERS = {"forward": ">", "backward": "<", "fresh": "o"}
+
+
+_OF_A_BRANCH = ("energy", "energy_error", "oscillator_strength", "spin_squared")
+
+
+def _states(result: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return result.get("states") or [result]
 
 
 class Row(NamedTuple):
@@ -25,16 +34,16 @@ class Row(NamedTuple):
 
     @property
     def best(self) -> tuple[Point, Mapping[str, Any]]:
-        """Each energy is an upper bound, so the lowest is the best."""
-        return min(self.results.items(), key=lambda item: item[1]["energy"])
+        """Each energy is an upper bound, so the lowest is the best. So is the sum over several states."""
+        return min(self.results.items(), key=lambda item: sum(x["energy"] for x in _states(item[1])))
 
     @property
     def gap(self) -> float:
         """The most by which a pass lies above the best, if that is beyond both noise and the tolerance."""
-        best = self.best[1]
         gaps = [
             (each["energy"] - best["energy"], math.hypot(each["energy_error"], best["energy_error"]))
-            for each in self.results.values()
+            for result in self.results.values()
+            for each, best in zip(_states(result), _states(self.best[1]), strict=True)
         ]
         return max(
             (gap for gap, error in gaps if gap > max(SIGNIFICANT * error, self.tolerance)), default=0.0
@@ -42,7 +51,13 @@ class Row(NamedTuple):
 
 
 class Curve:
-    def __init__(self, scan: Scan, results: Mapping[Point, Mapping[str, Any]]) -> None:
+    def __init__(
+        self,
+        scan: Scan,
+        results: Mapping[Point, Mapping[str, Any]],
+        overlaps: Callable[..., Any] | None = None,
+    ) -> None:
+        """With several states, `overlaps` gives those between the best runs of two points."""
         self._scan, asked = scan, scan.settings.scan
         self.rows = []
         for number, molecule in enumerate(scan.geometries):
@@ -50,14 +65,32 @@ class Curve:
                 known = known_reference(molecule) if scan.settings.potential.is_coulombs else None
                 length = asked.lengths[number] if asked.lengths else None
                 self.rows.append(Row(number, length, own, known.energy if known else None, asked.tolerance))
+        self._branches = None
+        if overlaps:
+            between = [overlaps(before.best, after.best) for before, after in pairwise(self.rows)]
+            self._branches = Branches.of(scan.settings.states.count, between)
+
+    def _followed(self) -> list[list[Mapping[str, Any]]]:
+        """(row, branch): its entry in the result's `states`, with its `rank` and `overlap`."""
+        if self._branches is None:
+            return [[] for _ in self.rows]
+        return [
+            [
+                row.best[1]["states"][x] | {"rank": int(x), "overlap": min(float(y), 1) ** 0.5}
+                for x, y in zip(*own, strict=True)
+            ]
+            for row, *own in zip(self.rows, *self._branches, strict=True)
+        ]
 
     def csv(self) -> str:
         passes = self._scan.settings.scan.passes
         header = ["point", "length_bohr", "energy", "energy_error", "run", "disagree", "spin_squared"]
         header += ["reference_energy", "warning_kinds"]
         header += [f"{name}_{key}" for name in passes for key in ("energy", "energy_error")]
+        followed, keys = self._followed(), (*_OF_A_BRANCH, "rank", "overlap")
+        header += [f"branch{branch}_{key}" for branch in range(len(followed[0])) for key in keys]
         lines = []
-        for row in self.rows:
+        for row, states in zip(self.rows, followed, strict=True):
             (point, best), by_pass = row.best, {x.direction: found for x, found in row.results.items()}
             line = [
                 row.number,
@@ -70,29 +103,38 @@ class Curve:
             line += [best.get("observables", {}).get("spin_squared", {}).get("value"), row.reference]
             line += [" ".join(dict.fromkeys(best["warning_kinds"]))]
             line += [by_pass.get(x, {}).get(key) for x in passes for key in ("energy", "energy_error")]
+            line += [each[key] for each in states for key in keys]
             lines.append([*line, " | ".join(best.get("warnings", ()))])
         return csv_text([*header, "warnings"], lines)
 
     def table(self) -> Table:
+        followed = self._followed()
         lines = [
             [
                 str(row.number),
                 "" if row.length is None else f"{row.length:.4f}",
                 "{energy:.6f} +/- {energy_error:.6f}".format(**row.best[1]),
                 "" if row.reference is None else f"{1e3 * (row.best[1]['energy'] - row.reference):+.2f}",
+                *("{energy:.6f} +/- {energy_error:.6f}".format(**each) for each in states),
                 row.best[0].name,
                 " ".join((["passes_disagree"] if row.gap > 0 else []) + row.best[1]["warning_kinds"]),
             ]
-            for row in self.rows
+            for row, states in zip(self.rows, followed, strict=True)
         ]
+        branches = [f"branch {branch} (Ha)" for branch in range(len(followed[0]))]
         return Table(
             "Scan",
-            ["point", "length (bohr)", "energy (Ha)", "above reference (mHa)", "run", "warnings"],
+            ["point", "length (bohr)", "energy (Ha)", "above reference (mHa)", *branches, "run", "warnings"],
             lines,
         )
 
     def warnings(self) -> list[str]:
-        return [
+        broken = [
+            f"At point {self.rows[row].number}, branch {branch} resembles no state of the point before. "
+            "Another has come down, or the step is too long. Raise states.count, or add points."
+            for row, branch in (self._branches.breaks() if self._branches else ())
+        ]
+        return broken + [
             f"At point {row.number} the passes disagree: one lies {1e3 * row.gap:.2f} mHa above "
             f"{row.best[0].name}. It lags behind, or follows another state. Raise scan.steps or train.steps, "
             "and compare their S^2."
@@ -116,9 +158,12 @@ class Curve:
                 for point, found in row.results.items()
                 if point.direction == name
             ]
-            if marks:
+            if marks and self._branches is None:
                 x, y, errors = zip(*sorted(marks), strict=True)
                 axes.errorbar(x, y, errors, marker=_MARKERS[name], markersize=4, capsize=3, lw=1, label=name)
+        for branch, states in enumerate(zip(*self._followed(), strict=True)):
+            y, errors = ([each[key] for each in states] for key in ("energy", "energy_error"))
+            axes.errorbar([*map(place, self.rows)], y, errors, marker=".", lw=1, label=f"branch {branch}")
         if known := [(place(row), row.reference) for row in self.rows if row.reference is not None]:
             axes.plot(*zip(*known, strict=True), "k+", markersize=10, label="reference")
         if flagged := [(place(row), row.best[1]["energy"]) for row in self.rows if row.gap]:

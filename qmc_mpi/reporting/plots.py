@@ -11,6 +11,7 @@ from qmc_mpi.estimators.reblocking import blocking_errors, reblock
 from qmc_mpi.reporting.durations import without_compilation
 from qmc_mpi.reporting.figures import pictures_of
 from qmc_mpi.reporting.runs import Run
+from qmc_mpi.reporting.state_plots import LINE_WIDTH, Styled, absorption_spectrum, level_diagram
 
 _MOST_POINTS = 100
 _NEIGHBOURS = 6
@@ -18,6 +19,10 @@ _MOST_IN_A_LEGEND = 14
 _LONGEST_LABEL = 36
 _LINES = ("-", "--", "-.", ":")
 CAPTIONS = {
+    "levels": "The states above the ground state, with their places in the table. Those of nearly one energy "
+    "stand side by side.",
+    "spectrum": "Each state's oscillator strength from the ground state, and their sum with lines "
+    f"{LINE_WIDTH} eV wide. That width is only for the eye: the nuclei stand still.",
     "energy": f"The training energy, as up to {_MOST_POINTS} means of consecutive steps, in a band of one "
     "standard error. The left panel has all of it, and the right one is a close-up of the last four fifths. "
     "A point with an error bar is the evaluation.",
@@ -31,7 +36,6 @@ CAPTIONS = {
     "extrapolation": "The DMC energy against the time step, with the line to zero if there are several.",
 }
 
-Styled = Sequence[tuple[Run, dict[str, Any]]]
 Legend = dict[str, Any]  # artists, by their labels
 
 
@@ -49,7 +53,10 @@ def draw_plots(runs: Sequence[Run], formats: Sequence[str] = ()) -> list[Plot]:
     ]
     timed = [(run, style) for run, style in trained if np.isfinite(run.training.get("seconds", np.nan)).any()]
     evaluated = [(run, style) for run, style in styled if len(_evaluated_energies(run)) >= 2]
+    spectra = _by_system([each for each in styled if each[0].states])
     wanted: dict[str, tuple[list[Styled], Callable[[Axes, Styled], Legend]]] = {
+        "levels": (spectra, level_diagram),
+        "spectrum": (spectra, absorption_spectrum),
         "energy": (_by_system(trained), _energy_by_step),
         "time": (_by_system(timed), _energy_by_time),
         "variance": ([trained], _variance),

@@ -22,6 +22,7 @@ from qmc_mpi.reporting.dmc import dmc_lines, own_warnings
 from qmc_mpi.reporting.durations import without_compilation
 from qmc_mpi.reporting.observables import observable_rows
 from qmc_mpi.reporting.shown_settings import walk_settings
+from qmc_mpi.reporting.states import States, state_rows
 from qmc_mpi.reporting.verdict import reference_name, verdict_lines
 from qmc_mpi.storage.checkpoint import array_group
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES, TRAINING_STAGES
@@ -81,6 +82,10 @@ class Run:
         sizes = self.settings.ansatz.model_dump()
         sizes["parameters"] = self.parameters if sizes["name"] in OWN_NETWORKS else None
         return f"{sizes.pop('name')} ({', '.join(f'{key} {x}' for key, x in sizes.items() if x)})"
+
+    @property
+    def states(self) -> States:
+        return self.result.get("states", ())
 
     @property
     def reference(self) -> Reference | None:
@@ -236,6 +241,7 @@ def _beyond_the_energy(
     try:
         list(observable_rows(observables, molecule.symbols))
         verdict_lines(result)
+        list(state_rows(result.get("states", ())))
         tables = (
             {f"{x['time_step']:g}": directory.path / x["table"] for x in dmc["time_steps"]} if dmc else {}
         )
@@ -245,7 +251,7 @@ def _beyond_the_energy(
             walk_settings(each)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError(
-            f"{source} has damaged observables, verdict or dmc. Restore the original file."
+            f"{source} has damaged observables, states, verdict or dmc. Restore the original file."
         ) from None
     unfinished = None if directory.dmc.result.exists() else directory.dmc_settings()
     if unfinished:

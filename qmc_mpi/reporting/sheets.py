@@ -6,6 +6,7 @@ from typing import Any
 from qmc_mpi.config.identity import DMC, EXECUTION, SCAN
 from qmc_mpi.reporting.groups import Group
 from qmc_mpi.reporting.runs import Run
+from qmc_mpi.reporting.states import ELECTRONVOLTS, largest_overlap, wavelength
 from qmc_mpi.reporting.summary import UNITS, Summary
 from qmc_mpi.reporting.sums import Sum
 from qmc_mpi.reporting.text import csv_text
@@ -31,7 +32,9 @@ def sheets(summary: Summary) -> dict[str, str]:
     for key, cause in summary.damaged.items():
         runs.append(dict.fromkeys(runs[0]) | {"run": key, "key": key, "status": "failed", "cause": cause})
     seeds = [[*_seed_row(group), *_shared(group, keys)] for group in summary.groups]
-    return {
+    states = [_state_row(run, rank) for run in summary.runs for rank in range(len(run.states))]
+    spectra = {"states.csv": csv_text(list(states[0]), [list(x.values()) for x in states])} if states else {}
+    return spectra | {
         "runs.csv": csv_text(list(runs[0]), [list(row.values()) for row in runs]),
         "seeds.csv": csv_text([*_SEED_COLUMNS.split(), *keys], seeds),
         "sums.csv": csv_text(_SUM_COLUMNS, map(_sum_row, summary.sums)),
@@ -82,6 +85,21 @@ def _run_row(run: Run) -> dict[str, Any]:
         **{key: run.result.get(key) for key in ("ranks", "device", "date")},
         "wall_seconds": run.wall_seconds,
         "training_seconds": run.training_seconds and round(run.training_seconds, 3),
+    }
+
+
+def _state_row(run: Run, rank: int) -> dict[str, Any]:
+    state = run.states[rank]
+    measured = ("energy", "excitation_energy", "oscillator_strength", "spin_squared")
+    return {
+        "run": run.name,
+        "state": rank,
+        **{key: state[key] for name in measured for key in (name, f"{name}_error")},
+        "excitation_ev": ELECTRONVOLTS * state["excitation_energy"],
+        "excitation_error_ev": ELECTRONVOLTS * state["excitation_energy_error"],
+        "wavelength_nm": wavelength(state),
+        "largest_overlap": largest_overlap(run.states, rank),
+        "key": run.key,
     }
 
 

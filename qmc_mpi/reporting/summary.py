@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from qmc_mpi.reporting import states
 from qmc_mpi.reporting.dmc import HEADER, time_step_rows
 from qmc_mpi.reporting.durations import in_words
 from qmc_mpi.reporting.groups import Group, by_seed
@@ -15,7 +16,7 @@ from qmc_mpi.reporting.verdict import verdict_sentences
 from qmc_mpi.reporting.zero_variance import Extrapolation, extrapolations
 
 # Of one hartree; CODATA 2018.
-UNITS = {"Ha": 1.0, "eV": 27.211386245988, "kcal/mol": 627.5094740631}
+UNITS = {"Ha": 1.0, "eV": states.ELECTRONVOLTS, "kcal/mol": 627.5094740631}
 _DECIMALS = {"Ha": 6, "eV": 4, "kcal/mol": 3}
 SAMPLING_ONLY = (
     "Error bars are one standard error and cover sampling only, and for a mean of seeds their scatter too. "
@@ -45,7 +46,13 @@ class Summary:
     @property
     def tables(self) -> list[Table]:
         repeated = [group for group in self.groups if group.scatter is not None]
-        tables = [_energies(self.runs), _beside_others(self.runs), _seeds(repeated), _sums(self.sums)]
+        tables = [
+            _energies(self.runs),
+            _states(self.runs),
+            _beside_others(self.runs),
+            _seeds(repeated),
+            _sums(self.sums),
+        ]
         tables += [_extrapolated(self.extrapolations), _observables(self.runs), _dmc(self.runs)]
         return [table for table in tables if table.rows]
 
@@ -66,6 +73,11 @@ class Summary:
         ]
         if any(each.method == "VMC" and any(run.dmc for run in each.runs) for each in self.sums):
             found.append("A sum is of VMC energies unless all its terms have DMC.")
+        if any(run.settings.states.are_several for run in self.runs):
+            found.append(
+                "A finished run of several states has its ground state's energy everywhere but under States. "
+                "Its provisional energy and its traces are those of the first state that it trains."
+            )
         if self.extrapolations:
             found.append(
                 "An energy at zero variance is no upper bound. Its error is the fit's, and does not cover a "
@@ -122,6 +134,11 @@ def _energies(runs: list[Run]) -> Table:
     return Table(
         "Energies", ["run", "system", "network", "steps", "state", "energy (Ha)", "variance (Ha^2)"], rows
     )
+
+
+def _states(runs: list[Run]) -> Table:
+    rows = [[run.name, *row] for run in runs for row in states.state_rows(run.states)]
+    return Table("States", ["run", *states.HEADER], rows)
 
 
 def _beside_others(runs: list[Run]) -> Table:

@@ -21,22 +21,39 @@ _AT_A_TIME = 32
 Amplitudes = tuple[np.ndarray, np.ndarray]  # signs and log|ψ|, each (walker, state, function)
 
 
-def network_amplitudes(
-    networks: Sequence[tuple[Wavefunction, Any]], context: Context, positions: np.ndarray
-) -> Amplitudes:
-    """Of each network with its parameters, at (walker, state, N, 3). JAX must have float64 enabled."""
-    compiled = {network: jax.jit(partial(_in_batches, network.amplitude)) for network, _ in networks}
-    flat, found = positions.reshape(-1, *positions.shape[2:]).astype(np.float64), []
-    for network, given in networks:
-        shapes = network.parameter_shapes
-        parameters = {name: np.reshape(given[name], x).astype(np.float64) for name, x in shapes.items()}
-        found.append(np.array(compiled[network](parameters, context, flat)))
-    signs, logs = np.stack(found, -1).reshape(2, *positions.shape[:2], -1)
-    return signs, logs
+class Networks:
+    """Evaluates them on the host, and compiles each only once. JAX must have float64 enabled."""
+
+    def __init__(self) -> None:
+        self._compiled: dict[Wavefunction, Callable[..., Any]] = {}
+
+    def amplitudes(
+        self, networks: Sequence[tuple[Wavefunction, Any]], context: Context, positions: np.ndarray
+    ) -> Amplitudes:
+        """Of each network with its parameters, at (walker, state, N, 3)."""
+        flat, found = positions.reshape(-1, *positions.shape[2:]).astype(np.float64), []
+        for network, given in networks:
+            compiled = self._compiled.setdefault(network, jax.jit(partial(_in_batches, network.amplitude)))
+            shapes = network.parameter_shapes
+            parameters = {name: np.reshape(given[name], x).astype(np.float64) for name, x in shapes.items()}
+            found.append(np.array(compiled(parameters, context, flat)))
+        signs, logs = np.stack(found, -1).reshape(2, *positions.shape[:2], -1)
+        return signs, logs
+
+
+def overlaps_with_roots(
+    networks: Sequence[tuple[Wavefunction, Any]], roots: Roots, context: Context, positions: np.ndarray
+) -> np.ndarray:
+    """(root, state), from the networks' own walkers (walker, state, N, 3)."""
+    positions, n_up = positions[:MOST_WALKERS], networks[0][0].n_up
+    return overlaps_with(
+        Networks().amplitudes(networks, context, positions),
+        root_amplitudes(roots, n_up, context.nuclei.positions, positions),
+    )
 
 
 def root_amplitudes(roots: Roots, n_up: int, nuclei: np.ndarray, positions: np.ndarray) -> Amplitudes:
-    """Likewise, of the sums of determinants from which the states start."""
+    """Of the sums of determinants from which the states start."""
     flat = positions.reshape(-1, *positions.shape[2:]).astype(np.float64)
     orbitals = np.asarray(jax.jit(partial(_in_batches, roots.orbitals.values))(nuclei, flat))
     found = []

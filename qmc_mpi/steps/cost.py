@@ -92,7 +92,7 @@ def forecast_seconds(
     # A pretraining step is about three passes; the burn-in on the network is a pass a move.
     start = 3 * settings.pretrain.steps + sampler.burn_in * moves
     total = passes * walker_steps + (0 if steps_done else start * settings.sampler.walkers)
-    return slowdown * (forward * total + kernel) / flop_rate
+    return settings.states.count * slowdown * (forward * total + kernel) / flop_rate
 
 
 def long_run_warning(seconds: float) -> str:

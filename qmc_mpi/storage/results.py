@@ -82,6 +82,11 @@ def file_evaluation(directory: RunDirectory) -> Path | None:
     return folder and folder / ended.result.name
 
 
+def number_of_state(result: Mapping[str, Any], rank: int) -> int:
+    """Its place in checkpoints and tables, from its place in the result, which is sorted by energy."""
+    return result["states"][rank]["number"] if "states" in result else rank
+
+
 def dmc_fields(result: Mapping[str, Any]) -> Fields:
     return {name: result[name] for name in _DMC_FIELDS if name in result}
 

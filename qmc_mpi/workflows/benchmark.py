@@ -12,6 +12,8 @@ import numpy as np
 
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import Calculation
+from qmc_mpi.errors import InputError
+from qmc_mpi.estimators.state_columns import of_all_states
 from qmc_mpi.parallel.compilation_cache import hits_and_misses
 from qmc_mpi.parallel.self_tests import core_share
 from qmc_mpi.parallel.team import Team
@@ -22,6 +24,7 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import job_optimizer, training_chain, training_start
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.workflows.first_states import with_all_states
 from qmc_mpi.workflows.launching import check_memory, open_job
 from qmc_mpi.workflows.phases import communication_phase, compute_phases
 from qmc_mpi.workflows.snapshots import untrained
@@ -42,17 +45,22 @@ def benchmark(
     own: OwnParts = NO_PARTS,
 ) -> dict[str, Any]:
     """The fields of `bench --json`. Every process must call this. `began` is by time.monotonic()."""
+    team.everywhere(lambda: _check_alone(calculation))
+    # The phases are those of one network.
+    with_phases &= not calculation.settings.states.are_several
     with open_job(team, calculation, RunDirectory(Path()), trains=True, began=began, own=own) as job:
         chain = first_step(job)
         to_first_step = max(team.gather(time.monotonic() - (began or job.started)))
         hits, misses = hits_and_misses()
         # KFAC's first steps all measure its large factors, which the later ones seldom do.
         unusual = job.settings.optimizer.input_period if job_optimizer(job).holds else 0
-        skipped = sum(chain.advance()["skipped"] for _ in range(max(WARM_UP_STEPS, unusual)))
+        skipped = sum(
+            sum(of_all_states(chain.advance(), "skipped")) for _ in range(max(WARM_UP_STEPS, unusual))
+        )
         seconds = []
         for _ in range(steps):
             start = time.perf_counter()
-            skipped += chain.advance()["skipped"]
+            skipped += sum(of_all_states(chain.advance(), "skipped"))
             seconds.append(time.perf_counter() - start)
         # Before the phases are compiled, which a run does not do.
         host, device = zip(*team.gather(job.backend.hardware.peak_bytes()), strict=True)
@@ -69,7 +77,7 @@ def benchmark(
             "seconds_per_step": median,
             "seconds_per_step_q1": low,
             "seconds_per_step_q3": high,
-            "walker_steps_per_second": job.settings.sampler.walkers / median,
+            "walker_steps_per_second": job.settings.states.count * job.settings.sampler.walkers / median,
             "seconds_to_first_step": to_first_step,
             "cache_hits": hits,
             "cache_misses": misses,
@@ -88,12 +96,22 @@ def benchmark(
         }
 
 
+def _check_alone(calculation: Calculation) -> None:
+    if calculation.settings.states.below:
+        raise InputError(
+            "bench reads no other run, so it cannot take states.below. Set states.count instead."
+        )
+
+
 def first_step(job: Job) -> Chain:
     """A run with no pretraining, to the end of its first training step. It says and saves nothing."""
     job.journal.speaks, job.journal.columns, job.pacer.deadline = False, None, math.inf
     check_memory(job, trains=True)
     vet_network(job)
     start = untrained(job, None).for_next_stage(stage="burn_in")
+    if job.settings.states.are_several:
+        single = start
+        start = job.backend.team.on_leader(lambda: with_all_states(job, single, (), from_roots=False))
     start = burn_in(job, start, Stream.BURN_IN, save=lambda _, chain: chain.snapshot())
     chain = training_chain(job, training_start(job, start))
     chain.advance()

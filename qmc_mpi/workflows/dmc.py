@@ -17,12 +17,13 @@ from qmc_mpi.stages.saving import parameters_sha256
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.vetting import vet_network
 from qmc_mpi.storage.checkpoint import Checkpoint
-from qmc_mpi.storage.results import best_result, dmc_fields, results_of, with_dmc
+from qmc_mpi.storage.results import best_result, dmc_fields, number_of_state, results_of, with_dmc
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.states import one_state
 from qmc_mpi.workflows.directory_access import planned_under_lock
 from qmc_mpi.workflows.launching import check_memory, introduce, open_job
 from qmc_mpi.workflows.planning import Plan, trained_checkpoint
-from qmc_mpi.workflows.snapshots import restored
+from qmc_mpi.workflows.snapshots import check_same_script, restored
 
 # Of the smallest time step, repeated beside the energy.
 _HEADLINE = ("acceptance", "effective_time_step", "weight_spread", "max_age")
@@ -65,7 +66,11 @@ def run_dmc(
         sized = job.settings.evaluate.model_copy(update={"walkers": job.settings.dmc_walkers, "steps": 2})
         check_memory(replace(job, settings=job.settings.model_copy(update={"evaluate": sized})), trains=False)
         vet_network(job)
-        trained = restored(job, start, with_optimizer=False)
+        team.everywhere(lambda: check_same_script(job, start))
+        ground = team.on_leader(lambda: number_of_state(_trial_result(directory, start)[1], 0))
+        if job.settings.states.are_several:
+            job.journal.say("DMC takes the ground state alone, since for the others its energy is no bound.")
+        trained = restored(job, one_state(start, ground), with_optimizer=False)
 
         def begin() -> None:
             job.journal.keep_in(directory.log)
@@ -89,6 +94,11 @@ def plan_dmc(calculation: Calculation, directory: RunDirectory) -> Plan:
         raise InputError(
             f"DMC cannot take the pseudo-Hamiltonian of {', '.join(symbols)}, whose mass varies from place "
             "to place. Train a run with a semi-local pseudopotential, such as molecule.ecp=ccecp."
+        )
+    if asked.states.below:
+        raise InputError(
+            f"{directory.path} trained an excited state, whose DMC energy is no bound and may fall towards a "
+            "lower state's. Give DMC the ground state's own run."
         )
     directory.check_free_for_dmc(asked)
     start = trained_checkpoint(directory, asked, asked.evaluate.checkpoint)

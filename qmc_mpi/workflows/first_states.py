@@ -18,7 +18,9 @@ from qmc_mpi.optimizers.stacked import stacked
 from qmc_mpi.reporting.states import ELECTRONVOLTS
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import Walkers, resized
-from qmc_mpi.stages.comparing import MOST_WALKERS, network_amplitudes, overlaps_with, root_amplitudes
+from qmc_mpi.stages.comparing import (
+    overlaps_with_roots,
+)
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.probing import check_same_potential
 from qmc_mpi.stages.snapshot import Snapshot
@@ -30,7 +32,9 @@ from qmc_mpi.workflows.lower_runs import FoundState
 _LAST_ROOTS_EDGE = 0.05
 
 
-def with_all_states(job: Job, single: Snapshot, below: Sequence[FoundState]) -> Snapshot:
+def with_all_states(
+    job: Job, single: Snapshot, below: Sequence[FoundState], *, from_roots: bool = True
+) -> Snapshot:
     """From the untrained start of one state. On the leader."""
     settings, count = job.settings, job.settings.states.count
     for each in below:
@@ -45,7 +49,7 @@ def with_all_states(job: Job, single: Snapshot, below: Sequence[FoundState]) -> 
     widths = np.array([x["move_width"].item() for x in stored] + [single.state.move_width] * count)
 
     total, lower = len(widths), tuple(each.state for each in below)
-    spectrum = Spectrum(np.arange(total), lowest_roots(job, total, axes), lower)
+    spectrum = Spectrum(np.arange(total), lowest_roots(job, total, axes) if from_roots else None, lower)
     if lower and spectrum.roots:
         taken = _roots_of_lower(job.above(spectrum), spectrum.roots, walkers.positions[:, : len(lower)], axes)
         left = np.setdiff1d(np.arange(len(spectrum.roots.excitations)), taken)
@@ -104,12 +108,8 @@ def _turned(molecule: Molecule, axes: np.ndarray | None) -> Molecule:
 
 def _roots_of_lower(job: Job, roots: Roots, positions: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
     """The root that each lower state resembles most, which need not be the one of its rank."""
-    context, positions = Context.of(job.molecule, np.float64, axes), positions[:MOST_WALKERS]
     networks = [(stack.wavefunction, each.parameters) for stack in job.frozen for each in stack.states]
-    overlaps = overlaps_with(
-        network_amplitudes(networks, context, positions),
-        root_amplitudes(roots, job.molecule.n_up, context.nuclei.positions, positions),
-    )
+    overlaps = overlaps_with_roots(networks, roots, Context.of(job.molecule, np.float64, axes), positions)
     edges = np.linspace(0, _LAST_ROOTS_EDGE, len(overlaps))
     return linear_sum_assignment(overlaps.T**2 + edges, maximize=True)[1]
 

@@ -67,7 +67,10 @@ def memory_need(
         )
         moving = min(chunks.updates, own) * wavefunction.n_electrons * row
         chunk = size * max(moving, 2 * min(chunks.listed_energy, own) * listed_numbers(wavefunction))
-    return MemoryNeed(network, walkers, chunk)
+    # The states take turns at the chunks. All shards hold each state's value at every state's walkers.
+    states = settings.states.count + len(settings.states.below)
+    pooled = 64 * total * states**2 * (states > 1)
+    return MemoryNeed(settings.states.count * network, states * walkers + pooled, chunk)
 
 
 def process_bytes(wavefunction: Wavefunction, settings: Settings, ranks: int) -> float:

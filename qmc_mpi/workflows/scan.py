@@ -28,6 +28,7 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import check_free_for_scan, curve_files, stored_scan
 from qmc_mpi.text_files import read_text
 from qmc_mpi.workflows import vmc
+from qmc_mpi.workflows.following import Follower
 from qmc_mpi.workflows.launching import new_series
 from qmc_mpi.workflows.transfer import with_earlier_settings
 
@@ -48,6 +49,7 @@ def run_scan(
     scan = team.on_leader(lambda: with_earlier_settings(scan, stored))
     team.on_leader(lambda: check_sound(scan, stored))
     points = list(scan.points())
+    overlaps = Follower(scan, directory.path, own).overlaps if scan.settings.states.are_several else None
 
     def begin() -> str | None:
         check_free_for_scan(directory, scan)
@@ -66,12 +68,14 @@ def run_scan(
         elif not (directory.path / points[0].name).exists():
             directory.scan_config.unlink()
 
-    def draw(curve: Curve) -> None:
+    def draw() -> tuple[str, list[str]]:
+        curve = Curve(scan, results, overlaps)
         lock.confirm()
         table, picture = curve_files(directory)
         files = {table.name: curve.csv().encode(errors="replace"), picture.name: curve.picture()}
         for path, spare in OwnFiles(directory.path, "scan").write_beside_others(files).items():
             journal.say(f"{path} may have been edited, and is kept as {spare.name}.")
+        return aligned(curve.table()), curve.warnings()
 
     with DirectoryLock(directory.path) as lock:
         earlier = team.on_leader(begin)
@@ -93,13 +97,14 @@ def run_scan(
                 if team.is_leader and not results and not isinstance(error, WriteFailed):
                     take_back()
                 raise
-            curve = Curve(scan, results)
-            team.on_leader(partial(draw, curve))
-    journal.say(f"\n{aligned(curve.table())}")
+            table, warnings = team.on_leader(draw)
+    journal.say(f"\n{table}")
     journal.say("The curve is in {} and {}".format(*curve_files(directory)))
-    for text in curve.warnings():
+    for text in warnings:
         journal.warn(text)
-    return [(RunDirectory(directory.path / row.best[0].name), row.best[1]) for row in curve.rows]
+    return [
+        (RunDirectory(directory.path / row.best[0].name), row.best[1]) for row in Curve(scan, results).rows
+    ]
 
 
 def _check_multiplicity(scan: Scan) -> None:

@@ -9,7 +9,9 @@ from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.estimators.spectra import Entry, ionization_doubts, missing_roots, overlap_doubts
 from qmc_mpi.estimators.trust import Doubt
 from qmc_mpi.optimizers.stacked import unstacked
-from qmc_mpi.stages.comparing import MOST_WALKERS, network_amplitudes, overlaps_with, root_amplitudes
+from qmc_mpi.stages.comparing import (
+    overlaps_with_roots,
+)
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Snapshot
 
@@ -50,16 +52,12 @@ def _against_the_start(job: Job, trained: Snapshot, states: Sequence[Entry]) -> 
     if not (trained.spectrum and (roots := trained.spectrum.roots) and job.settings.potential.is_coulombs):
         return
     yield from ionization_doubts(states, roots.ionization)
-    if len(positions := trained.walkers.positions[:MOST_WALKERS]) < _FEWEST_WALKERS:
+    if len(positions := trained.walkers.positions) < _FEWEST_WALKERS:
         return
     context = Context.of(job.molecule, np.float64, trained.axes)
     networks = [(stack.wavefunction, each.parameters) for stack in job.frozen for each in stack.states]
     networks += [(job.wavefunction, each) for each in unstacked(trained.state.parameters)]
-    overlaps = overlaps_with(
-        network_amplitudes(networks, context, positions),
-        root_amplitudes(roots, job.molecule.n_up, context.nuclei.positions, positions),
-    )
-    yield from missing_roots(roots, overlaps)
+    yield from missing_roots(roots, overlaps_with_roots(networks, roots, context, positions))
 
 
 def _unlike_networks(job: Job) -> Iterator[Doubt]:
