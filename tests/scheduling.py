@@ -12,6 +12,7 @@ LONGEST_FILES = [
     "hangs",
     "methods",
     "ranged_runs",
+    "states",
     "dmc",
     "debug",
     "bench",

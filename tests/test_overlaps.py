@@ -1,5 +1,6 @@
 """The pooled overlaps, the transition dipoles and the doubts about a spectrum, against analytic states."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -31,11 +32,15 @@ def samples(rng, count):
     return radii[..., None] * np.stack([sines * np.cos(angles), sines * np.sin(angles), cosines], -1)
 
 
+@jax.jit
+def integrals(signs, logs, points):
+    values = Values.of(signs, logs)
+    reduced = values.reduced(values.bridged(values.guessed_norms(), FIRST_TURNS // 10))
+    return products(reduced), jnp.stack([products(reduced, points[..., axis]) for axis in range(3)], -1)
+
+
 def pooled(points, shift=0):
-    values = Values.of(*map(jnp.asarray, hydrogen_states(points)))
-    reduced = values.reduced(values.bridged(values.guessed_norms(), FIRST_TURNS))
-    moments = [products(reduced, points[..., axis] + shift) for axis in range(3)]
-    return np.array(products(reduced)), np.stack(moments, -1)
+    return [*map(np.array, integrals(*hydrogen_states(points), points + shift))]
 
 
 def spectrum(shift=0):

@@ -134,7 +134,7 @@ def test_an_unfinished_lower_run_is_refused(three, tmp_path):
 @pytest.mark.parametrize(("penalty", "collapses"), [(0.02, True), ("auto", False)])
 def test_only_a_penalty_below_the_gap_lets_a_state_collapse(tmp_path, penalty, collapses):
     sizes = ["sampler={walkers: 64, moves: 3}", "train={steps: 200, average_steps: 1}", "evaluate.steps=30"]
-    rate = "optimizer={anneal_steps: 0, learning_rate: 0.1, norm_constraint: 0.01}"
+    rate = "optimizer={anneal_steps: null, learning_rate: 0.1, norm_constraint: 0.01}"
     qmc("run", "H", *TINY, *sizes, rate, f"states={{count: 2, penalty: {penalty}}}", "-o", tmp_path)
     found = result(tmp_path)
     assert ("collapse" in found["warning_kinds"]) == ("missing_state" in found["warning_kinds"]) == collapses
@@ -162,12 +162,12 @@ def test_a_scan_follows_its_states(tmp_path):
     scan = "scan={bond: [1, 2], lengths: [1.4, 1.5], unit: bohr, steps: 2, passes: [forward]}"
     qmc("scan", *JOB, scan, "-o", tmp_path, ranks=2)
     with (tmp_path / "scan.csv").open() as file:
-        last = [*csv.DictReader(file)][-1]
+        first, last = csv.DictReader(file)
     states = result(tmp_path / last["run"])["states"]
     for branch in range(3):
         followed = states[int(last[f"branch{branch}_rank"])]
         assert float(last[f"branch{branch}_energy"]) == followed["energy"]
-        assert followed["number"] == result(tmp_path / "forward-0")["states"][branch]["number"]
+        assert followed["number"] == result(tmp_path / first["run"])["states"][branch]["number"]
         assert float(last[f"branch{branch}_overlap"]) > 0.9
 
 

@@ -37,6 +37,8 @@ _OF_A_KIND_OF_NETWORK = (
     *("optimizer.damping", "optimizer.learning_rate", "optimizer.norm_constraint"),
     "optimizer.layer_constraint",
 )
+# Their defaults differ between one state and several.
+_OF_A_NUMBER_OF_STATES = ("ansatz.virtuals", "ansatz.diffuse", "ansatz.determinants", "pretrain.method")
 _SCAN_LENGTHS = {"lengths", "start", "stop"}
 
 
@@ -74,6 +76,7 @@ def as_overrides(values: Mapping[str, Any]) -> list[str]:
 def apply_changes(sections: Sections, changes: Sections) -> list[str]:
     """Changes `sections`, and returns notes for the user."""
     notes = _drop_outdated_geometry(sections, changes)
+    notes += _drop_other_states_sizes(sections, changes)
     notes += _drop_other_samplers_tuning(sections, changes)
     notes += _drop_other_kinds_tuning(sections, changes)
     notes += [
@@ -167,12 +170,30 @@ def _drop_outdated_lengths(sections: Sections, changes: Sections) -> list[str]:
     return [f"Left out of the input, since run.budget is given: {', '.join(dropped)}."] if dropped else []
 
 
-def _check_recipe_can_act(sections: Sections, changes: Sections) -> None:
-    is_resolved = (
-        "recipe" in sections and sections.get("sampler", {}).keys() >= SamplerSettings.model_fields.keys()
+def _is_resolved(sections: Sections) -> bool:
+    """Like a run's config.yaml, which spells every default out."""
+    return "recipe" in sections and sections.get("sampler", {}).keys() >= SamplerSettings.model_fields.keys()
+
+
+def _drop_other_states_sizes(sections: Sections, changes: Sections) -> list[str]:
+    """A ground state's anchored network has no function for a Rydberg orbital, and no second determinant."""
+    given, asked = by_dotted_key(sections), by_dotted_key(changes)
+    were_several, are_several = (
+        bool(each.get("states.below")) or each.get("states.count") not in (None, 1)
+        for each in (given, given | asked)
     )
+    if were_several == are_several or not _is_resolved(sections) or given.get("ansatz.name") != "anchored":
+        return []
+    outdated = [key for key in _OF_A_NUMBER_OF_STATES if key in given]
+    for name, _, key in (dotted.partition(".") for dotted in outdated):
+        del sections[name][key]
+    dropped = ", ".join(key for key in outdated if key not in asked)
+    return [f"Chosen anew, for the new number of states: {dropped}."] if dropped else []
+
+
+def _check_recipe_can_act(sections: Sections, changes: Sections) -> None:
     if (
-        is_resolved
+        _is_resolved(sections)
         and str(changes.get("recipe", sections["recipe"])).lower() != str(sections["recipe"]).lower()
     ):
         raise InputError(

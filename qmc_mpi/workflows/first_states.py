@@ -18,9 +18,7 @@ from qmc_mpi.optimizers.stacked import stacked
 from qmc_mpi.reporting.states import ELECTRONVOLTS
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import Walkers, resized
-from qmc_mpi.stages.comparing import (
-    overlaps_with_roots,
-)
+from qmc_mpi.stages.comparing import overlaps_with_roots
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.probing import check_same_potential
 from qmc_mpi.stages.snapshot import Snapshot

@@ -9,9 +9,7 @@ from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.estimators.spectra import Entry, ionization_doubts, missing_roots, overlap_doubts
 from qmc_mpi.estimators.trust import Doubt
 from qmc_mpi.optimizers.stacked import unstacked
-from qmc_mpi.stages.comparing import (
-    overlaps_with_roots,
-)
+from qmc_mpi.stages.comparing import overlaps_with_roots
 from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Snapshot
 
