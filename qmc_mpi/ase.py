@@ -59,6 +59,10 @@ class QmcMpi(Calculator):
             raise InputError("a calculator needs an evaluation, but evaluate.steps is 0. Raise it.")
         if given.run.budget:
             raise InputError("run.budget does not apply to a calculator. Set train.steps and scan.steps.")
+        if given.states.below:
+            raise InputError(
+                "states.below names runs of one geometry, so no calculator takes it. Leave it out."
+            )
         if force_error is not None and not (isinstance(force_error, Real) and force_error > 0):
             raise InputError(f"force_error is {force_error!r}. Give a number above 0, in eV/Å, such as 0.01.")
         if not (isinstance(max_steps, Real) and FEWEST_STEPS <= max_steps < math.inf):

@@ -1,4 +1,4 @@
-"""Excited states against exact values and QUEST. Run with: ci/test -m accuracy -s tests/test_accuracy_states.py"""
+"""Excited states against exact values and QUEST. Run with: ci/test -m accuracy -s"""
 
 import pytest
 from processes import ROOT, qmc, result

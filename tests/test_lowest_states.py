@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pyscf import scf, tdscf
+from pyscf import cc, scf, tdscf
 
 import qmc_mpi
 from qmc_mpi.molecule import lowest_states
@@ -59,3 +59,23 @@ def test_each_method_gives_singlets_in_a_molecule(monkeypatch, method):
     assert levels(roots.excitations).tolist() == [0, 1, 2]
     np.testing.assert_allclose(roots.excitations, [0, 0.3, 0.38], atol=0.05)
     assert_singlets(roots, WATER)
+
+
+def test_nitrogens_lowest_level_is_that_of_coupled_clusters_and_not_that_of_cis():
+    nitrogen = qmc_mpi.make_molecule("N2", ecp="ccecp")
+    field = diffuse_field(nitrogen, "ccecp-cc-pvdz")
+    exact = cc.CCSD(scf.RHF(field.mole).run()).run().eomee_ccsd_singlet(nroots=8)[0][:5]
+    singles = solve_singles(field, 5)
+    assert levels(singles.estimates[:5]).tolist() == [0, 0, 1, 2, 2]
+    assert singles.energies[2] < singles.energies[0]
+    np.testing.assert_allclose(singles.estimates[:5], exact, atol=0.015)
+    roots, _ = solve_lowest_states(nitrogen, "ccecp-cc-pvdz", 2, 4)
+    np.testing.assert_allclose(roots.excitations[1:], exact[:2], atol=0.015)
+    assert not roots.rivals
+
+
+@pytest.mark.parametrize(("count", "rivals"), [(3, 2), (5, 0)])
+def test_a_level_that_the_start_splits_is_reported(count, rivals):
+    """Carbon's lowest singlet level has five states, and a closed shell singles some of them out."""
+    roots, _ = solve_lowest_states(qmc_mpi.make_molecule("C 0 0 0", multiplicity=1), "auto", count, 4)
+    assert (len(roots.excitations), roots.rivals) == (count, rivals)

@@ -1,15 +1,21 @@
 """Whole jobs with several states: real ranks, a resume, lower runs, a collapse, and the other commands."""
 
 import csv
+import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from processes import arrays, columns, qmc, refusal, result, timeless
+from processes import ROOT, arrays, columns, python, qmc, refusal, result, timeless
 
 import qmc_mpi
+from qmc_mpi.ase import QmcMpi
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
+from qmc_mpi.estimators.runaway import EnergyWatch
+from qmc_mpi.estimators.spectra import warnings_of_lowest
+from qmc_mpi.stages import divergence
 from qmc_mpi.workflows.preflight import check_would_run
 
 TINY = ["ansatz={name: anchored, width: 4, pair_width: 2, determinants: 2}", "run.precision=float64"]
@@ -108,6 +114,9 @@ def test_a_state_above_lower_runs_starts_from_the_next_root_and_outlives_them(th
         == qmc_mpi.load_wavefunction(three).parameters.keys()
     )
     assert "is no bound" in refusal("-m", "qmc_mpi", "dmc", upper)
+    difference = qmc_mpi.load_result(upper) - qmc_mpi.load_result(three)
+    assert any("not the state that it trained" in text for text in difference.warnings)
+    assert not qmc_mpi.report(upper, three, output=tmp_path / "report", quiet=True).sums
 
 
 @pytest.mark.parametrize(
@@ -118,11 +127,47 @@ def test_a_state_above_lower_runs_starts_from_the_next_root_and_outlives_them(th
         (["states.below=nowhere"], "holds no run"),
         (["run.start_from=elsewhere"], "leave run.start_from out"),
         (["ansatz.virtuals=4"], "no excited state is"),
+        (["recipe=quick", "ansatz.determinants=1"], "two determinants or more"),
     ],
 )
 def test_an_unfit_lower_run_is_refused_before_the_job(three, overrides, cause):
     with pytest.raises(InputError, match=cause):
         check_would_run(load("H2", [f"states.below={three}", *overrides]), None)
+
+
+def test_a_calculator_refuses_lower_runs_and_a_queued_job_may_wait_for_them(tmp_path):
+    with pytest.raises(InputError, match="runs of one geometry"):
+        QmcMpi(qmc_mpi.make_settings(states={"below": ["lower"]}))
+    job = ["batch", "H2", "states.below=lower", "--scheduler", "slurm", "--time", "1h"]
+    assert "holds no run" in refusal("-m", "qmc_mpi", *job, cwd=tmp_path)
+    assert "afterok:1" in qmc(*job, "--directive=--dependency=afterok:1", cwd=tmp_path).stdout
+
+
+def test_a_ground_states_config_gets_a_network_for_several_and_a_recipe_a_basis_for_them(tmp_path):
+    (config := tmp_path / "config.yaml").write_text(
+        json.dumps(load("H2O", ["recipe=quick"]).settings.model_dump(mode="json"))
+    )
+    found, fresh = (load(x, ["recipe=quick", "states.count=2"]).settings for x in (str(config), "H2O"))
+    assert found.ansatz == fresh.ansatz != load(str(config)).settings.ansatz
+    assert load("He", ["recipe=ferminet-2020", "states.count=2"]).settings.pretrain.basis == "auto"
+
+
+def test_one_of_many_states_that_runs_away_is_noticed():
+    found = load("Be", ["states.count=10"])
+    job, report = SimpleNamespace(settings=found.settings, molecule=found.molecule), {"skipped_streak": 0}
+    for prefix in ("", *(f"state{number}_" for number in range(1, 10))):
+        report |= {f"{prefix}clipped_energy": -14.5, f"{prefix}variance": 0.1, f"{prefix}samples": 256}
+    calm = divergence.checked(job, EnergyWatch(), 1, report)
+    energies = (-14.4, -10, -100)
+    wild = [divergence.checked(job, calm, 2, report | {"state4_clipped_energy": x}).wild for x in energies]
+    assert wild == [0, 1, 1]
+
+
+def test_only_the_lowest_states_warnings_reach_its_verdict_and_dmc():
+    kinds = ["collapse", "drift", "spin_contamination", "input"]
+    states = [{"warning_kinds": ["drift"]}, {"warning_kinds": ["drift", "spin_contamination"]}]
+    found = warnings_of_lowest({"warning_kinds": kinds, "warnings": kinds, "states": states})
+    assert [doubt.kind for doubt in found] == ["drift", "input"]
 
 
 def test_an_unfinished_lower_run_is_refused(three, tmp_path):
@@ -156,6 +201,18 @@ def test_dmc_takes_the_ground_state_and_says_so(three, tmp_path):
     said = qmc("dmc", run, "dmc={steps: 6, equilibration: 2, time_step: 0.01}").stdout
     assert "DMC takes the ground state alone" in said
     assert result(run)["dmc"]["energy"] == pytest.approx(-1.17, abs=0.1)
+
+
+@long
+def test_dmc_takes_a_scripts_network_and_a_short_evaluation_adds_to_every_state(tmp_path):
+    script = ROOT / "examples/own_network.py"
+    python(script, "run", "H2", *SIZES, "pretrain.steps=4", "states.count=2", "-o", tmp_path)
+    python(script, "dmc", tmp_path, "dmc={steps: 6, equilibration: 2, time_step: 0.01}")
+    python(script, "evaluate", tmp_path, "evaluate={steps: 4, observables: [dipole]}")
+    found = result(tmp_path)
+    assert np.isfinite(found["dmc"]["energy"])
+    assert [each["observables"]["dipole"]["evaluation"] for each in found["states"]] == [2, 2]
+    assert found["observables"] == found["states"][0]["observables"]
 
 
 def test_a_scan_follows_its_states(tmp_path):

@@ -12,6 +12,7 @@ from qmc_mpi.config.grid import parse_axes
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.scanning import Scan, load_scan
+from qmc_mpi.config.soundness import check_reads_no_run
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.parallel.launch import backend_name
@@ -36,6 +37,7 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
         return [Piece("doctor", load("H", wrapped.overrides), RunDirectory(Path()))]
     if wrapped.name in TIMERS:
         calculation = as_a_new_run(wrapped, task)
+        check_reads_no_run(wrapped.name, calculation.settings)
         if wrapped.name == "compare":
             check_can_be_timed("compare", calculation.settings)
         if arguments.ranks:
@@ -52,6 +54,8 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
         return [_of_a_tree(each, wrapped) for each in directories]
     calculation, directory = REQUESTS[wrapped.name](wrapped, task)
     work = resumed_command(wrapped, task) if wrapped.name == "resume" else wrapped.name
+    # A job that waits for another will find that one's run trained by then.
+    waits = any(word in text for text in arguments.directive for word in ("depend", "after", "done("))
     if work in ("run", "scan"):
         stored = stored_scan(directory) if work == "scan" else directory.stored_settings()
         calculation = as_run_takes_it(calculation, stored)
@@ -59,12 +63,11 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
             check_free_for_scan(directory, calculation)
         elif wrapped.name == "run":
             directory.check_free_for(calculation.settings)
-        check_would_run(calculation, stored)
+        check_would_run(calculation, stored, waits=waits)
         _check_writable(directory.path)
     elif work == "dmc":
         directory.check_free_for_dmc(calculation.settings)
-        # A job that waits for another will find the run trained by then.
-        if not any(word in text for text in arguments.directive for word in ("depend", "after", "done(")):
+        if not waits:
             from qmc_mpi.workflows.dmc import plan_dmc
 
             calculation = plan_dmc(calculation, directory).calculation

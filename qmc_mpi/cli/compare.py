@@ -23,6 +23,7 @@ from qmc_mpi.cli.timed_jobs import (
 )
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError, QmcError
+from qmc_mpi.estimators.state_columns import of_all_states
 from qmc_mpi.parallel.local_launch import BACKENDS, LocalLaunch
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
@@ -85,14 +86,15 @@ def _agreement(
             )
         check_placed(launch, backend, shards, json.loads((directory / "result.json").read_text()))
         with (directory / "train.csv").open() as table:
-            energies[backend] = [float(row["energy"]) for row in csv.DictReader(table)]
-    gaps = [abs(ours - theirs) for ours, theirs in zip(*energies.values(), strict=True)]
+            energies[backend] = [of_all_states(row, "energy") for row in csv.DictReader(table)]
+    steps = [*zip(*energies.values(), strict=True)]
+    gaps = [abs(float(ours) - float(theirs)) for step in steps for ours, theirs in zip(*step, strict=True)]
     largest = max(gaps) if all(map(math.isfinite, gaps)) else None
     return {
         "agree": largest is not None and largest <= TOLERANCE,
         "energy_difference": largest,
         "tolerance": TOLERANCE,
-        "agreement_steps": len(gaps),
+        "agreement_steps": len(steps),
     }
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from qmc_mpi.cli.own_program import program
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.soundness import check_reads_no_run
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.local_launch import RANKS, LocalLaunch, local_launch
 from qmc_mpi.workflows.requests import Command
@@ -19,6 +20,7 @@ DESCRIBING_FIELDS = ("formula", "ansatz", "parameters", "optimizer", "walkers", 
 
 
 def check_can_be_timed(asker: str, settings: Settings) -> None:
+    check_reads_no_run(asker, settings)
     if settings.run.debug:
         raise InputError(f"{asker} cannot use run.debug, since pmap needs jit. Leave it out.")
 

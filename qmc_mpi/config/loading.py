@@ -13,7 +13,7 @@ from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerat
 from qmc_mpi.config.foreign import check_not_a_program
 from qmc_mpi.config.identity import LENGTHS
 from qmc_mpi.config.pseudopotentials import each_source, located
-from qmc_mpi.config.recipes import defaults_beneath, network_of
+from qmc_mpi.config.recipes import defaults_beneath, has_several_states, network_of
 from qmc_mpi.config.resolution import SOURCES, YAML_SUFFIXES, Calculation, resolve
 from qmc_mpi.config.settings import RunSettings, SamplerSettings, Settings, by_dotted_key
 from qmc_mpi.config.stored import DMC_HEADER, completed, is_stored
@@ -38,7 +38,13 @@ _OF_A_KIND_OF_NETWORK = (
     "optimizer.layer_constraint",
 )
 # Their defaults differ between one state and several.
-_OF_A_NUMBER_OF_STATES = ("ansatz.virtuals", "ansatz.diffuse", "ansatz.determinants", "pretrain.method")
+_OF_A_NUMBER_OF_STATES = (
+    "ansatz.virtuals",
+    "ansatz.diffuse",
+    "ansatz.determinants",
+    "pretrain.method",
+    "pretrain.active_space",
+)
 _SCAN_LENGTHS = {"lengths", "start", "stop"}
 
 
@@ -178,16 +184,14 @@ def _is_resolved(sections: Sections) -> bool:
 def _drop_other_states_sizes(sections: Sections, changes: Sections) -> list[str]:
     """A ground state's anchored network has no function for a Rydberg orbital, and no second determinant."""
     given, asked = by_dotted_key(sections), by_dotted_key(changes)
-    were_several, are_several = (
-        bool(each.get("states.below")) or each.get("states.count") not in (None, 1)
-        for each in (given, given | asked)
-    )
-    if were_several == are_several or not _is_resolved(sections) or given.get("ansatz.name") != "anchored":
+    merged = {"states": sections.get("states", {}) | changes.get("states", {})}
+    is_changed = has_several_states(sections) != has_several_states(merged)
+    if not is_changed or not _is_resolved(sections) or given.get("ansatz.name") != "anchored":
         return []
     outdated = [key for key in _OF_A_NUMBER_OF_STATES if key in given]
     for name, _, key in (dotted.partition(".") for dotted in outdated):
         del sections[name][key]
-    dropped = ", ".join(key for key in outdated if key not in asked)
+    dropped = ", ".join(key for key in outdated if given[key] is not None and key not in asked)
     return [f"Chosen anew, for the new number of states: {dropped}."] if dropped else []
 
 

@@ -103,12 +103,20 @@ def defaults_beneath(given: dict[str, Any]) -> Defaults:
             found[name] = found.get(name, {}) | keys
     if _is_casscf(sections) and network == "anchored":
         found["ansatz"]["determinants"] = _CASSCF_DETERMINANTS
+    if has_several_states(sections):
+        # A minimal basis holds no excited state.
+        found.get("pretrain", {}).pop("basis", None)
     optimizer = chosen_name("optimizer", sections.get("optimizer", {}))
     if optimizer != "kfac":
         # The other values are KFAC's. Only a step under a norm constraint needs annealing.
         kept = {"name", *["anneal_steps"] * (optimizer in ("spring", "minsr"))}
         found["optimizer"] = {key: x for key, x in found.get("optimizer", {}).items() if key in kept}
     return found
+
+
+def has_several_states(sections: Defaults) -> bool:
+    states = sections.get("states", {})
+    return bool(states.get("below")) or states.get("count") not in (None, 1)
 
 
 def _recipe_of(given: dict[str, Any]) -> Recipe:

@@ -70,6 +70,8 @@ def _for_several_states(molecule: Molecule, ansatz: AnsatzSettings) -> AnsatzSet
             "ansatz.virtuals builds on one restricted determinant, which no excited state is. For "
             "states.count or states.below, set ansatz.virtuals=0."
         )
+    if molecule.multiplicity == 1 and ansatz.determinants == 1 and "determinants" in ansatz.model_fields_set:
+        raise InputError("an excited singlet needs two determinants or more. Leave ansatz.determinants out.")
     # A state of an atom's open shells, such as a D state, takes up to five determinants.
     is_light_atom = len(molecule.symbols) == 1 and 2 < molecule.n_electrons <= _FEW_ELECTRONS
     determinants = max(ansatz.determinants, _DETERMINANTS_OF_STATES * (1 + is_light_atom))

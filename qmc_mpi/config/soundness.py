@@ -54,3 +54,11 @@ def check_walkers(counts: dict[str, int], shards: int, what: str) -> None:
                 f"{key} is {count}, fewer than the {shards} {what}. It is the total over all of them: "
                 f"raise it, or use fewer {what}."
             )
+
+
+def check_reads_no_run(command: str, settings: Settings) -> None:
+    """For the commands that time a job."""
+    if settings.states.below:
+        raise InputError(
+            f"{command} reads no other run, so it cannot take states.below. Set states.count instead."
+        )

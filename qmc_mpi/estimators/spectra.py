@@ -15,6 +15,15 @@ LARGE_OVERLAP = 0.05
 _COLLAPSED = 0.25
 # Of a root's weight within the states, over the first root's, which shows what correlation alone takes.
 _LEAST_HELD = 0.3
+# The warnings that concern no state by itself.
+_OF_A_SPECTRUM = (
+    "collapse",
+    "large_overlap",
+    "above_ionization",
+    "missing_state",
+    "close_state",
+    "unlike_networks",
+)
 
 Entry = Mapping[str, Any]  # of result.json's `states`
 
@@ -102,3 +111,21 @@ def missing_roots(roots: Roots, overlaps: np.ndarray) -> Iterator[Doubt]:
                 "its lowest that the result lacks, so these may not be the lowest states. Compare with a "
                 "fresh run that has a larger states.count.",
             )
+
+
+def close_roots(roots: Roots, count: int) -> Iterator[Doubt]:
+    """For a run that trains `count` states."""
+    if roots.rivals:
+        yield Doubt(
+            "close_state",
+            f"The start has {roots.rivals} further state(s) so close above the last one that they may lie "
+            f"below it, or be of its level. states.count={count + roots.rivals} would include them.",
+        )
+
+
+def warnings_of_lowest(result: Mapping[str, Any]) -> list[Doubt]:
+    """Those of a result that hold for the energy at its top level."""
+    lowest, *others = [set(each["warning_kinds"]) for each in result.get("states", ())] or [set()]
+    unrelated = set(_OF_A_SPECTRUM).union(*others) - lowest
+    pairs = zip(result.get("warning_kinds", ()), result.get("warnings", ()), strict=False)
+    return [Doubt(kind, text) for kind, text in pairs if kind not in unrelated]

@@ -37,6 +37,11 @@ class Field(NamedTuple):
     empty: np.ndarray
     ionization: float  # hartree
 
+    @property
+    def has_few_holes(self) -> bool:
+        """A small CI then holds nearly all the correlation that an excitation changes."""
+        return self.full.shape[1] + self.half_full.shape[1] <= 2
+
 
 def diffuse_field(molecule: Molecule, basis: Basis) -> Field:
     chosen = chosen_bases(molecule, basis, diffuse=True)

@@ -25,6 +25,11 @@ _MOST_DETERMINANTS, _MOST_ORBITALS = 3200, 32
 _LEAST_HOLE = 0.02
 # Of a CIS root's weight, within the active orbitals.
 _LEAST_HELD = 0.75
+# Of a root's weight within those of CIS. One with less is doubly excited.
+_LEAST_SINGLE = 0.3
+_CANDIDATES = 10
+# Hartree: how far the gap between two roots may be off, with few holes, with CIS(D), and otherwise.
+_TIGHT_MARGIN, _CORRECTED_MARGIN, _WIDE_MARGIN = 0.006, 0.011, 0.05
 # Of x², y² and z², in an operator that turns degenerate states and orbitals to lie along the axes.
 _ANISOTROPY = (1.0, 2.3, 4.9)
 
@@ -68,15 +73,15 @@ def solve_lowest_states(
         singles = solve_singles(field, count - 1)
         space, held = _active_space(field, singles, size and checked_size(size, molecule, field.mole.nao))
         if held >= _LEAST_HELD or size:
-            energies, vectors = _diagonalised(space, count)
+            energies, vectors, order = _ranked(space, field, singles, count)
             if relaxes:
-                space = _relaxed(space, vectors)
-                energies, vectors = _diagonalised(space, count)
-            found = [_expansion(space, vector, vectors[0], most) for vector in vectors]
+                space = _relaxed(space, vectors[: order.max() + 1])
+                energies, vectors, order = _ranked(space, field, singles, count)
+            found = [_expansion(space, vector, vectors[0], most) for vector in vectors[order]]
             name = "State-averaged CASSCF" if relaxes else "CI in the natural orbitals of CIS"
             name += f" ({sum(space.electrons)} electron(s) in {space.n_active} orbitals)"
         elif molecule.multiplicity == 1 and not relaxes and most > 1:
-            (found, energies), name = closed_shell_roots(field, singles, most), "CIS"
+            found, energies, name = closed_shell_roots(field, singles, most), singles.excitations, "CIS"
         else:
             raise InputError(
                 f"{count} states of this molecule need more active orbitals than their start can take. "
@@ -89,7 +94,29 @@ def solve_lowest_states(
         )
     found = [each.compact() for each in found]
     pool = np.hstack([each.orbitals for each in found])
-    return Roots.of(gaussian_orbitals(field.mole, pool, pool[:, :0]), found, energies, field.ionization), name
+    margin = _TIGHT_MARGIN if field.has_few_holes else _WIDE_MARGIN
+    if singles.estimates is not None:
+        margin, name = _CORRECTED_MARGIN, f"{name}, ranked by CIS(D)"
+    orbitals = gaussian_orbitals(field.mole, pool, pool[:, :0])
+    return Roots.of(orbitals, found, energies, field.ionization, margin), name
+
+
+def _ranked(
+    space: _Space, field: Field, singles: Singles, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The best excitation energies, sorted; the CI's vectors in its own order; and those that are needed."""
+    energies, vectors = _diagonalised(space, count)
+    energies = energies - energies[0]
+    if singles.estimates is not None:
+        within = space.active.T @ space.mole.intor("int1e_ovlp")
+        of_cis = within @ field.full @ singles.amplitudes[:, 0] @ (within @ field.empty).T
+        shape = space.n_active, space.electrons
+        for root, vector in enumerate(vectors[1:], 1):
+            weights = np.tensordot(of_cis, fci.direct_spin1.trans_rdm1(vector, vectors[0], *shape)) ** 2 / 2
+            if weights.sum() > _LEAST_SINGLE:
+                energies[root] = np.average(singles.estimates, weights=weights)
+    order = np.argsort(energies, kind="stable")
+    return energies[order], vectors, order[: with_whole_levels(energies[order], count)]
 
 
 def _active_space(field: Field, singles: Singles, size: tuple[int, int] | None) -> tuple[_Space, float]:
@@ -142,7 +169,7 @@ def _most_that_fit(of_holes: np.ndarray, n_open: int, of_particles: np.ndarray) 
 
 
 def _diagonalised(space: _Space, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest roots of the molecule's spin, in whole levels: energies, and (root, determinant)."""
+    """The lowest roots of the molecule's spin, with some to spare: energies, and (root, determinant)."""
     shape = space.n_active, space.electrons
     solver = mcscf.CASCI(scf.RHF(space.mole), *shape)
     one_body, two_body = solver.get_h1eff(space.orbitals)[0], solver.get_h2eff(space.orbitals)
@@ -157,7 +184,7 @@ def _diagonalised(space: _Space, count: int) -> tuple[np.ndarray, np.ndarray]:
         energies, turn = eigh(np.diag(energies) + excess)
         is_pure = np.diag(turn.T @ excess @ turn) < 0.01
         energies, vectors = energies[is_pure], turn.T[is_pure] @ vectors
-    kept = with_whole_levels(energies, count)
+    kept = with_whole_levels(energies, count + _CANDIDATES)
     energies, vectors, anisotropy = energies[:kept], vectors[:kept], _anisotropy(space)
     for level in np.unique(numbers := levels(energies)):
         own = vectors[numbers == level]

@@ -44,19 +44,27 @@ class Roots(NamedTuple):
     picks: np.ndarray  # (root, determinant, N)
     excitations: np.ndarray  # (root,), hartree
     ionization: float  # hartree
+    rivals: int = 0  # further roots, so close above the last that their states may lie below its state
 
     @classmethod
     def of(
-        cls, orbitals: GaussianOrbitals, found: Sequence[Expansion], energies: np.ndarray, ionization: float
+        cls,
+        orbitals: GaussianOrbitals,
+        found: Sequence[Expansion],
+        energies: np.ndarray,
+        ionization: float,
+        margin: float,
     ) -> Self:
-        """`orbitals` are those of all the expansions, side by side."""
+        """`orbitals` are those of all the expansions, side by side. `energies` go on past those."""
         most = max(len(each.picks) for each in found)
         firsts = np.cumsum([0, *(each.orbitals.shape[1] for each in found)])
         coefficients = [np.pad(each.coefficients, (0, most - len(each.picks))) for each in found]
         picks = [
             each.picks[np.arange(most) % len(each.picks)] + x for each, x in zip(found, firsts, strict=False)
         ]
-        return cls(orbitals, np.array(coefficients), np.array(picks), energies - energies[0], ionization)
+        own, further = np.split(energies - energies[0], [len(found)])
+        rivals = int((further < own[-1] + margin).sum())
+        return cls(orbitals, np.array(coefficients), np.array(picks), own, ionization, rivals)
 
     def start(self, root: int, n_up: int) -> StartingState:
         count = np.count_nonzero(self.coefficients[root])

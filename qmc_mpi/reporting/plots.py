@@ -198,7 +198,7 @@ def _energy(axes: Axes, styled: Styled, abscissas: list[np.ndarray]) -> Legend:
     legend: Legend = {}
     for (run, style), x in zip(styled, abscissas, strict=True):
         legend[run.name] = _trace(axes, x, run.training["energy"], style, banded=True)
-        if run.energy is not None and not run.is_provisional:
+        if run.energy is not None and not run.is_provisional and not run.settings.states.below:
             at = x[min(int(np.searchsorted(run.training["step"], run.train_steps)), len(x) - 1)]
             axes.errorbar(
                 at, run.energy, run.error, fmt="o", color=style["color"], mec="black", capsize=3, zorder=3

@@ -93,7 +93,8 @@ class Summary:
             if run.condition.cause and run.condition.status != "stopped":
                 found.append(f"{run.name} {run.condition.status}: {run.condition.cause}")
             elif (verdict := run.result.get("verdict")) and not run.condition.left:
-                found.append(f"{run.name}: {verdict_sentences(verdict)}")
+                subject = run.name + ", of the ground state" * bool(run.states)
+                found.append(f"{subject}: {verdict_sentences(verdict)}")
         return found
 
     @property

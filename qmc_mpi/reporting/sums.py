@@ -90,6 +90,12 @@ class Sum:
         found = []
         if left := ", ".join(f"{count:g} {symbol}" for symbol, count in atoms.items() if abs(count) > 1e-9):
             found.append(f"The atoms of {self.text} do not balance: {left} left over.")
+        found += [
+            f"{self.text} takes the ground state below {group.name}, and not the state that it trained. The "
+            "run's own states give that excitation energy."
+            for group in self.factors
+            if group.first.settings.states.below and not group.first.is_provisional
+        ]
         if any(group.first.is_provisional for group in self.factors):
             found.append(f"{self.text} rests on a provisional energy.")
         return found + (time_step_mismatches(self.runs) if self.method == "DMC" else [])
@@ -114,6 +120,8 @@ def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
     """Differences from the first run with the same atoms and cores, and molecules less their atoms."""
     # Only the user knows what a script's potential may be compared with.
     groups = [group for group in groups if group.first.settings.potential.is_coulombs]
+    # A run above others only measures their ground state again.
+    groups = [group for group in groups if not group.first.settings.states.below]
     by_atoms: dict[frozenset[object], list[Group]] = defaultdict(list)
     for group in groups:
         by_atoms[frozenset(group.first.nuclei.items())].append(group)

@@ -62,7 +62,7 @@ def extrapolations(groups: Sequence[Group], sums: Sequence[Sum]) -> Iterator[Ext
     """For each system that has finished runs of two networks or more, and for the sums of such systems."""
     by_system: dict[Hashable, list[Run]] = defaultdict(list)
     for run in (run for group in groups for run in group.runs if not run.is_provisional):
-        if run.settings.potential.is_coulombs and run.variance is not None:
+        if run.settings.potential.is_coulombs and run.variance is not None and not run.settings.states.below:
             by_system[_system(run)].append(run)
     several = {
         key: runs

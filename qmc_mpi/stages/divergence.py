@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.runaway import FEWEST_SAMPLES, MOST_WILD_STEPS, EnergyWatch, energy_floor
 from qmc_mpi.estimators.state_columns import of_all_states
@@ -18,16 +20,18 @@ _STEPS_TO_EQUILIBRATE = 10
 
 def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) -> EnergyWatch:
     """The watch after this step. Every process must call this; `report` is the same on all."""
-    if (count := job.settings.states.count) > 1:
-        # One state that runs away takes the mean with it.
-        means = {name: sum(of_all_states(report, name)) / count for name in ("clipped_energy", "variance")}
-        report = {**report, **means, "samples": min(of_all_states(report, "samples"))}
+    floor = energy_floor(job.molecule.atomic_numbers) if job.settings.potential.is_coulombs else -math.inf
+    if job.settings.states.count > 1:
+        # A state that runs away soon passes the highest, or the floor.
+        energies = np.array(of_all_states(report, "clipped_energy"))
+        worst = energies.argmin() if energies.min() < floor else np.nan_to_num(energies, nan=-np.inf).argmax()
+        own = {name: of_all_states(report, name)[worst] for name in ("clipped_energy", "variance")}
+        report = {**report, **own, "samples": min(of_all_states(report, "samples"))}
     margin = job.settings.train.runaway
     if margin is None:
         watch = EnergyWatch()
     elif job.settings.sampler.burn_in + step > _STEPS_TO_EQUILIBRATE:
         energy = report["clipped_energy"] if report["samples"] >= FEWEST_SAMPLES else math.nan
-        floor = energy_floor(job.molecule.atomic_numbers) if job.settings.potential.is_coulombs else -math.inf
         watch = watch.after(energy, report["variance"], floor, margin)
 
     if (streak := report["skipped_streak"]) >= LONGEST_SKIPPED_STREAK:

@@ -49,5 +49,6 @@ class Spectrum(NamedTuple):
                 own["picks"],
                 own["excitations"],
                 own["ionization"].item(),
+                own["rivals"].item(),
             )
         return cls(checkpoint.arrays["chosen_roots"], roots, lower_states(checkpoint))

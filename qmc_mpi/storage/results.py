@@ -141,14 +141,24 @@ def _takes_over(directory: RunDirectory, new: Fields, old: Fields) -> bool:
 
 def _enriched(old: Fields, new: Fields) -> Fields:
     """With what a shorter evaluation adds: the pooled energy, and observables that only it measured."""
-    own, number = old.get("observables", {}), new["evaluation"]
-    added = {
-        name: found | {"evaluation": number}
-        for name, found in new["observables"].items()
-        # A script may have changed what a name stands for.
-        if name not in own or not are_alike(own[name].get("marks"), found.get("marks"))
-    }
+    number, measured = new["evaluation"], {each["number"]: each for each in new.get("states", ())}
+
+    def news(own: Fields, found: Fields) -> Fields:
+        return {
+            name: each | {"evaluation": number}
+            for name, each in found["observables"].items()
+            # A script may have changed what a name stands for.
+            if name not in own or not are_alike(own[name].get("marks"), each.get("marks"))
+        }
+
+    # Within a degenerate level, the noise decides which state is the lowest.
+    added = news(own := old.get("observables", {}), measured.get(number_of_state(old, 0), new))
     result: Fields = old | {"combined": new["combined"] or old.get("combined"), "observables": own | added}
+    if measured and "states" in old:
+        result["states"] = [
+            x | {"observables": x["observables"] | news(x["observables"], measured[x["number"]])}
+            for x in old["states"]
+        ]
     for kind, text in zip(new["warning_kinds"], new["warnings"], strict=True) if added else ():
         if kind in (
             *new["combined"]["warning_kinds"],

@@ -37,7 +37,8 @@ def state_count(checkpoint: Checkpoint) -> int:
 
 def one_state(checkpoint: Checkpoint, number: int) -> Checkpoint:
     """The wavefunction and the walkers of one state, as a run of it alone would hold them."""
-    if not checkpoint.settings.states.are_several:
+    # DMC's checkpoints hold one state under the settings of all.
+    if "chosen_roots" not in checkpoint.arrays:
         return checkpoint
     arrays, lower = checkpoint.arrays, lower_states(checkpoint)
     if number < len(lower):

@@ -12,7 +12,7 @@ import numpy as np
 
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import Calculation
-from qmc_mpi.errors import InputError
+from qmc_mpi.config.soundness import check_reads_no_run
 from qmc_mpi.estimators.state_columns import of_all_states
 from qmc_mpi.parallel.compilation_cache import hits_and_misses
 from qmc_mpi.parallel.self_tests import core_share
@@ -45,7 +45,7 @@ def benchmark(
     own: OwnParts = NO_PARTS,
 ) -> dict[str, Any]:
     """The fields of `bench --json`. Every process must call this. `began` is by time.monotonic()."""
-    team.everywhere(lambda: _check_alone(calculation))
+    team.everywhere(lambda: check_reads_no_run("bench", calculation.settings))
     # The phases are those of one network.
     with_phases &= not calculation.settings.states.are_several
     with open_job(team, calculation, RunDirectory(Path()), trains=True, began=began, own=own) as job:
@@ -94,13 +94,6 @@ def benchmark(
             "phases": _phase_seconds(job, chain, counted, steps) if with_phases else {},
             "warnings": list(dict.fromkeys(warnings)),
         }
-
-
-def _check_alone(calculation: Calculation) -> None:
-    if calculation.settings.states.below:
-        raise InputError(
-            "bench reads no other run, so it cannot take states.below. Set states.count instead."
-        )
 
 
 def first_step(job: Job) -> Chain:

@@ -8,6 +8,7 @@ from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.errors import Diverged, InputError, Parted
 from qmc_mpi.estimators.dmc import extrapolated, fit_doubts, growth_doubts
+from qmc_mpi.estimators.spectra import warnings_of_lowest
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, Doubt
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.dmc import dmc_lines
@@ -142,7 +143,7 @@ def _conclude(
         Doubt(
             kind, f"Of the trial function{' as VMC measured it' if kind in SAMPLING_DOUBTS else ''}: {text}"
         )
-        for kind, text in zip(vmc.get("warning_kinds", ()), vmc.get("warnings", ()), strict=False)
+        for kind, text in warnings_of_lowest(vmc)
     ]
     dmc = fit | {key: finest[key] for key in _HEADLINE}
     dmc |= {

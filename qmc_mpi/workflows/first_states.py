@@ -11,6 +11,8 @@ from scipy.optimize import linear_sum_assignment
 from qmc_mpi.ansatz.anchoring import anchored_parameters
 from qmc_mpi.ansatz.orbitals import fitted_envelopes
 from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.errors import InputError
+from qmc_mpi.estimators.spectra import close_roots
 from qmc_mpi.molecule.alignment import to_network
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.roots import Roots
@@ -88,12 +90,29 @@ def lowest_roots(job: Job, count: int, axes: np.ndarray | None) -> Roots | None:
     job.journal.say(
         f"{method}: excitations of {gaps} eV, ionization at {ELECTRONVOLTS * roots.ionization:.1f} eV"
     )
+    if asked.basis != "auto":
+        job.journal.say(
+            "pretrain.basis is not widened. Unless it is diffuse, the start has no Rydberg states."
+        )
+    trained = len(roots.excitations) - count + job.settings.states.count
+    for doubt in close_roots(roots, trained):
+        job.journal.warn(doubt.text)
     if (more := len(roots.excitations) - count) > 0:
         job.journal.say(
             f"The last level has {more} more state(s), which its total oscillator strength needs. "
-            f"states.count={job.settings.states.count + more} would take it whole."
+            f"states.count={trained} would take it whole."
         )
     return roots
+
+
+def inherited_spectrum(job: Job, origin: Spectrum, axes: np.ndarray | None) -> Spectrum:
+    """For states that start from another run's. The roots only check them, so the run can do without."""
+    try:
+        roots = lowest_roots(job, origin.n_states, axes)
+    except InputError as error:
+        job.journal.warn(f"The states will not be checked against a start of their own: {error}")
+        roots = None
+    return Spectrum(np.arange(origin.n_states), roots)
 
 
 def _turned(molecule: Molecule, axes: np.ndarray | None) -> Molecule:

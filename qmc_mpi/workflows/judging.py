@@ -10,6 +10,7 @@ import numpy as np
 
 from qmc_mpi.config.own_parts import OWN_NETWORKS
 from qmc_mpi.errors import InputError
+from qmc_mpi.estimators.spectra import warnings_of_lowest
 from qmc_mpi.estimators.trust import FEWEST_STEPS, SIGNIFICANT, Doubt
 from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Evidence, Target, limit_of
 from qmc_mpi.molecule.hartree_fock import HartreeFock
@@ -104,7 +105,7 @@ def verdict_on(result: dict[str, Any], adviser: Adviser) -> dict[str, Any]:
     job, reference, energy = adviser.job, result["reference"], result["energy"]
     name, target = _target(job, reference)
     unbound = UNBOUND.kind in result["warning_kinds"]
-    walkers, kinds = adviser.trained.sampler.walkers, result["warning_kinds"]
+    walkers, kinds = adviser.trained.sampler.walkers, [doubt.kind for doubt in warnings_of_lowest(result)]
     width = None if job.settings.ansatz.name in OWN_NETWORKS else job.settings.ansatz.width
     limit = limit_of(
         Evidence(energy, result["energy_error"], kinds, adviser.training, walkers, target, unbound, width)

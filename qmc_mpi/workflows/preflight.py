@@ -26,8 +26,10 @@ def as_run_takes_it(calculation: C, stored: Settings | None) -> C:
     return with_earlier_settings(calculation, None)
 
 
-def check_would_run(calculation: Calculation, stored: Settings | None, ranks: int = 1) -> None:
-    """All that needs neither the network nor the job's devices."""
+def check_would_run(
+    calculation: Calculation, stored: Settings | None, ranks: int = 1, *, waits: bool = False
+) -> None:
+    """All that needs neither the network nor the job's devices. If it `waits`, other runs come first."""
     settings = calculation.settings
     check_sound(calculation, stored)
     check_installed(settings)
@@ -37,7 +39,7 @@ def check_would_run(calculation: Calculation, stored: Settings | None, ranks: in
     if stored:
         return
     open_lengths(settings)
-    if settings.states.below:
+    if settings.states.below and not waits:
         from qmc_mpi.workflows.lower_runs import read_lower_states
 
         read_lower_states(calculation)

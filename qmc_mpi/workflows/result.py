@@ -24,7 +24,7 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.journal import Journal
-from qmc_mpi.storage.results import best_result, dmc_fields, results_of
+from qmc_mpi.storage.results import best_result, dmc_fields, number_of_state, results_of
 from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.workflows.advice import Adviser
 from qmc_mpi.workflows.judging import UNBOUND, is_unbound, verdict_on
@@ -97,6 +97,8 @@ def build_result(
     }
     # It is of the ground state, whose training is another run's if there are lower states.
     is_judged = evaluation is not None and not trained.first_trained
+    if training and "states" in result:
+        training = by_state(training).get(number_of_state(result, 0))
     result["verdict"] = verdict_on(result, Adviser(job, step, training)) if is_judged else None
     if job.probed.potential_marks:
         result["potential_marks"] = job.probed.potential_marks
@@ -130,7 +132,7 @@ def _of_all_states(
         )
         if number < first:
             found[number] = [doubt for doubt in found[number] if doubt.kind != "training_unchecked"]
-    states = with_transitions([state_entry(job, trained, x, measures[x]) for x in order], evaluation)
+    states = with_transitions([state_entry(trained, x, measures[x], found[x]) for x in order], evaluation)
     return measures[order[0]] | {"states": states}, doubts_of_states(job, trained, states, found)
 
 

@@ -20,12 +20,11 @@ from qmc_mpi.stages.pretrain import (
 from qmc_mpi.stages.probing import check_same_potential
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot
-from qmc_mpi.stages.spectrum import Spectrum
 from qmc_mpi.stages.train import job_optimizer
 from qmc_mpi.stages.vetting import check_same_network
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint
-from qmc_mpi.workflows.first_states import lowest_roots, with_all_states
+from qmc_mpi.workflows.first_states import inherited_spectrum, with_all_states
 from qmc_mpi.workflows.lower_runs import FoundState
 from qmc_mpi.workflows.planning import Plan
 from qmc_mpi.workflows.transfer import transferred
@@ -67,10 +66,9 @@ def first_snapshot(job: Job, plan: Plan) -> Snapshot:
         start = job.backend.team.everywhere(lambda: transferred(origin, blank, plan.calculation))
         # Ranks' libraries may round the alignment differently.
         start = job.backend.team.broadcast(start)
-        if start.spectrum:
-            count = start.spectrum.n_states
-            roots = job.backend.team.on_leader(lambda: lowest_roots(job, count, start.axes))
-            start = start._replace(spectrum=Spectrum(np.arange(count), roots))
+        if earlier := start.spectrum:
+            own = job.backend.team.on_leader(lambda: inherited_spectrum(job, earlier, start.axes))
+            start = start._replace(spectrum=own)
         return start if start.hartree_fock else start._replace(hartree_fock=hartree_fock_reference(job))
     hartree_fock = None
     if job.settings.starts_from_hartree_fock:

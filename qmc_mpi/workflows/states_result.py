@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.ansatz.psi import Context
-from qmc_mpi.estimators.spectra import Entry, ionization_doubts, missing_roots, overlap_doubts
+from qmc_mpi.estimators.spectra import Entry, close_roots, ionization_doubts, missing_roots, overlap_doubts
 from qmc_mpi.estimators.trust import Doubt
 from qmc_mpi.optimizers.stacked import unstacked
 from qmc_mpi.stages.comparing import overlaps_with_roots
@@ -17,7 +17,9 @@ from qmc_mpi.stages.snapshot import Snapshot
 _FEWEST_WALKERS = 32
 
 
-def state_entry(job: Job, trained: Snapshot, number: int, measures: Mapping[str, Any]) -> dict[str, Any]:
+def state_entry(
+    trained: Snapshot, number: int, measures: Mapping[str, Any], doubts: Sequence[Doubt]
+) -> dict[str, Any]:
     """Without what depends on the other states."""
     spectrum, spin = trained.spectrum, measures["observables"].get("spin_squared", {})
     assert spectrum is not None
@@ -26,6 +28,7 @@ def state_entry(job: Job, trained: Snapshot, number: int, measures: Mapping[str,
         **measures,
         "spin_squared": spin.get("value"),
         "spin_squared_error": spin.get("error"),
+        "warning_kinds": [doubt.kind for doubt in doubts],
         "directory": spectrum.lower[number].directory if number < len(spectrum.lower) else None,
     }
 
@@ -50,6 +53,7 @@ def _against_the_start(job: Job, trained: Snapshot, states: Sequence[Entry]) -> 
     if not (trained.spectrum and (roots := trained.spectrum.roots) and job.settings.potential.is_coulombs):
         return
     yield from ionization_doubts(states, roots.ionization)
+    yield from close_roots(roots, len(roots.excitations) - len(trained.spectrum.lower))
     if len(positions := trained.walkers.positions) < _FEWEST_WALKERS:
         return
     context = Context.of(job.molecule, np.float64, trained.axes)
