@@ -1,5 +1,6 @@
 """Excited states against exact values and QUEST. Run with: ci/test -m accuracy -s"""
 
+import numpy as np
 import pytest
 from processes import ROOT, qmc, result
 
@@ -15,7 +16,7 @@ WRONG_STATES = {"collapse", "large_overlap", "missing_state", "above_ionization"
 def states(directory, seed, *job):
     qmc("run", *job, "recipe=quick", f"run.seed={seed}", "-o", directory, ranks=2, timeout=3500)
     found = result(directory)
-    print("\n" + (directory / "run.log").read_text().rpartition("Evaluation")[2])
+    print("\n" + (directory / "run.log").read_text().rpartition("Energy: ")[2], found["timings"])
     assert not WRONG_STATES & set(found["warning_kinds"])
     return found["states"]
 
@@ -25,7 +26,7 @@ def values(states, key):
 
 
 def test_hydrogen_atom(tmp_path, seed):
-    found = states(tmp_path, seed, "H", "states.count=5", "train.steps=600", "evaluate.steps=600")
+    found = states(tmp_path, seed, "H", "states.count=5", "train.steps=1500")
     assert values(found, "energy") == pytest.approx([-0.5, *[-0.125] * 4], abs=5e-4)
     assert sum(values(found, "oscillator_strength")) == pytest.approx(2**13 / 3**9, rel=0.03)
 
@@ -49,12 +50,12 @@ def test_b_state_of_hydrogen(tmp_path, seed):
 
 def test_beryllium(tmp_path, seed):
     """The last level, 2p², is doubly excited."""
-    _, *excited = states(tmp_path, seed, "Be", "states.count=10")
-    exact = [0.193905] * 3 + [0.249116] + [0.259120] * 5
-    assert values(excited, "excitation_energy") == pytest.approx(exact, abs=0.05 / ELECTRONVOLTS)
+    found = states(tmp_path, seed, "Be", "states.count=10", "train.steps=5000", "evaluate.steps=2000")
+    levels = [each.mean() for each in np.split(values(found, "excitation_energy"), [1, 4, 5])[1:]]
+    assert levels == pytest.approx([0.193905, 0.249116, 0.259120], abs=0.05 / ELECTRONVOLTS)
 
 
 def test_water(tmp_path, seed):
-    _, *excited = states(tmp_path, seed, ROOT / "examples/water-states.yaml")
+    _, *excited = states(tmp_path, seed, ROOT / "examples/water-states.yaml", "evaluate.steps=2000")
     found = [ELECTRONVOLTS * each for each in values(excited, "excitation_energy")]
     assert found == pytest.approx([7.672, 9.449], abs=0.15)

@@ -35,7 +35,7 @@ def test_a_molecule_less_its_atoms_comes_in_three_units(nitrogen, tmp_path):
     assert "WARNING" not in shown
     (row,) = table(tmp_path / "report/sums.csv")
     assert float(row["energy_kcal_per_mol"]) == pytest.approx(-0.35 * 627.5095)
-    for name in plots.CAPTIONS.keys() - {"dmc", "extrapolation"}:
+    for name in plots.CAPTIONS.keys() - {"dmc", "extrapolation", "levels", "spectrum"}:
         assert (tmp_path / f"report/{name}.png").read_bytes().startswith(b"\x89PNG")
 
 

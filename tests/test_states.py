@@ -3,13 +3,17 @@
 import csv
 import json
 import shutil
+from functools import partial
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from processes import ROOT, arrays, columns, python, qmc, refusal, result, timeless
 
 import qmc_mpi
+from qmc_mpi.ansatz import build_wavefunction
+from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.ase import QmcMpi
 from qmc_mpi.config.loading import load
 from qmc_mpi.errors import InputError
@@ -148,8 +152,22 @@ def test_a_ground_states_config_gets_a_network_for_several_and_a_recipe_a_basis_
         json.dumps(load("H2O", ["recipe=quick"]).settings.model_dump(mode="json"))
     )
     found, fresh = (load(x, ["recipe=quick", "states.count=2"]).settings for x in (str(config), "H2O"))
+    assert found.optimizer == fresh.optimizer
     assert found.ansatz == fresh.ansatz != load(str(config)).settings.ansatz
     assert load("He", ["recipe=ferminet-2020", "states.count=2"]).settings.pretrain.basis == "auto"
+
+
+def test_a_mirrored_network_is_even_in_the_spins_whatever_its_parameters():
+    rng = np.random.default_rng(0)
+    for name in ("H2", "LiH"):
+        found = load(name, [*TINY, "states.count=2"])
+        network = build_wavefunction(found.settings.ansatz, found.molecule)
+        parameters = {name: rng.normal(size=x) for name, x in network.parameter_shapes.items()}
+        points = rng.normal(size=(found.molecule.n_electrons, 3))
+        amplitude = jax.jit(partial(network.amplitude, parameters, Context.of(found.molecule, np.float64)))
+        np.testing.assert_allclose(amplitude(points), amplitude(np.roll(points, network.n_up, 0)))
+    with pytest.raises(InputError, match="needs several singlet states"):
+        load("Li", ["states.count=2", "ansatz.mirrored=true"])
 
 
 def test_one_of_many_states_that_runs_away_is_noticed():

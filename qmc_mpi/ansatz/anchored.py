@@ -6,6 +6,8 @@ from functools import partial, reduce
 from operator import add
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from qmc_mpi import jets
@@ -50,20 +52,39 @@ class Anchored:
         if self.size.virtuals:
             sign, log_abs = self._doubles(layers, len(spins["up"]), basis, features)
             return Expansion(Amplitude(sign, log_abs + _log_factor(layers, pairs, *features)))
-        blocks = [
-            self._orbitals(
-                layers,
-                spin,
-                *([jets.of_electrons(x, rows) for x in each] for each in (basis, features)),
-                count=count,
-            )
-            for spin, rows in spins.items()
-        ]
+        blocks = (self._mirrored if self.size.mirrored else self._by_spin)(layers, spins, basis, features)
         matrices = jets.per_feature(lambda x: x.reshape(count, -1, count), jets.concatenate(blocks, axis=0))
         log_factor = _log_factor(layers, pairs, *features)
         if self.size.range:
             log_factor += log_modes(layers, seen, signs, self.size.width)
         return FactoredOrbitals(matrices, log_factor)
+
+    def _by_spin(
+        self, layers: Layers, spins: dict[str, range], basis: list[Value], features: Sequence[Value]
+    ) -> list[Value]:
+        return [
+            self._orbitals(
+                layers,
+                spin,
+                *([jets.of_electrons(x, rows) for x in each] for each in (basis, features)),
+                count=basis[0].shape[0],
+            )
+            for spin, rows in spins.items()
+        ]
+
+    def _mirrored(
+        self, layers: Layers, spins: dict[str, range], basis: list[Value], features: Sequence[Value]
+    ) -> list[Value]:
+        """The second half of the determinants are the first with all spins flipped."""
+
+        def exchanged(array: jax.Array) -> jax.Array:
+            first, second = jnp.split(array, 2, -1)
+            # The minus undoes the sign that the exchange of the two spins' rows gives to a determinant.
+            return jnp.concatenate([second, -first], -1)
+
+        both = jets.stored(self._orbitals(layers, "shared", basis, features, count=basis[0].shape[0]))
+        up, down = (jets.of_electrons(both, rows) for rows in spins.values())
+        return [up, jets.per_feature(exchanged, down)]
 
     def _doubles(self, layers: Layers, n_up: int, basis: list[Value], features: Sequence[Value]) -> Amplitude:
         occupied = self._orbitals(layers, "shared", basis, features, count=n_up)
@@ -78,7 +99,8 @@ class Anchored:
     ) -> tuple[Value, Value]:
         """Each electron's own, (N, width), and what it last heard from the others, (N, pair_width)."""
         # A singlet with shared orbitals is even under a flip of all spins, and can then hold no triplet.
-        stream = self.embedded(layers, seen, signs if signs.sum() or not self.size.virtuals else None)
+        is_even = self.size.mirrored or (self.size.virtuals and not signs.sum())
+        stream = self.embedded(layers, seen, None if is_even else signs)
         for index in range(self.size.layers):
             filters = self.filters(layers, pairs.features, index)
             offered, gate = self.offer_and_gate(layers, stream, index)

@@ -62,8 +62,10 @@ def anchored_parameters(
     localizes, found = is_ranged and start.picks is None, {}
     functions = _Functions(atoms_by_element(molecule, diffuse=is_diffuse), is_ranged)
     fitted = _fitted(molecule, functions, start.orbitals, None, every[0], reach, localizes=localizes)
-    for spin, rows in spin_channels(molecule).items():
-        random = parameters[f"orbitals_{spin}/weight"].reshape(len(fitted.orbitals), -1, molecule.n_electrons)
+    shared, spins = parameters.get("orbitals_shared/weight"), spin_channels(molecule)
+    by_spin = [parameters[f"orbitals_{x}/weight"] for x in spins] if shared is None else np.hsplit(shared, 2)
+    for (spin, rows), own in zip(spins.items(), by_spin, strict=True):
+        random = own.reshape(len(fitted.orbitals), -1, molecule.n_electrons)
         order = np.arange(random.shape[1])
         shares = start.for_network(len(order))[rows[0]]
         picked = _Fit(*(x[..., every[order % len(every)]] for x in fitted))
@@ -71,6 +73,9 @@ def anchored_parameters(
         found[f"orbitals_{spin}/weight"] = picked.orbitals * shares + _NOISE * is_copy * random
         found[f"envelopes_{spin}/weight"] = picked.envelopes
         found[f"slopes_{spin}/weight"] = picked.slopes * shares
+    # A mirrored network's layer has the up spins' columns, and then the down spins'.
+    for name in () if shared is None else ("orbitals", "envelopes", "slopes"):
+        found[f"{name}_shared/weight"] = np.concatenate([found[f"{name}_{x}/weight"] for x in spins], -2)
     return _completed(found, parameters, reach)
 
 

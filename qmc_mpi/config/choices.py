@@ -9,7 +9,7 @@ NETWORK_KEYS = {
     "ferminet": (*_SIZE, "pair_width", *_FACTORS, "blocks", "anisotropic"),
     "psiformer": (*_SIZE, "heads", *_FACTORS),
     "lapnet": (*_SIZE, "heads", *_FACTORS),
-    "anchored": (*_SIZE, "pair_width", "virtuals", "range", "diffuse"),
+    "anchored": (*_SIZE, "pair_width", "virtuals", "range", "diffuse", "mirrored"),
     "custom": _FACTORS,
     "function": (),
 }

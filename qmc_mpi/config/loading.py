@@ -41,9 +41,11 @@ _OF_A_KIND_OF_NETWORK = (
 _OF_A_NUMBER_OF_STATES = (
     "ansatz.virtuals",
     "ansatz.diffuse",
+    "ansatz.mirrored",
     "ansatz.determinants",
     "pretrain.method",
     "pretrain.active_space",
+    "optimizer.anneal_start",
 )
 _SCAN_LENGTHS = {"lengths", "start", "stop"}
 

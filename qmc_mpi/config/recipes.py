@@ -131,7 +131,7 @@ def _has_anchoreds_keys(sections: Defaults) -> bool:
     """A null range is a choice too, but not in a stored run, which names its network."""
     ansatz = sections.get("ansatz", {})
     return (
-        any(ansatz.get(key) is not None for key in ("virtuals", "diffuse"))
+        any(ansatz.get(key) is not None for key in ("virtuals", "diffuse", "mirrored"))
         or ("range" in ansatz and "name" not in ansatz)
         or bool(ansatz.get("range"))
     )

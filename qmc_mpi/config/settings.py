@@ -128,6 +128,7 @@ class AnsatzSettings(Choice):
     virtuals: Annotated[Count, Field(le=200)] = 0
     range: Annotated[Positive, Field(ge=1)] | None = None  # bohr
     diffuse: bool = False
+    mirrored: bool = False
     jastrow: bool = False
     cusp: bool = True
     blocks: bool = False

@@ -36,6 +36,12 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     ansatz = _with_range(molecule, settings)
     if settings.states.are_several:
         ansatz = _for_several_states(molecule, ansatz)
+    if ansatz.mirrored and not (settings.states.are_several and _can_be_mirrored(molecule, ansatz)):
+        raise InputError(
+            "ansatz.mirrored needs several singlet states, an even number of determinants and no "
+            "ansatz.range. Set ansatz.mirrored=false."
+        )
+    if settings.states.are_several:
         return with_suited_methods(molecule, settings.model_copy(update={"ansatz": ansatz}))
     wants_determinants = ansatz.determinants > 1 and "determinants" in ansatz.model_fields_set
     if ansatz.range:
@@ -77,7 +83,11 @@ def _for_several_states(molecule: Molecule, ansatz: AnsatzSettings) -> AnsatzSet
     determinants = max(ansatz.determinants, _DETERMINANTS_OF_STATES * (1 + is_light_atom))
     for key, value in {"virtuals": 0, "diffuse": True, "determinants": determinants}.items():
         ansatz = _unless_stated(ansatz, key, value)
-    return ansatz
+    return _unless_stated(ansatz, "mirrored", _can_be_mirrored(molecule, ansatz))
+
+
+def _can_be_mirrored(molecule: Molecule, ansatz: AnsatzSettings) -> bool:
+    return molecule.multiplicity == 1 and ansatz.determinants % 2 == 0 and not ansatz.range
 
 
 def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
@@ -116,7 +126,8 @@ def with_suited_methods(molecule: Molecule, settings: Settings) -> Settings:
             optimizer = _unless_stated(
                 optimizer, key, float(f"{chosen * share:.2g}") if is_length else chosen
             )
-        if optimizer.anneal_steps and molecule.n_electrons > _FEW_ELECTRONS:
+        are_several = settings.states.are_several
+        if optimizer.anneal_steps and (molecule.n_electrons > _FEW_ELECTRONS or are_several):
             first = min(_NOISY_STEPS, round(1.5 * optimizer.anneal_steps))
             optimizer = _unless_stated(optimizer, "anneal_start", first)
     return settings.model_copy(update={"sampler": sampler, "optimizer": optimizer})

@@ -30,6 +30,14 @@ class Expansion(NamedTuple):
     coefficients: np.ndarray  # (determinant,)
     picks: np.ndarray  # (determinant, N): each electron's orbital, the up spins first
 
+    def halved(self) -> Self:
+        """Of a singlet: what gives it when the same is added with all spins flipped."""
+        ups, downs = (map(tuple, each) for each in np.hsplit(self.picks, 2))
+        shares = np.array([(up < down) + (up == down) / 2 for up, down in zip(ups, downs, strict=True)])
+        return self._replace(
+            coefficients=(self.coefficients * shares)[shares > 0], picks=self.picks[shares > 0]
+        )
+
     def compact(self) -> Self:
         """Without the orbitals that no determinant has."""
         used, picks = np.unique(self.picks, return_inverse=True)
@@ -66,8 +74,9 @@ class Roots(NamedTuple):
         rivals = int((further < own[-1] + margin).sum())
         return cls(orbitals, np.array(coefficients), np.array(picks), own, ionization, rivals)
 
-    def start(self, root: int, n_up: int) -> StartingState:
+    def start(self, root: int, n_up: int, *, halved: bool = False) -> StartingState:
         count = np.count_nonzero(self.coefficients[root])
         own = Expansion(self.orbitals.up, self.coefficients[root, :count], self.picks[root, :count]).compact()
+        own = own.halved() if halved else own
         orbitals = self.orbitals._replace(up=own.orbitals)
         return StartingState.of_determinants(orbitals, own.coefficients, own.picks, n_up)

@@ -70,16 +70,20 @@ def _in_motion(system: System, optimizer: Optimizer | Stacked, start: Snapshot) 
         parameters=state.last_parameters or state.parameters,
         mean_parameters=state.parameters if system.settings.train.average_steps > 1 else None,
         last_parameters=None,
-        spin_hold=(state.spin_hold or _first_hold(start)) if system.holds_spin else None,
+        spin_hold=(state.spin_hold or _first_hold(system, start)) if system.holds_spin else None,
     )
 
 
-def _first_hold(start: Snapshot) -> SpinHold:
+def _first_hold(system: System, start: Snapshot) -> SpinHold:
     """An excited state has states of higher spin below it, so its penalty is on from the start."""
     if start.spectrum is None:
         return SpinHold()
-    numbers = range(start.first_trained, start.spectrum.n_states)
-    return stacked(SpinHold.turned_on() if number else SpinHold() for number in numbers)
+    # A mirrored network holds no triplet.
+    numbers, is_open = (
+        range(start.first_trained, start.spectrum.n_states),
+        not system.settings.ansatz.mirrored,
+    )
+    return stacked(SpinHold.turned_on() if number and is_open else SpinHold() for number in numbers)
 
 
 def _at_rest(optimizer: Optimizer | Stacked, state: State) -> State:

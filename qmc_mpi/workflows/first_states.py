@@ -137,7 +137,7 @@ def _started(job: Job, molecule: Molecule, random: Any, roots: Roots | None, roo
     if job.settings.pretrain.steps:
         return fitted_envelopes(random, roots.ionization - roots.excitations[root])
     ansatz = job.settings.ansatz
-    start = roots.start(root, molecule.n_up)
+    start = roots.start(root, molecule.n_up, halved=ansatz.mirrored)
     return anchored_parameters(
         random, molecule, start, is_ranged=bool(ansatz.range), is_diffuse=ansatz.diffuse
     )
