@@ -255,7 +255,7 @@ def test_a_scan_follows_its_states(tmp_path):
         ["ansatz.range=4"],
         ["pretrain.method=casscf", "pretrain.active_space=[2, 5]", "ansatz.name=anchored"],
         *(
-            [f"ansatz={{name: {name}, layers: 1, width: 16}}", "pretrain.steps=300"]
+            [f"ansatz={{name: {name}, layers: 1, width: 16}}", "train.steps=800", "evaluate.steps=400"]
             for name in ("ferminet", "psiformer", "lapnet")
         ),
     ],

@@ -28,6 +28,8 @@ _OF_NETWORKS: dict[str, Defaults] = {
     },
 }
 _CASSCF_DETERMINANTS = 8
+# A diffuse orbital's values are so small that a short pretraining's misfit buries them.
+_PRETRAINING_OF_STATES = 5000
 _SMALL_ATTENTION: Defaults = {"ansatz": {"layers": 2, "width": 64, "determinants": 4}}
 RECIPES = {
     "quick": Recipe(
@@ -105,7 +107,9 @@ def defaults_beneath(given: dict[str, Any]) -> Defaults:
         found["ansatz"]["determinants"] = _CASSCF_DETERMINANTS
     if has_several_states(sections):
         # A minimal basis holds no excited state.
-        found.get("pretrain", {}).pop("basis", None)
+        (start := found.setdefault("pretrain", {})).pop("basis", None)
+        if start.get("steps") != 0:
+            start["steps"] = max(start.get("steps", 0), _PRETRAINING_OF_STATES)
     optimizer = chosen_name("optimizer", sections.get("optimizer", {}))
     if optimizer != "kfac":
         # The other values are KFAC's. Only a step under a norm constraint needs annealing.

@@ -12,6 +12,7 @@ from qmc_mpi.reporting.states import ELECTRONVOLTS, NANOMETRES
 LINE_WIDTH = 0.2  # eV, at half height
 # Of the diagram's height. States as close as this stand side by side.
 _CLOSE = 0.015
+_LABEL = {"color": "white", "pad": 0.5}
 
 Styled = Sequence[tuple[Run, dict[str, Any]]]
 
@@ -29,15 +30,8 @@ def level_diagram(axes: Axes, panel: Styled) -> dict[str, Any]:
             legend[run.name] = axes.hlines(gaps[ranks], edges[:-1] + 0.01, edges[1:] - 0.01, lw=2, **style)
             middles = (edges[:-1] + edges[1:]) / 2
             axes.errorbar(middles, gaps[ranks], errors[ranks], fmt="none", color=style["color"])
-            for rank, place in zip(ranks, edges, strict=False):
-                axes.annotate(
-                    str(rank),
-                    (place, gaps[rank]),
-                    (-4, -3),
-                    textcoords="offset points",
-                    ha="right",
-                    fontsize=7,
-                )
+            for rank, middle in zip(ranks, middles, strict=True):
+                axes.text(middle, gaps[rank], str(rank), ha="center", va="center", fontsize=7, bbox=_LABEL)
     axes.set(xticks=[], ylabel="excitation energy (eV)", title=panel[0][0].system)
     return legend
 

@@ -34,7 +34,7 @@ def state_rows(states: States) -> Iterator[list[str]]:
 
         def told(key: str, decimals: int, unit: float = 1, each: Mapping[str, Any] = each) -> str:
             value, error = each[key], each[f"{key}_error"]
-            return "" if value is None else f"{unit * value:.{decimals}f} +/- {unit * error:.{decimals}f}"
+            return "" if value is None else f"{unit * value:z.{decimals}f} +/- {unit * error:.{decimals}f}"
 
         yield [
             str(rank),
