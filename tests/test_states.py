@@ -254,9 +254,10 @@ def test_a_scan_follows_its_states(tmp_path):
         ["optimizer.name=spring", "ansatz.name=anchored", "molecule.ecp=ccecp"],
         ["ansatz.range=4"],
         ["pretrain.method=casscf", "pretrain.active_space=[2, 5]", "ansatz.name=anchored"],
+        ["ansatz.name=ferminet", "train.steps=800", "evaluate.steps=400"],
         *(
             [f"ansatz={{name: {name}, layers: 1, width: 16}}", "train.steps=800", "evaluate.steps=400"]
-            for name in ("ferminet", "psiformer", "lapnet")
+            for name in ("psiformer", "lapnet")
         ),
     ],
     ids=lambda overrides: overrides[0],
