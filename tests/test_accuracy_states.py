@@ -50,7 +50,7 @@ def test_b_state_of_hydrogen(tmp_path, seed):
 
 def test_beryllium(tmp_path, seed):
     """The last level, 2p², is doubly excited."""
-    found = states(tmp_path, seed, "Be", "states.count=10", "train.steps=5000", "evaluate.steps=2000")
+    found = states(tmp_path, seed, "Be", "states.count=10", "train.steps=8000", "evaluate.steps=2000")
     levels = [each.mean() for each in np.split(values(found, "excitation_energy"), [1, 4, 5])[1:]]
     assert levels == pytest.approx([0.193905, 0.249116, 0.259120], abs=0.05 / ELECTRONVOLTS)
 
