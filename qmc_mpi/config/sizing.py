@@ -18,7 +18,7 @@ _MOST_ELECTRONS_FOR_DOUBLES, _FEWEST_VIRTUALS = 20, 12
 _STRETCHED_BOND = 1.15
 # Past this charge, a step that is short in the Fisher metric upsets the core, by an energy that grows as Z².
 _LIGHT_CHARGE = 5
-# With more than a few electrons, the noise of the schedule's first steps costs more than their length gains.
+# With many electrons or several states, the first steps' noise costs more than their length gains.
 _NOISY_STEPS = 600
 _MOST_ELECTRONS_UNLIMITED, _USUAL_RANGE = 24, 3.0
 # Where each layer's step has a cap of its own, the small layers bear a higher rate. The damping rises with
@@ -126,8 +126,7 @@ def with_suited_methods(molecule: Molecule, settings: Settings) -> Settings:
             optimizer = _unless_stated(
                 optimizer, key, float(f"{chosen * share:.2g}") if is_length else chosen
             )
-        are_several = settings.states.are_several
-        if optimizer.anneal_steps and (molecule.n_electrons > _FEW_ELECTRONS or are_several):
+        if optimizer.anneal_steps and (molecule.n_electrons > _FEW_ELECTRONS or settings.states.are_several):
             first = min(_NOISY_STEPS, round(1.5 * optimizer.anneal_steps))
             optimizer = _unless_stated(optimizer, "anneal_start", first)
     return settings.model_copy(update={"sampler": sampler, "optimizer": optimizer})

@@ -78,12 +78,9 @@ def _first_hold(system: System, start: Snapshot) -> SpinHold:
     """An excited state has states of higher spin below it, so its penalty is on from the start."""
     if start.spectrum is None:
         return SpinHold()
-    # A mirrored network holds no triplet.
-    numbers, is_open = (
-        range(start.first_trained, start.spectrum.n_states),
-        not system.settings.ansatz.mirrored,
-    )
-    return stacked(SpinHold.turned_on() if number and is_open else SpinHold() for number in numbers)
+    admits_triplets = not system.settings.ansatz.mirrored
+    numbers = range(start.first_trained, start.spectrum.n_states)
+    return stacked(SpinHold.turned_on() if number and admits_triplets else SpinHold() for number in numbers)
 
 
 def _at_rest(optimizer: Optimizer | Stacked, state: State) -> State:
