@@ -16,8 +16,8 @@ from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import check_free_for_scan
 
-SCAN = ["H2", *TINY_RUN, "sampler.burn_in=1", "run.precision=float64"]
-SCAN += ["scan={start: 1, stop: 2, points: 3, steps: 2, passes: [forward, backward]}"]
+SERIES = ["H2", *TINY_RUN, "sampler.burn_in=1", "run.precision=float64"]
+SERIES += ["scan={start: 1, stop: 2, points: 3, steps: 2, passes: [forward, backward]}"]
 
 
 def rows(directory):
@@ -27,7 +27,7 @@ def rows(directory):
 
 def test_a_scan_compiles_once_and_survives_a_stop_a_move_and_more_ranks(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    done = qmc("scan", *SCAN, "-o", whole, environment={"JAX_LOG_COMPILES": "1"})
+    done = qmc("scan", *SERIES, "-o", whole, environment={"JAX_LOG_COMPILES": "1"})
     assert len(re.findall(r"Compiling jit\((?:move|\w+_step)\)", done.stderr)) == 4
     assert [float(row["length_bohr"]) for row in rows(whole)] == [1, 1.5, 2]
     assert rows(whole)[1]["backward_energy"] == str(result(whole / "backward-001")["energy"])
@@ -37,7 +37,7 @@ def test_a_scan_compiles_once_and_survives_a_stop_a_move_and_more_ranks(tmp_path
     positions = arrays(whole / "forward-001/checkpoints/train-0000000002.h5")["nuclei/positions"]
     np.testing.assert_allclose(positions[:, 2], [-0.75, 0.75])
 
-    python(PLANTED, "SIGTERM@after_evaluate:4:0", "scan", *SCAN, "-o", broken, status=75)
+    python(PLANTED, "SIGTERM@after_evaluate:4:0", "scan", *SERIES, "-o", broken, status=75)
     assert len(rows(broken)) == 1
     moved = shutil.copytree(broken, tmp_path / "copy")
     qmc("resume", moved, ranks=2)
@@ -49,7 +49,7 @@ def test_a_scan_compiles_once_and_survives_a_stop_a_move_and_more_ranks(tmp_path
     shown = qmc("resume", moved, "optimizer.learning_rate=0.01", "scan.steps=1").stdout
     assert shown.count("keeps its own optimizer.learning_rate") == 5
     assert columns(moved / "backward-000/train.csv")["learning_rate"].tolist() == [0.01]
-    script = qmc("batch", "scan", *SCAN, "-o", whole, "--scheduler", "slurm").stdout
+    script = qmc("batch", "scan", *SERIES, "-o", whole, "--scheduler", "slurm").stdout
     assert re.search(r"^run_until_done .* scan H2 ", script, re.MULTILINE)
 
 

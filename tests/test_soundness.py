@@ -10,7 +10,7 @@ from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError
 
 SINGULAR = ["molecule.atoms=Na 0 0 0; H 0 0 1.9", "molecule.ecp={Na: lanl2dz}"]
-SCAN = "scan={bond: [1, 2], lengths: [1.9, 2.0]}"
+SERIES = "scan={bond: [1, 2], lengths: [1.9, 2.0]}"
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ SCAN = "scan={bond: [1, 2], lengths: [1.9, 2.0]}"
     [
         (["run", "He", "sampler.walkers=1"], "trains nothing"),
         (["run", "H", *SINGULAR], "ccecp or bfd"),
-        (["scan", "H", *SINGULAR, SCAN], "1/r^2"),
+        (["scan", "H", *SINGULAR, SERIES], "1/r^2"),
         (["batch", "H", *SINGULAR, "--scheduler=slurm"], "1/r^2"),
     ],
 )
@@ -48,5 +48,5 @@ def test_one_walker_may_measure_but_no_run_may_change_to_training_with_it():
 
 def test_a_stored_scan_with_both_faults_goes_on_to_its_next_point(tmp_path):
     directory = shutil.copytree(ROOT / "tests/stored/unsound_scan", tmp_path / "scan")
-    qmc("scan", "H", *SINGULAR, SCAN, *TINY_RUN, "sampler.walkers=1", "-o", directory)
+    qmc("scan", "H", *SINGULAR, SERIES, *TINY_RUN, "sampler.walkers=1", "-o", directory)
     assert "singular_pseudopotential" in result(directory / "forward-001")["warning_kinds"]

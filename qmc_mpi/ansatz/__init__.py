@@ -12,6 +12,7 @@ from qmc_mpi.ansatz.orbitals import electron_features, enveloped_orbitals
 from qmc_mpi.ansatz.plain import PlainFunction, PlainWavefunction
 from qmc_mpi.ansatz.psiformer import Psiformer
 from qmc_mpi.ansatz.ranged import RangedWavefunction
+from qmc_mpi.ansatz.shared import SharedWavefunction
 from qmc_mpi.ansatz.wavefunction import Network, Wavefunction
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.molecule.molecule import Molecule
@@ -29,6 +30,13 @@ def build_wavefunction(
     settings: AnsatzSettings, molecule: Molecule, own: Network | PlainFunction | None = None
 ) -> Wavefunction:
     """`own` is the user's, which takes the place of the named network."""
+    network = _of_one_geometry(settings, molecule, own)
+    return SharedWavefunction(network, settings, len(molecule.symbols)) if settings.geometries else network
+
+
+def _of_one_geometry(
+    settings: AnsatzSettings, molecule: Molecule, own: Network | PlainFunction | None
+) -> Wavefunction:
     if settings.name == "anchored":
         anchored = Anchored(settings, atoms_by_element(molecule, diffuse=settings.diffuse))
         # A lone electron has no pairs.

@@ -139,7 +139,7 @@ def in_precision(x: Value, dtype: np.dtype) -> Value:
     return x if jets.value_of(x).dtype == dtype else jets.per_feature(lambda array: array.astype(dtype), x)
 
 
-def _columns(parts: Sequence[Value], bias: bool) -> jax.Array:
+def side_by_side(parts: Sequence[Value], bias: bool) -> jax.Array:
     """The parts' values side by side, (*rows, inputs), then a column of ones for a bias."""
     columns = [jets.value_of(part) for part in parts]
     if bias:
@@ -215,6 +215,6 @@ class Probe(Layers):
     ) -> Value:
         offset = self._offsets[name]
         self.parts[name] = [jets.value_of(part).astype(offset.dtype) for part in parts]
-        self.inputs[name] = _columns(self.parts[name], bias)
+        self.inputs[name] = side_by_side(self.parts[name], bias)
         # Stored, and with it the cotangent, which several matmuls read.
         return jets.stored(super().dense(name, parts, outputs, bias=bias, **options) + offset)

@@ -34,6 +34,14 @@ class Context(NamedTuple):
         radii = np.array([1 / charge if charge else 1.0 for charge in molecule.cusp_charges], dtype)
         return cls(molecule.nuclei(dtype, axes), {"frame": frame, "core_radii": radii} | constants)
 
+    @property
+    def place(self) -> Tree:
+        """All that tells it from another geometry's."""
+        return self.nuclei, self.constants["frame"]
+
+    def moved_to(self, place: Tree) -> Self:
+        return self._replace(nuclei=place[0], constants={**self.constants, "frame": place[1]})
+
     def to_input(self, positions: jax.Array) -> jax.Array:
         """(..., 3) in the frame of the user's geometry. In float64, since its origin may be far away."""
         centre, axes = self.constants["frame"]
@@ -68,6 +76,7 @@ class Psi:
     context: Context
     n_up: int
     listed: Listed | None = None  # only if the context has rooms
+    elsewhere: "Callable[[Context], Psi] | None" = None  # if the bound parameters depend on the nuclei
 
     def amplitude(self, electrons: Value) -> Amplitude:
         """A jet in gives a jet out."""
@@ -95,6 +104,9 @@ class Psi:
         """The same function, but only where `listed.crowding` is within the room for pairs."""
         return replace(self, function=self.listed.amplitude) if self.listed else self
 
-    def at(self, nuclei: Nuclei) -> Self:
-        """With the same parameters and other nuclei."""
-        return replace(self, context=self.context._replace(nuclei=nuclei))
+    def at(self, nuclei: Nuclei) -> "Psi":
+        """The same network at other nuclei."""
+        return self.within(self.context._replace(nuclei=nuclei))
+
+    def within(self, context: Context) -> "Psi":
+        return self.elsewhere(context) if self.elsewhere else replace(self, context=context)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from qmc_mpi.config.identity import ADJUSTABLE, DMC, LAUNCH, SCAN, changed_keys
+from qmc_mpi.config.identity import ADJUSTABLE, DMC, LAUNCH, SERIES, changed_keys
 from qmc_mpi.config.loading import parse_overrides, read_source
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.scanning import Scan
@@ -63,7 +63,7 @@ def with_network_of(calculation: C, origin: Settings) -> C:
 def is_of_earlier_release(stored: Settings) -> bool:
     there = stored.flat()
     # A setting that does not apply to the run's optimizer is None.
-    return all(there[key] in (value, None) for key, value in ADDED.items() if key not in DMC | SCAN)
+    return all(there[key] in (value, None) for key, value in ADDED.items() if key not in DMC | SERIES)
 
 
 def formerly_inherited(source: str, overrides: Sequence[str]) -> list[str]:
@@ -84,7 +84,9 @@ def inherited_keys(asked: Settings, stored: Settings) -> list[str]:
     The exception is ansatz.virtuals, with the determinants that go with it, since its default varies.
     """
     former, there, stated = ADDED | FORMER_DEFAULTS, stored.flat(), asked.stated_keys()
-    free = (ADJUSTABLE | DMC | SCAN | {"run.budget"}) - LAUNCH
+    free = (ADJUSTABLE | DMC | SERIES | {"run.budget", "ansatz.geometries", "ansatz.terms"}) - LAUNCH
+    # It makes a scan another one.
+    free -= {"scan.shared"}
     changed = changed_keys(stored, asked)
     if "ansatz.virtuals" in {*changed} - stated and asked.ansatz.name == stored.ansatz.name:
         wants_determinants = "ansatz.determinants" in {*changed} & stated

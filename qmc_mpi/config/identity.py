@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from qmc_mpi.config.settings import DmcSettings, OptimizerSettings, ScanSettings, Settings
+from qmc_mpi.config.settings import DmcSettings, OptimizerSettings, RelaxSettings, ScanSettings, Settings
 from qmc_mpi.molecule.nwchem import without_fitted_terms
 
 # Where and how long one command runs. A later command on the same directory starts from their defaults.
@@ -42,6 +42,7 @@ SAMPLING = frozenset(
         "evaluate.observables",
         "evaluate.density_spacing",
         "evaluate.density_margin",
+        "evaluate.neighbours",
         "sampler.walkers",
         "sampler.moves",
         "sampler.jumps",
@@ -54,7 +55,9 @@ SAMPLING = frozenset(
 )
 # Each is read by its own command alone, and is no part of a run.
 DMC = frozenset(f"dmc.{name}" for name in DmcSettings.model_fields)
-SCAN = frozenset(f"scan.{name}" for name in ScanSettings.model_fields)
+SERIES = frozenset(f"scan.{name}" for name in ScanSettings.model_fields) | {
+    f"relax.{name}" for name in RelaxSettings.model_fields
+}
 # What a new measurement of a trained wavefunction may choose for itself.
 MEASUREMENT = EXECUTION | SAMPLING | {"evaluate.steps", "evaluate.target_error", "evaluate.checkpoint"}
 # And what DMC may, besides its own section.
@@ -93,7 +96,7 @@ def changed_keys(stored: Settings, asked: Settings) -> list[str]:
 
 def stated_changes(stored: Settings, asked: Settings) -> dict[str, Any]:
     """The values that `asked` states for the run itself, where `stored` has others."""
-    values, stated = asked.flat(), asked.stated_keys() - LAUNCH - DMC - SCAN
+    values, stated = asked.flat(), asked.stated_keys() - LAUNCH - DMC - SERIES
     return {key: values[key] for key in changed_keys(stored, asked) if key in stated}
 
 
@@ -103,7 +106,7 @@ def differences(stored: Settings, asked: Settings, free: frozenset[str]) -> list
     return [
         f"{key} differs" if key in _TOO_LONG_TO_SHOW else f"{key} is {there[key]} there, not {here[key]}"
         for key in changed_keys(stored, asked)
-        if key not in free | DMC | SCAN
+        if key not in free | DMC | SERIES
     ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from qmc_mpi.config.loading import apply_changes, parse_overrides, read_source
 from qmc_mpi.config.pseudopotentials import saved_tables
 from qmc_mpi.config.resolution import YAML_SUFFIXES, Calculation, as_settings, read_molecule, resolve
-from qmc_mpi.config.settings import MOST_POINTS, Pass, ScanSettings, Settings
+from qmc_mpi.config.settings import MOST_POINTS, EvaluateSettings, Pass, ScanSettings, Settings
 from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT
@@ -24,6 +24,7 @@ from qmc_mpi.molecule.formats import read_geometries
 from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, WARNING, Geometry, format_atoms, parse_atoms
 from qmc_mpi.molecule.molecule import Molecule
 
+NETWORK = "network"  # the folder of a shared scan's training
 _RANGE = ("start", "stop", "points")
 # Their order decides the points' seeds.
 _PASSES = get_args(Pass)
@@ -31,6 +32,10 @@ _FIRST_PLACE = _PASSES.index("forward") * MOST_POINTS
 # So that independent tasks, whose seeds count up, share none.
 _SEED_STRIDE = 10_007
 _LEAST_SHARE = 0.25  # of train.steps, for a warm start
+# A shared training's step has so many times sampler.walkers in all, but no geometry has fewer than the least.
+_SHARED_WALKERS, _LEAST_WALKERS = 2, 32
+# Bohr. Over a longer move, two geometries' local energies have little noise in common.
+_CORRELATED_REACH = 0.21
 
 
 class Point(NamedTuple):
@@ -56,7 +61,31 @@ class Scan(Calculation):
             last: Point | None = None
             for number in range(len(self.geometries))[:: -1 if direction == "backward" else 1]:
                 neighbour = last.name if last and self._can_follow(last, number) else None
+                neighbour = NETWORK if self.settings.scan.shared else neighbour
                 yield (last := Point(f"{direction}-{number:03d}", direction, number, neighbour))
+
+    @property
+    def trains_one_network(self) -> bool:
+        """A shared scan may also take that of another, from run.start_from."""
+        return self.settings.scan.shared and not self.settings.run.start_from
+
+    def shared_training(self) -> "Scan":
+        """As a run takes it. Its molecule is the first point's."""
+        settings, molecule = self.settings, self.geometries[0]
+        usual = max(_SHARED_WALKERS * settings.sampler.walkers // len(self.geometries), _LEAST_WALKERS)
+        changes = {f"evaluate.{key}": x for key, x in EvaluateSettings(steps=0)}
+        changes["sampler.walkers"] = settings.scan.walkers or min(usual, settings.sampler.walkers)
+        settings = settings.changed(changes).model_copy(update={"molecule": as_settings(molecule)})
+        return Scan(settings, molecule, False, (), self.geometries)
+
+    def _neighbours(self, number: int) -> tuple[str, ...]:
+        """Those of the points before and after that lie close enough for correlated sampling."""
+        return tuple(
+            format_atoms(self.molecule.symbols, self.geometries[other].coordinates)
+            for other in (number - 1, number + 1)
+            if 0 <= other < len(self.geometries)
+            and share_of_reach(self.geometries[number], self.geometries[other], _CORRELATED_REACH) <= 1
+        )
 
     def _can_follow(self, last: Point, number: int) -> bool:
         """Past its reach, a network brings the wrong charges and spins, and does worse than a new one."""
@@ -71,13 +100,16 @@ class Scan(Calculation):
             "seed": following_seed(settings, place),
             "start_from": origin or (settings.run.start_from if place == _FIRST_PLACE else None),
         }
-        steps = settings.train.steps
-        if origin:
+        steps, evaluate = settings.train.steps, settings.evaluate
+        if settings.scan.shared:
+            steps, evaluate = 0, evaluate.model_copy(update={"neighbours": self._neighbours(point.number)})
+        elif origin:
             before = self.geometries[point.number + (1 if point.direction == "backward" else -1)]
             steps = following_steps(settings, before, molecule)
         changes = {
             "molecule": as_settings(molecule),
             "train": settings.train.model_copy(update={"steps": steps}),
+            "evaluate": evaluate,
             "scan": ScanSettings(),
             "run": settings.run.model_copy(update=run),
         }

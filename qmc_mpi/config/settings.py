@@ -133,6 +133,9 @@ class AnsatzSettings(Choice):
     cusp: bool = True
     blocks: bool = False
     anisotropic: bool = False
+    # Of a network that scan.shared trains: its geometries, and the functions of them in its parameters.
+    geometries: Annotated[Count, Field(le=MOST_POINTS)] = 0
+    terms: Count = 0
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
@@ -222,6 +225,7 @@ class EvaluateSettings(Section):
     observables: Annotated[tuple[Annotated[Observable, AnyCase], ...], OneOrSeveral, Distinct] = ()
     density_spacing: Positive = 0.2
     density_margin: Positive = 8.0
+    neighbours: Annotated[tuple[str, ...], OneOrSeveral] = ()  # geometries in bohr, which a scan fills in
     checkpoint: StepOrPath | None = None
 
     @field_validator("steps")
@@ -290,6 +294,8 @@ class ScanSettings(Section):
     reach: Positive | None = 1.1
     passes: Annotated[tuple[Annotated[Pass, AnyCase], ...], OneOrSeveral, Distinct] = ("forward",)
     tolerance: Positive = 1e-3
+    shared: bool = False
+    walkers: PositiveCount | None = None
 
     @field_validator("passes")
     @classmethod
@@ -297,6 +303,13 @@ class ScanSettings(Section):
         if not values:
             raise ValueError("it must name one or more of forward, backward and fresh")
         return values
+
+
+class RelaxSettings(Section):
+    tolerance: Positive = 2e-3  # bohr
+    angle_tolerance: Positive = 0.25  # degrees
+    max_steps: Annotated[Integer, Field(ge=1, le=MOST_POINTS)] = 30
+    retrain_steps: PositiveCount | None = None
 
 
 class RunSettings(Section):
@@ -386,6 +399,7 @@ class Settings(Section):
     reference: ReferenceSettings = ReferenceSettings()
     dmc: DmcSettings = DmcSettings()
     scan: ScanSettings = ScanSettings()
+    relax: RelaxSettings = RelaxSettings()
     run: RunSettings = RunSettings()
 
     @model_validator(mode="wrap")

@@ -9,6 +9,7 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import is_main_group
 from qmc_mpi.molecule.fragments import fragments
 from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.shapes import usual_terms
 
 S = TypeVar("S", bound=Section)
 _FEW_ELECTRONS, _DETERMINANTS_FOR_FEW, _DETERMINANTS_OF_STATES = 6, 4, 4
@@ -30,6 +31,10 @@ _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
 def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     """One network serves all `geometries`, which differ in their coordinates alone."""
+    if settings.scan.shared and len(geometries) > 1 and not settings.run.start_from:
+        shared = _unless_stated(settings.ansatz, "geometries", len(geometries))
+        shared = _unless_stated(shared, "terms", usual_terms(geometries))
+        settings = settings.model_copy(update={"ansatz": shared})
     molecule, ansatz, start = geometries[0], settings.ansatz, settings.pretrain
     if ansatz.name != "anchored":
         return with_suited_methods(molecule, settings)

@@ -43,6 +43,13 @@ def reblock(series: np.ndarray) -> Estimate:
     )
 
 
+def covariance_of_means(rows: np.ndarray) -> np.ndarray:
+    """(step, n) -> (n, n). All columns take the longest block that any needs, so their sums come out right."""
+    size = max(reblock(column).block_size for column in rows.T)
+    blocks = rows[: len(rows) // size * size].reshape(-1, size, rows.shape[1]).mean(1)
+    return np.atleast_2d(np.cov(blocks.T)) * size / len(rows)
+
+
 def trend(series: np.ndarray) -> tuple[float, float]:
     """How far a straight line through the series rises from start to end, and that rise's error."""
     time = (np.arange(len(series)) - (len(series) - 1) / 2) / len(series)

@@ -1,6 +1,7 @@
 """How a step's report and a table name the columns of several states.
 
 The first state that the run trains keeps the plain names. Any other's begin with 'state', and its number.
+The geometries of a shared network are named likewise, with 'point'.
 """
 
 import re
@@ -8,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_PREFIX = re.compile(r"state(\d+)_")
+_PREFIX = re.compile(r"^(?:state|point)(\d+)_")
 
 
-def prefix_of(number: int, first: int) -> str:
-    return "" if number == first else f"state{number}_"
+def prefix_of(number: int, first: int, kind: str = "state") -> str:
+    return "" if number == first else f"{kind}{number}_"
 
 
 def by_state(columns: Mapping[str, T], first: int = 0) -> dict[int, dict[str, T]]:
@@ -25,7 +26,7 @@ def by_state(columns: Mapping[str, T], first: int = 0) -> dict[int, dict[str, T]
 
 
 def plain_name(name: str) -> str:
-    return _PREFIX.sub("", name, count=1) if name.startswith("state") else name
+    return _PREFIX.sub("", name)
 
 
 def of_all_states(report: Mapping[str, T], name: str) -> list[T]:

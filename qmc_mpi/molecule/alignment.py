@@ -4,6 +4,8 @@
 which changes no energy. None stands for the input's own axes.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from qmc_mpi.molecule.molecule import Molecule
@@ -29,6 +31,12 @@ def to_network(vectors: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
 
 def to_input(vectors: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
     return vectors if axes is None else vectors @ axes.T
+
+
+def turned(molecule: Molecule, axes: np.ndarray | None) -> Molecule:
+    if axes is None:
+        return molecule
+    return replace(molecule, coordinates=tuple(map(tuple, (molecule.centred_coordinates @ axes).tolist())))
 
 
 def share_of_reach(before: Molecule, after: Molecule, reach: float | None) -> float:

@@ -1,15 +1,18 @@
 """A start with double excitations: restricted orbitals, and CISD among MP2's leading natural orbitals."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from pyscf import ci, lib, mp
+from scipy.linalg import null_space
 from threadpoolctl import threadpool_limits
 
 from qmc_mpi.molecule.bases import Basis, for_correlation
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.molecule import Molecule
-from qmc_mpi.molecule.pyscf_bridge import bound_scf, gaussian_orbitals, restricted_like
+from qmc_mpi.molecule.orbital_path import aligned, orthonormal, outwards
+from qmc_mpi.molecule.pyscf_bridge import bound_scf, followed, gaussian_orbitals, restricted_like
 
 
 class Excitations(NamedTuple):
@@ -23,16 +26,46 @@ class Excitations(NamedTuple):
 def solve_excitations(molecule: Molecule, method: str, basis: Basis, virtuals: int) -> Excitations:
     """A small basis gives fewer empty orbitals than `virtuals`."""
     field, *_ = bound_scf(molecule, method, for_correlation(molecule, basis))
+    return _excitations(molecule, field, virtuals)
+
+
+def excitations_along(
+    geometries: Sequence[Molecule], method: str, basis: Basis, virtuals: int
+) -> list[Excitations]:
+    """The middle geometry's orbitals, carried outwards, so that all amplitudes mean the same."""
+    middle = len(geometries) // 2
+    field, _, chosen = bound_scf(geometries[middle], method, for_correlation(geometries[middle], basis))
+    fields, found = {middle: field}, {middle: _excitations(geometries[middle], field, virtuals)}
+    for before, number in outwards(middle, len(geometries)):
+        fields[number] = followed(fields[before], bound_scf(geometries[number], method, chosen)[0])
+        target = orthonormal(fields[before].mol, found[before].coefficients)
+        found[number] = _excitations(geometries[number], fields[number], virtuals, target)
+    return [found[number] for number in sorted(found)]
+
+
+def _excitations(
+    molecule: Molecule, field: Any, virtuals: int, target: np.ndarray | None = None
+) -> Excitations:
     n_up, kept = molecule.n_up, min(molecule.n_up + virtuals, field.mol.nao)
     with lib.with_omp_threads(1), threadpool_limits(1):
         field = restricted_like(field)
         orbitals, energy = field.mo_coeff, field.e_tot
         amplitudes = np.zeros((n_up, kept - molecule.n_down) * 2)
+        if target is not None:
+            orbitals = _following(field, target, molecule)
         if molecule.n_electrons > 1 and kept > n_up:
-            orbitals = np.hstack([orbitals[:, :n_up], _natural_virtuals(field, n_up)])
+            if target is None:
+                orbitals = np.hstack([orbitals[:, :n_up], _natural_virtuals(field, n_up)])
             amplitudes, energy = _doubles(field, orbitals, kept)
     orbitals = orbitals[:, :kept]
     return Excitations(orbitals, gaussian_orbitals(field.mol, orbitals, orbitals[:, :0]), amplitudes, energy)
+
+
+def _following(field: Any, target: np.ndarray, molecule: Molecule) -> np.ndarray:
+    """All its orbitals, of which the leading ones lie as the target's do."""
+    own, wanted = (np.split(x, [molecule.n_down, molecule.n_up], 1) for x in (field.mo_coeff, target))
+    leading = np.hstack([aligned(field.mol, *each)[0] for each in zip(own, wanted, strict=True)])
+    return np.hstack([leading, field.mo_coeff @ null_space(leading.T @ field.get_ovlp() @ field.mo_coeff)])
 
 
 def _doubles(field: Any, orbitals: np.ndarray, kept: int) -> tuple[np.ndarray, float]:

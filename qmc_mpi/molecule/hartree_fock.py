@@ -1,7 +1,7 @@
 """The Hartree-Fock solution that pretraining starts from, as plain arrays."""
 
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,12 @@ def solve_hartree_fock(
         restricted = pyscf_bridge.restricted_like(solver)
         if restricted.converged and restricted.e_tot - solver.e_tot <= MOST_RESTRICTION_COST:
             solver = restricted
-    solution = HartreeFock(
+    return solution_of(solver, stable), described(chosen)
+
+
+def solution_of(solver: Any, stable: bool) -> HartreeFock:
+    pyscf_bridge = _bridge()
+    return HartreeFock(
         energy=float(solver.e_tot),
         spin_squared=max(float(solver.spin_square()[0]), 0.0),
         highest_orbital_energy=pyscf_bridge.highest_occupied_energy(solver),
@@ -44,7 +49,6 @@ def solve_hartree_fock(
         populations=pyscf_bridge.spin_populations(solver),
         orbitals=pyscf_bridge.gaussian_orbitals(solver.mol, *pyscf_bridge.occupied(solver)),
     )
-    return solution, described(chosen)
 
 
 def restriction_cost(molecule: Molecule, basis: Basis) -> float:
@@ -52,6 +56,10 @@ def restriction_cost(molecule: Molecule, basis: Basis) -> float:
     pyscf_bridge = _bridge()
     unrestricted, *_ = pyscf_bridge.bound_scf(molecule, "uhf", basis)
     return float(pyscf_bridge.restricted_like(unrestricted).e_tot - unrestricted.e_tot)
+
+
+def check_has_pyscf() -> None:
+    _bridge()
 
 
 def _bridge() -> ModuleType:

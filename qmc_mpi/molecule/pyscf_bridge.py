@@ -69,6 +69,12 @@ def bound_scf(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool,
     return solver, stable, chosen
 
 
+def followed(earlier: Any, like: Any) -> Any:
+    """The solution at the geometry of `like` that `earlier`'s leads to. Both have the same basis."""
+    with lib.with_omp_threads(1), threadpool_limits(1):
+        return _converge(like.copy().reset(like.mol), np.asarray(earlier.make_rdm1()))
+
+
 def solved(mole: Any, *, is_restricted: bool) -> Any:
     """RHF, or a stable UHF."""
     solver = _converge(_solver("rhf" if is_restricted else "uhf", mole), None)

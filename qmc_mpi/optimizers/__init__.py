@@ -18,13 +18,14 @@ def build_optimizer(
     own: optax.GradientTransformation | None = None,
     *,
     tile: int | None = None,
+    groups: int = 1,
 ) -> Optimizer:
-    """`own` is the user's, which takes the place of the named optimizer. `tile` is SPRING's."""
+    """`own` is the user's, which takes the place of the named optimizer. The rest is SPRING's."""
     if own is not None:
         own = on_own_tree(own, wavefunction) if isinstance(wavefunction, PlainWavefunction) else own
         return FirstOrder(wavefunction, storable(own), chunk_size)
     if settings.name == "kfac":
         return Kfac(wavefunction, settings, chunk_size)
     if settings.name in ("spring", "minsr"):
-        return Spring(wavefunction, settings, chunk_size, tile or chunk_size)
+        return Spring(wavefunction, settings, chunk_size, tile or chunk_size, groups)
     return FirstOrder(wavefunction, DIRECTIONS[settings.name](), chunk_size)

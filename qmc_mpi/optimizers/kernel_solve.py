@@ -25,29 +25,40 @@ def panel_count(walkers: int, shards: int) -> int:
 
 
 def coefficients(
-    collectives: Collectives, strip: jax.Array, residuals: jax.Array, included: jax.Array, damping: float
+    collectives: Collectives,
+    strip: jax.Array,
+    residuals: jax.Array,
+    included: jax.Array,
+    damping: float,
+    groups: int = 1,
 ) -> tuple[jax.Array, jax.Array]:
     """The c for which Oᵀc = Ōᵀ(ŌŌᵀ + λ)⁻¹ε, and the damping's raises.
 
     `strip` (own walker, walker) is of O Oᵀ, and `residuals` are √B ε, both uncentred. All else that is by
-    walker covers every shard's, in their order.
+    walker covers every shard's, in their order. Walkers take turns among so many `groups`, each of which has
+    a norm of its own, and so is centred apart.
     """
     count, rows = included.sum(), len(strip)
+    group, counts = np.arange(len(included)) % groups, included.reshape(-1, groups).sum(0)
+
+    def means(values: jax.Array) -> jax.Array:
+        """(..., walker) -> (..., group)."""
+        return jnp.where(included, values, 0).reshape(*values.shape[:-1], -1, groups).sum(-2) / counts
 
     def centred(values: jax.Array) -> jax.Array:
-        values = jnp.where(included, values, 0)
-        return jnp.where(included, values - values.sum() / count, 0)
+        return jnp.where(included, values - means(values)[group], 0)
 
-    row_means = collectives.gather(jnp.where(included, strip, 0).sum(1) / count)
-    # Centring leaves a null vector, which the 1 lifts.
-    offsets = row_means - (jnp.where(included, row_means, 0).sum() / count + 1) / 2
+    row_means = collectives.gather(means(strip))
+    # Centring leaves a null vector for each group, which the diagonal lifts.
+    offsets = row_means - (means(row_means.T) + jnp.diag(count / counts)).T[group] / 2
     right = centred(residuals.astype(jnp.float64))
 
     def solved(damping: jax.Array) -> jax.Array:
         def columns(panel: slice) -> jax.Array:
             ids = np.arange(len(included))
             own, others = collectives.index * rows + ids[panel.start : rows], _in_panel(ids, panel, rows)
-            block = _in_panel(strip[panel.start :], panel, rows) - offsets[own, None] - offsets[others]
+            block = _in_panel(strip[panel.start :], panel, rows) - offsets[own][:, others % groups]
+            block -= offsets[others][:, own % groups].T
             block = jnp.where(included[own, None] & included[others], block / count, 0)
             return block + jnp.where(own[:, None] == others, damping, 0)
 
@@ -55,7 +66,11 @@ def coefficients(
         return collectives.gather(_own_solution(collectives, columns, right, rows))
 
     found, raises = factorise_surely(
-        solved, lambda values: jnp.isfinite(values).all(), offsets + right, jnp.zeros_like(right), damping
+        solved,
+        lambda values: jnp.isfinite(values).all(),
+        offsets.sum(1) + right,
+        jnp.zeros_like(right),
+        damping,
     )
     return centred(found) / count, raises
 

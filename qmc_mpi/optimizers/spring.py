@@ -33,6 +33,7 @@ class Spring(Optimizer):
     settings: OptimizerSettings
     chunk_size: int
     tile: int  # the most walkers along a side of a tile of the kernel
+    groups: int = 1  # the geometries among which the walkers take turns
     solves_together: ClassVar[bool] = True
 
     def init(self, parameters: Parameters) -> SpringState:
@@ -58,7 +59,7 @@ class Spring(Optimizer):
         statistics: tuple[jax.Array, jax.Array, jax.Array],
         learning_rate: jax.Array,
     ) -> tuple[Parameters, SpringState]:
-        found, raises = coefficients(collectives, *statistics, self.settings.damping)
+        found, raises = coefficients(collectives, *statistics, self.settings.damping, self.groups)
         weights = found.reshape(collectives.count, -1)[collectives.index].astype(walkers.positions.dtype)
         change = collectives.sum(
             weighted_gradient(

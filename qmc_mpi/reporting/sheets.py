@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from qmc_mpi.config.identity import DMC, EXECUTION, SCAN
+from qmc_mpi.config.identity import DMC, EXECUTION, SERIES
 from qmc_mpi.reporting.groups import Group
 from qmc_mpi.reporting.runs import Run
 from qmc_mpi.reporting.states import ELECTRONVOLTS, largest_overlap, wavelength
@@ -22,7 +22,7 @@ _SEED_COLUMNS = (
     "calculation formula charge multiplicity network runs seeds energy energy_error scatter keys warnings"
 )
 # They have columns of their own, are too long for one, or do not bear on the energy.
-_UNLISTED = EXECUTION | DMC | SCAN | {"run.seed", "molecule.atoms", "molecule.ecp_tables"}
+_UNLISTED = EXECUTION | DMC | SERIES | {"run.seed", "molecule.atoms", "molecule.ecp_tables"}
 
 
 def sheets(summary: Summary) -> dict[str, str]:

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from qmc_mpi.ansatz.moves import Rooms
-from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.chunks import Tree
 from qmc_mpi.errors import Parted
 from qmc_mpi.estimators.state_columns import prefix_of
@@ -55,6 +54,7 @@ class Chain:
         `at_rest` turns the state that steps work on into the one that a snapshot holds.
         """
         self._backend, self._at_rest = job.backend, at_rest
+        self._kind_of_group = "point" if job.geometries else "state"
         self.start = start  # snapshots take from it all that no step changes
         step = with_sketches(program.step)
         self.whole_step = after_moves(moves.step, step) if moves else step  # not compiled
@@ -65,7 +65,7 @@ class Chain:
         self.mendings = 0  # how often the shards' copies of the state were made equal again
         self._walkers = job.backend.distribute(start.walkers)
         constants = {**_constants_of_states(job, start), **(constants or {})}
-        context = Context.of(job.molecule, job.settings.run.precision, start.axes, **constants)
+        context = job.context(start.axes, job.settings.run.precision, **constants)
         key = stream_key(job.settings.run.seed, stream, repeat)
         self._first_inputs, self._journal = Inputs(context, key, np.False_), job.journal
         # DMC moves all electrons at once, reports no crowding, and so takes all pairs.
@@ -118,7 +118,7 @@ class Chain:
             state, own, report = self._stepped(checkpoint_due)
         self._parameters_before, self.state = self.state.parameters, state
         self._walkers, self._held = own if self._collect else (own, None)
-        arrays = _by_state(report.pop(STACKS, ()), self.start.first_trained)
+        arrays = _by_state(report.pop(STACKS, ()), self.start.first_trained, self._kind_of_group)
         arrays |= {name: np.asarray(value) for name, value in report.items() if name != SKETCHES}
         return {name: array if array.ndim else array.item() for name, array in arrays.items()}
 
@@ -197,11 +197,13 @@ def _constants_of_states(job: Job, start: Snapshot) -> dict[str, Tree]:
     }
 
 
-def _by_state(stacks: Sequence[Mapping[str, jax.Array]], first: int) -> dict[str, np.ndarray]:
+def _by_state(stacks: Sequence[Mapping[str, jax.Array]], first: int, kind: str) -> dict[str, np.ndarray]:
     """The stacks' reports as one, with the names of `state_columns`."""
     each = (
         dict(zip(x, own, strict=True))
         for x in stacks
         for own in zip(*map(np.asarray, x.values()), strict=True)
     )
-    return {prefix_of(number, first) + name: x for number, own in enumerate(each) for name, x in own.items()}
+    return {
+        prefix_of(number, first, kind) + name: x for number, own in enumerate(each) for name, x in own.items()
+    }

@@ -21,7 +21,7 @@ _STEPS_TO_EQUILIBRATE = 10
 def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) -> EnergyWatch:
     """The watch after this step. Every process must call this; `report` is the same on all."""
     floor = energy_floor(job.molecule.atomic_numbers) if job.settings.potential.is_coulombs else -math.inf
-    if job.settings.states.count > 1:
+    if job.settings.states.count > 1 or job.geometries:
         # A state that runs away soon passes the highest, or the floor.
         energies = np.array(of_all_states(report, "clipped_energy"))
         worst = energies.argmin() if energies.min() < floor else np.nan_to_num(energies, nan=-np.inf).argmax()
@@ -75,9 +75,10 @@ def _give_up(job: Job, first_bad: int, cause: str, other_remedy: str) -> NoRetur
 
     last_good = job.write(retire_bad_checkpoints)
     rate = job.settings.optimizer.learning_rate
+    path = job.directory.path.parent if job.geometries else job.directory.path
     program = "python SCRIPT.py" if job.own else "qmc-mpi"
     raise Diverged(
         f"{cause} The last good checkpoint is {last_good}. Go on from it with a lower learning rate, as in "
-        f"'{program} resume {shlex.quote(str(job.directory.path))} optimizer.learning_rate={rate / 5:.3g}'. "
+        f"'{program} resume {shlex.quote(str(path))} optimizer.learning_rate={rate / 5:.3g}'. "
         f"{other_remedy}"
     )

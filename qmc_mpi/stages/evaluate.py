@@ -1,10 +1,14 @@
 """Measures the energy and the observables, with the parameters and the move width frozen."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from qmc_mpi.ansatz.psi import Context
+from qmc_mpi.ansatz.shared import NUCLEI
+from qmc_mpi.chunks import Tree
 from qmc_mpi.config.settings import EvaluateSettings
 from qmc_mpi.errors import Diverged
 from qmc_mpi.estimators.density import Grid
@@ -12,6 +16,9 @@ from qmc_mpi.estimators.state_columns import of_all_states, picked, plain_name, 
 from qmc_mpi.estimators.trust import FEWEST_STEPS
 from qmc_mpi.estimators.walker_scatter import add_energies, empty_sums, energy_error
 from qmc_mpi.molecule.alignment import to_input
+from qmc_mpi.molecule.geometry import parse_atoms
+from qmc_mpi.molecule.shapes import placed
+from qmc_mpi.optimizers.stacked import stacked
 from qmc_mpi.sampling.streams import Stream
 from qmc_mpi.sampling.walkers import resized
 from qmc_mpi.stages.burn_in import burn_in
@@ -25,7 +32,7 @@ from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.stages.stepping import take_steps
 from qmc_mpi.steps.evaluate import evaluate_step
 from qmc_mpi.steps.measurement import COLUMNS
-from qmc_mpi.steps.observing import VECTORS
+from qmc_mpi.steps.observing import NEIGHBOURS, VECTORS
 from qmc_mpi.storage.checkpoint_folder import EVALUATION_STAGES
 
 # Judging it more often would favour an error bar that is small by chance.
@@ -35,7 +42,19 @@ _EXTENSION = 1.25
 def evaluation_chain(job: Job, start: Snapshot, repeat: int) -> Chain:
     count = len(start.walkers.ages)
     program = Program(partial(evaluate_step, job.system(count)), (evaluate_step, count))
-    return Chain(job, program, start, Stream.EVALUATE, repeat, moves=job.moves(count))
+    constants = {}
+    if job.settings.evaluate.neighbours:
+        constants[NEIGHBOURS] = job.backend.team.on_leader(lambda: _places_of_neighbours(job, start))
+    return Chain(job, program, start, Stream.EVALUATE, repeat, moves=job.moves(count), constants=constants)
+
+
+def _places_of_neighbours(job: Job, trained: Snapshot) -> Tree:
+    """Each is turned as its own run turns it, or the two would not measure the same pair."""
+    nuclei, places = trained.state.parameters[NUCLEI].astype(np.float64), []
+    for text in job.settings.evaluate.neighbours:
+        molecule = replace(job.molecule, coordinates=parse_atoms(text).coordinates)
+        places.append(Context.of(molecule, job.settings.run.precision, placed(molecule, nuclei).axes).place)
+    return stacked(places)
 
 
 def evaluate(job: Job, trained: Snapshot, repeat: int) -> dict[str, np.ndarray]:

@@ -8,10 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.molecule import Molecule, Nuclei
+from qmc_mpi.optimizers.stacked import stacked
 from qmc_mpi.parallel.backend import Backend, CompiledStep
 from qmc_mpi.stages.frozen import FrozenStack, frozen_stacks
 from qmc_mpi.stages.pacing import Pacer
@@ -19,6 +24,7 @@ from qmc_mpi.stages.probing import Probed
 from qmc_mpi.stages.programs import Program, Programs
 from qmc_mpi.stages.spectrum import Spectrum
 from qmc_mpi.steps.cost import chunk_sizes
+from qmc_mpi.steps.geometries import PLACES
 from qmc_mpi.steps.moving import move_step
 from qmc_mpi.steps.system import System
 from qmc_mpi.storage.journal import Journal
@@ -64,6 +70,7 @@ class Job:
     lengthened_by: tuple[Path, str] | None = None  # as in `Carried`
     within: Path | None = None  # the run, if `directory` is only a folder of it, as a DMC walk's is
     frozen: tuple[FrozenStack, ...] = ()  # of states.below
+    geometries: tuple[Molecule, ...] = ()  # if several train its network together; `molecule` is the first
 
     @property
     def run_path(self) -> Path:
@@ -81,13 +88,30 @@ class Job:
             return System.of(self.settings, self.molecule, wavefunction, chunks, n_walkers, self.own)
 
         return replace(
-            of(self.wavefunction), frozen=tuple((of(x.wavefunction), len(x.states)) for x in self.frozen)
+            of(self.wavefunction),
+            frozen=tuple((of(x.wavefunction), len(x.states)) for x in self.frozen),
+            n_geometries=len(self.geometries) or 1,
         )
+
+    def context(self, axes: np.ndarray | None, dtype: DTypeLike, **constants: Any) -> Context:
+        """With several geometries, `axes` has a leading axis for them, and this is the first one's."""
+        if not self.geometries:
+            return Context.of(self.molecule, dtype, axes, **constants)
+        assert axes is not None
+        places = stacked(
+            Context.of(x, dtype, own).place for x, own in zip(self.geometries, axes, strict=True)
+        )
+        return Context.of(self.molecule, dtype, axes[0], **constants, **{PLACES: places})
+
+    def nuclei(self, axes: np.ndarray | None) -> Nuclei:
+        """As a checkpoint holds them."""
+        context = self.context(axes, np.float64)
+        return context.constants[PLACES][0] if self.geometries else context.nuclei
 
     def compiled(self, program: Program) -> CompiledStep:
         """Every process must call this."""
         frozen = tuple((x.ansatz.model_dump_json(), len(x.states)) for x in self.frozen)
-        program = program._replace(name=(program.name, self.probed.digests, frozen))
+        program = program._replace(name=(program.name, self.probed.digests, frozen, len(self.geometries)))
         return self.programs.compiled(program, self.backend, self.settings, self.molecule, self.own)
 
     def moves(self, n_walkers: int) -> Program:

@@ -95,6 +95,14 @@ def starting_state(job: Job, solution: HartreeFock) -> StartingState:
     return StartingState.of(solution, job.wavefunction.determinants, projects=projects)
 
 
+def starts_by_geometry(job: Job, solution: HartreeFock) -> list[StartingState]:
+    """All are projected as the most broken one needs, or the start would jump where the spins part."""
+    orbitals = solution.orbitals
+    each = [orbitals._replace(up=up, down=down) for up, down in zip(orbitals.up, orbitals.down, strict=True)]
+    common = starting_state(job, solution._replace(orbitals=each[0]))
+    return [common._replace(orbitals=own) for own in each]
+
+
 def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
     """Its state before the first step."""
     return initial_state(DIRECTIONS[job.settings.pretrain.optimizer](), parameters)
@@ -103,6 +111,9 @@ def pretraining_optimizer(job: Job, parameters: Parameters) -> Any:
 def _targets(job: Job, start: Snapshot, solution: HartreeFock) -> tuple[GaussianOrbitals, dict[str, Tree]]:
     """The orbitals' layout, and the constants of the steps."""
     sizes = job.wavefunction.determinants, job.settings.run.precision
+    if job.geometries:
+        starts = starts_by_geometry(job, solution)
+        return starts[0].orbitals, constants_by_group(starts, *sizes)
     if (spectrum := start.spectrum) is None:
         return solution.orbitals, determinant_constants(starting_state(job, solution), *sizes)
     assert spectrum.roots is not None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Settings, by the start of their keys, that no step reads, or that reach it as an argument or in its name.
 _NOT_COMPILED_IN = (
-    *("recipe", "run.budget", "molecule.atoms", "pretrain.", "dmc.", "scan."),
+    *("recipe", "run.budget", "molecule.atoms", "pretrain.", "dmc.", "scan.", "relax."),
     *("reference.", "states.below", "run.tensorboard"),
     *("sampler.walkers", "sampler.burn_in", "sampler.initial_width"),
     *("train.steps", "train.runaway"),
@@ -26,6 +26,7 @@ _NOT_COMPILED_IN = (
         "evaluate.walkers",
         "evaluate.checkpoint",
         "evaluate.density_",
+        "evaluate.neighbours",
     ),
     *("run.seed", "run.start_from", "run.checkpoint_every", "run.keep_", "run.walltime", "run.watchdog"),
 )

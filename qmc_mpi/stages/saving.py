@@ -26,6 +26,7 @@ from qmc_mpi.stages.spectrum import Spectrum
 from qmc_mpi.stages.vetting import recognition_marks
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
+from qmc_mpi.storage.states import geometry_count
 
 
 def save(job: Job, chain: Chain) -> Snapshot:
@@ -78,6 +79,9 @@ def restore(checkpoint: Checkpoint, blank: State) -> Snapshot:
             skipped_streak=blank.skipped_streak,
             pool=Pool.blank(spectrum.n_states) if "pool/log_norms" in arrays else None,
         )
+    elif (count := geometry_count(checkpoint)) > 1:
+        holds = blank.spin_hold and stacked([blank.spin_hold] * count)
+        blank = blank._replace(move_width=np.zeros(count), spin_hold=holds)
     state = filled(blank, checkpoint)
     dtype = next(iter(state.parameters.values())).dtype
     return Snapshot(
@@ -134,7 +138,7 @@ def _checkpoint(job: Job, snapshot: Snapshot) -> Checkpoint:
     others = {
         "walkers": snapshot.walkers,
         "hartree_fock": snapshot.hartree_fock,
-        "nuclei": job.molecule.nuclei(np.float64, snapshot.axes),
+        "nuclei": job.nuclei(snapshot.axes),
         "axes": snapshot.axes,
         "watch": snapshot.watch,
         "settling": snapshot.settling,

@@ -48,6 +48,7 @@ class Snapshot(NamedTuple):
     axes: np.ndarray | None = None  # of the walkers and the network, if not the input's: see `alignment`
     rooms: Rooms | None = None  # of the neighbour lists so far. Their sizes decide a step's rounding.
     # With several states. The walkers then have a second axis for them, and the density and sums a first.
+    # With several geometries the walkers have one too, and `axes` and Hartree-Fock's coefficients a first.
     spectrum: Spectrum | None = None
 
     @property

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from qmc_mpi.ansatz.shared import SharedWavefunction, WithOwnNuclei
 from qmc_mpi.estimators.spin_hold import SpinHold
-from qmc_mpi.estimators.state_columns import picked, plain_name
+from qmc_mpi.estimators.state_columns import of_all_states, picked, plain_name
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.optimizers.interface import Optimizer
 from qmc_mpi.optimizers.stacked import Stacked, stacked
@@ -35,7 +36,12 @@ _STEPS_BEFORE_FORECAST = 5
 
 def job_optimizer(job: Job) -> Optimizer:
     settings, chunks = job.settings.optimizer, job.system(job.settings.sampler.walkers).chunks
-    return build_optimizer(settings, job.wavefunction, chunks.gradient, job.own.optimizer, tile=chunks.kernel)
+    network, groups = job.wavefunction, len(job.geometries) or 1
+    if job.geometries and isinstance(network, SharedWavefunction):
+        network = WithOwnNuclei(network.inner, job.settings.ansatz, len(job.molecule.symbols))
+    return build_optimizer(
+        settings, network, chunks.gradient, job.own.optimizer, tile=chunks.kernel, groups=groups
+    )
 
 
 def _between_steps(job: Job) -> Optimizer | Stacked:
@@ -77,7 +83,7 @@ def _in_motion(system: System, optimizer: Optimizer | Stacked, start: Snapshot) 
 def _first_hold(system: System, start: Snapshot) -> SpinHold:
     """An excited state has states of higher spin below it, so its penalty is on from the start."""
     if start.spectrum is None:
-        return SpinHold()
+        return stacked([SpinHold()] * system.n_geometries) if system.n_geometries > 1 else SpinHold()
     admits_triplets = not system.settings.ansatz.mirrored
     numbers = range(start.first_trained, start.spectrum.n_states)
     return stacked(SpinHold.turned_on() if number and admits_triplets else SpinHold() for number in numbers)
@@ -107,9 +113,13 @@ def train(job: Job, start: Snapshot) -> Snapshot:
             table.append({"step": number} | picked(report, (*_LOGGED, "largest_overlap")))
             progress.count_faults(number, report)
             chain.note(watch=divergence.checked(job, chain.start.watch, number, report))
-            if math.isfinite(report["energy"]):
-                recent.append(report["energy"])
-            status = f"{running_energy(np.array(recent))}  variance {report['variance']:.3g}"
+            energy, variance = (
+                np.mean(of_all_states(report, name)) if job.geometries else report[name]
+                for name in ("energy", "variance")
+            )
+            if math.isfinite(energy):
+                recent.append(energy)
+            status = f"{running_energy(np.array(recent))}  variance {variance:.3g}"
             if start.spectrum:
                 status += f"  largest overlap {report['largest_overlap']:.3f}"
             progress.update(number, status)

@@ -5,12 +5,14 @@ from typing import Any
 
 from qmc_mpi.chunks import Tree
 from qmc_mpi.steps.census import census_of
+from qmc_mpi.steps.geometries import take_shared_step
 from qmc_mpi.steps.groups import Group, Halves, Stepped, census_half, take_step
 from qmc_mpi.steps.system import System
 
 
 def burn_in_step(system: System, adaptation: float, *given: Any) -> Stepped:
-    return take_step(Group(system, *given), only_moving(adaptation))
+    take = take_shared_step if system.n_geometries > 1 else take_step
+    return take(Group(system, *given), only_moving(adaptation))
 
 
 def only_moving(adaptation: float) -> Halves:

@@ -45,7 +45,7 @@ class Group(NamedTuple):
 
 class Halves(NamedTuple):
     first: Callable[[Group], tuple[Tree, Tree]]  # gives what the shard keeps, and what is gathered
-    second: Callable[..., Stepped]  # of the group, those two, and the coupling's weights if there are any
+    second: Callable[..., Any]  # of the group, those two, and the coupling's weights if there are any
 
 
 def census_half(group: Group) -> tuple[Tree, Tree]:
@@ -155,14 +155,14 @@ def take_step(
         skipped_streak=states[-1].skipped_streak.max(),
         pool=coupled.state.pool,
     )
-    return state, _joined(walkers), _report(reports) | coupled.report
+    return state, _joined(walkers), pooled_report(reports) | coupled.report
 
 
 def _joined(by_stack: Sequence[Tree]) -> Tree:
     return swapped(jax.tree.map(lambda *parts: jnp.concatenate(parts), *by_stack))
 
 
-def _report(reports: Sequence[dict[str, jax.Array]]) -> dict[str, Any]:
+def pooled_report(reports: Sequence[dict[str, jax.Array]]) -> dict[str, Any]:
     """What decides the next step is the most of any group."""
     most: dict[str, Any] = {}
     for report in reports:

@@ -14,6 +14,7 @@ from qmc_mpi.sampling.metropolis import Sweep
 from qmc_mpi.sampling.streams import walker_keys
 from qmc_mpi.sampling.sweeps import Sweeps
 from qmc_mpi.sampling.walkers import Walkers
+from qmc_mpi.steps.geometries import map_geometries
 from qmc_mpi.steps.groups import stacks_of, swapped
 from qmc_mpi.steps.system import Inputs, State, System
 
@@ -27,6 +28,9 @@ def move_step(
     inputs: Inputs,
 ) -> tuple[None, Any, None]:
     """Gives a Sweep, or with several states one for each stack. Frozen states sample their own networks."""
+    if system.n_geometries > 1:
+        of_one = partial(_moved, system, sampled, collectives)
+        return None, map_geometries(of_one, state, inputs, swapped(walkers)), None
     if not system.settings.states.are_several:
         return None, _moved(system, sampled, collectives, state, inputs, walkers), None
     sweeps = [

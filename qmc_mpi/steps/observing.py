@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi.ansatz.psi import Psi
-from qmc_mpi.chunks import map_in_chunks
+from qmc_mpi.chunks import Tree, map_in_chunks
+from qmc_mpi.hamiltonian.warp import warped
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.steps.measurement import Measurement
 from qmc_mpi.steps.objective import ABSENT
@@ -15,6 +16,8 @@ from qmc_mpi.steps.system import System
 
 # The parts whose last axis is x, y and z, along the network's axes.
 VECTORS = ("dipole/electrons", "forces/slope", "forces/weight", "density/positions", "pool/positions")
+# Among a context's constants: the `Context.place` of each of evaluate.neighbours, along a leading axis.
+NEIGHBOURS = "neighbours"
 
 
 # Its parts by name, each with a value for every walker of this shard.
@@ -34,6 +37,22 @@ def _force_parts(system: System, found: Measurement) -> dict[str, jax.Array]:
     return {"slope": fading * (slopes + 2 * excess * log_weights), "weight": fading * 2 * log_weights}
 
 
+def _neighbour_parts(system: System, found: Measurement) -> dict[str, jax.Array]:
+    """Those of `estimators.differences`, each (walker, neighbour)."""
+    psi, chunk = found.psi, system.chunks.sampling
+    log_abs = map_in_chunks(psi.log_abs, found.positions, chunk)
+
+    def at(place: Tree) -> dict[str, jax.Array]:
+        other = psi.within(psi.context.moved_to(place))
+        carry = partial(warped, psi.context.nuclei.positions, other.context.nuclei.positions)
+        positions, log_jacobians = jax.vmap(carry)(found.positions)
+        there, _ = system.hamiltonian.local(other, positions, found.keys)
+        share = jax.nn.sigmoid(log_jacobians + 2 * (there.log_abs - log_abs))
+        return {"share": share, "kept": (1 - share) * found.own.values, "lent": share * there.energy}
+
+    return jax.tree.map(jnp.transpose, jax.lax.map(at, psi.context.constants[NEIGHBOURS]))
+
+
 _BUILT_IN: dict[str, Observable] = {
     "dipole": of_one_walker("electrons", lambda _, electrons: electrons.sum(0)),
     "energy_terms": lambda _, found: found.terms,
@@ -46,6 +65,8 @@ def observe(system: System, collectives: Collectives, found: Measurement) -> dic
     asked = system.settings.evaluate.observables
     observables: dict[str, Observable] = {name: x for name, x in _BUILT_IN.items() if name in asked}
     observables |= {f"own/{name}": of_one_walker("value", x) for name, x in system.own_observables.items()}
+    if NEIGHBOURS in found.psi.context.constants:
+        observables["neighbours"] = _neighbour_parts
     local = {name: observable(system, found) for name, observable in observables.items()}
     sums = {name: _valid_sums(parts, found.own.valid) for name, parts in local.items()}
     report = {

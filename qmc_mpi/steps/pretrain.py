@@ -18,8 +18,10 @@ from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.spin_projection import StartingState
 from qmc_mpi.optimizers.first_order import descend
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
+from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.steps.burn_in import only_moving
 from qmc_mpi.steps.census import census_of
+from qmc_mpi.steps.geometries import take_shared_step
 from qmc_mpi.steps.groups import BY_GROUP, Group, Halves, Stepped, census_half, take_step
 from qmc_mpi.steps.system import Inputs, State, System
 
@@ -40,10 +42,11 @@ def determinant_constants(fitted: StartingState, determinants: int, dtype: DType
 def constants_by_group(
     starts: Sequence[StartingState], determinants: int, dtype: DTypeLike
 ) -> dict[str, Tree]:
-    """Likewise for several states, each of whose determinants has orbitals of its own."""
+    """Likewise for several states, each of whose determinants has orbitals of its own, or geometries."""
 
     def own(start: StartingState) -> dict[str, Tree]:
-        assert start.picks is not None
+        if start.picks is None:
+            return determinant_constants(start, determinants, dtype)
         picks = start.picks[np.arange(determinants) % len(start.picks)]
         whole = StartingState(
             start.orbitals._replace(up=start.orbitals.up[:, picks.ravel()]), start.for_network(determinants)
@@ -77,17 +80,31 @@ def _matrices(layout: GaussianOrbitals, shares: str, context: Context, electrons
 def pretrain_step(
     system: System, layout: GaussianOrbitals, direction: optax.GradientTransformation, *given: Any
 ) -> Stepped:
-    halves = Halves(census_half, partial(_fitted, layout, direction))
-    return take_step(Group(system, *given), halves, only_moving(SLOW_ADAPTATION))
+    whole = Group(system, *given)
+
+    def learn(state: State, gradient: Parameters) -> State:
+        rate = system.settings.pretrain.learning_rate
+        parameters, optimizer = descend(direction, state.optimizer, state.parameters, gradient, rate)
+        return state._replace(parameters=parameters, optimizer=optimizer, step=state.step + 1)
+
+    def fitted(group: Group, *measured: Tree) -> Stepped:
+        state, walkers, report, sums = _misfit(layout, group, *measured)
+        loss, gradient = whole.collectives.sum(sums)
+        return learn(state, gradient), walkers, report | {"loss": loss}
+
+    def learn_from_all(state: State, sums: Tree) -> tuple[State, dict[str, Any]]:
+        loss, gradient = whole.collectives.sum(jax.tree.map(lambda each: each.mean(0), sums))
+        return learn(state, gradient), {"loss": loss}
+
+    if system.n_geometries > 1:
+        return take_shared_step(whole, Halves(census_half, partial(_misfit, layout)), learn_from_all)
+    return take_step(whole, Halves(census_half, fitted), only_moving(SLOW_ADAPTATION))
 
 
-def _fitted(
-    layout: GaussianOrbitals,
-    direction: optax.GradientTransformation,
-    group: Group,
-    kept: Tree,
-    gathered: Tree,
-) -> Stepped:
+def _misfit(
+    layout: GaussianOrbitals, group: Group, kept: Tree, gathered: Tree
+) -> tuple[State, Walkers, dict[str, Any], Tree]:
+    """Lastly, this shard's part of the loss and of its gradient."""
     system, collectives, state, moved, inputs = group
 
     def misfit(parameters: Parameters, electrons: jax.Array) -> jax.Array:
@@ -104,13 +121,7 @@ def _fitted(
     # Padding is not healed, and a zero weight would not hide a NaN in it.
     positions = jnp.where(is_real[:, None, None], census.healed.positions, census.valid_position)
     loss_and_gradient = partial(jax.value_and_grad(chunk_loss), state.parameters)
-    loss, gradient = collectives.sum(
-        sum_in_chunks(loss_and_gradient, positions, is_real, system.chunks.gradient)
-    )
-
-    rate = system.settings.pretrain.learning_rate
-    parameters, optimizer = descend(direction, state.optimizer, state.parameters, gradient, rate)
-    width = system.adapted_width(state, census.acceptance, SLOW_ADAPTATION)
-    state = state._replace(parameters=parameters, optimizer=optimizer, move_width=width, step=state.step + 1)
-    report = {"loss": loss, "acceptance": census.acceptance, "replaced": census.replaced}
-    return state, census.healed, report | {"checkpoint_due": census.checkpoint_due}
+    sums = sum_in_chunks(loss_and_gradient, positions, is_real, system.chunks.gradient)
+    state = state._replace(move_width=system.adapted_width(state, census.acceptance, SLOW_ADAPTATION))
+    report = {"acceptance": census.acceptance, "replaced": census.replaced}
+    return state, census.healed, report | {"checkpoint_due": census.checkpoint_due}, sums

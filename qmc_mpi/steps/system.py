@@ -41,6 +41,7 @@ class State(NamedTuple):
     last_parameters: Any = None
     # With several states, the move width has a leading axis for all of them, and the parameters, the
     # optimizer's state and the spin's hold have one for those that are trained.
+    # With several geometries, only the move width and the spin's hold have one.
     pool: Pool | None = None
 
     def without_training(self) -> "State":
@@ -67,6 +68,7 @@ class System:
     own_observables: Mapping[str, Callable[[Psi, jax.Array], jax.Array]]  # a script's, of one walker
     # Those of the finished runs whose states lie below, each with the number of its states.
     frozen: tuple[tuple["System", int], ...] = ()
+    n_geometries: int = 1  # that train one network together, each with `n_walkers` of its own
 
     @classmethod
     def of(

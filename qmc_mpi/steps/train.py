@@ -13,7 +13,9 @@ from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.averaging import annealed, averaged
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers, set_apart, together
 from qmc_mpi.sampling.metropolis import SLOW_ADAPTATION
+from qmc_mpi.sampling.walkers import Walkers
 from qmc_mpi.steps.burn_in import only_moving
+from qmc_mpi.steps.geometries import as_one_batch, take_shared_step
 from qmc_mpi.steps.groups import Group, Halves, Stepped, take_step
 from qmc_mpi.steps.measurement import local_half, measurement_of
 from qmc_mpi.steps.objective import clipping
@@ -28,16 +30,28 @@ MOST_GATHERED = 16_384
 def train_step(system: System, optimizer: Optimizer, *given: Any) -> Stepped:
     """`optimizer` is that of one state."""
     whole, riders = Group(system, *given), [penalty.local for penalty in spin_penalties(system)]
+    if system.n_geometries > 1:
+        return take_shared_step(
+            whole,
+            Halves(partial(local_half, riders=riders), _weighed),
+            lambda state, each: _descended(optimizer, whole, state, as_one_batch(whole.inputs, each)),
+        )
     gathers = system.n_walkers <= MOST_GATHERED or system.settings.states.are_several
     halves = Halves(partial(local_half, riders=riders, gathers=gathers), partial(_updated, optimizer))
     return take_step(whole, halves, only_moving(SLOW_ADAPTATION), repulsion(whole))
 
 
-def _updated(
-    optimizer: Optimizer, group: Group, local: Tree, gathered: Tree, pushes: jax.Array | None = None
-) -> Stepped:
+def _updated(optimizer: Optimizer, group: Group, *measured: Tree) -> Stepped:
+    state, walkers, report, weighted = _weighed(group, *measured)
+    state, more = _descended(optimizer, group, state, weighted)
+    return state, walkers, report | more
+
+
+def _weighed(
+    group: Group, local: Tree, gathered: Tree, pushes: jax.Array | None = None
+) -> tuple[State, Walkers, dict[str, Any], WeightedWalkers]:
     """`pushes` are the weights that keep it from the states below."""
-    (system, collectives, state, _, inputs), found = group, measurement_of(group, local, gathered)
+    (system, _, state, _, inputs), found = group, measurement_of(group, local, gathered)
     settings, penalties = system.settings.optimizer, spin_penalties(system)
     window = clipping(found.everyone, settings.clip, settings.clip_floor)
     weights, report = window.weights(found.own.values), found.columns
@@ -54,6 +68,19 @@ def _updated(
         found.own.valid,
         found.columns["samples"],
     )
+    state = state._replace(move_width=system.adapted_width(state, census.acceptance, SLOW_ADAPTATION))
+    report |= {
+        "clipped_energy": window.mean,
+        "replaced": census.replaced,
+        "checkpoint_due": census.checkpoint_due,
+    }
+    return state, census.healed, report, weighted
+
+
+def _descended(
+    optimizer: Optimizer, group: Group, state: State, weighted: WeightedWalkers
+) -> tuple[State, dict[str, Any]]:
+    (system, collectives, *_), settings = group, group.system.settings.optimizer
     # A script's optimizer brings its own schedule.
     decay_steps = math.inf if settings.name == "optax" else settings.decay_steps
     learning_rate = settings.learning_rate / (1 + state.step.astype(jnp.float64) / decay_steps)
@@ -61,28 +88,23 @@ def _updated(
     parameters, optimizer_state, finite, raises = guarded(state, proposed, weighted.total)
     if settings.anneal_steps:
         # After the norm constraint, which binds throughout a short run and would undo a lower rate.
-        taken = annealed(state.step, settings).astype(positions.dtype)
+        taken = annealed(state.step, settings).astype(weighted.positions.dtype)
         parameters = jax.tree.map(lambda old, new: old + taken * (new - old), state.parameters, parameters)
     state = state._replace(
         parameters=parameters,
         optimizer=optimizer_state,
-        move_width=system.adapted_width(state, census.acceptance, SLOW_ADAPTATION),
         step=state.step + 1,
         skipped_streak=jnp.where(finite, 0, state.skipped_streak + 1),
     )
     if state.mean_parameters is not None:
         mean = averaged(state.mean_parameters, parameters, state.step, system.settings.train.average_steps)
         state = state._replace(mean_parameters=mean)
-    report |= {
-        "clipped_energy": window.mean,
+    return state, {
         "learning_rate": learning_rate,
         "skipped": (~finite).astype(jnp.int32),
         "skipped_streak": state.skipped_streak,
-        "replaced": census.replaced,
         "damping_raises": raises,
-        "checkpoint_due": census.checkpoint_due,
     }
-    return state, census.healed, report
 
 
 def guarded(

@@ -20,6 +20,7 @@ from qmc_mpi.config.identity import (
 )
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation
+from qmc_mpi.config.scanning import NETWORK
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.stored import DMC_HEADER, PLAN_HEADER, RUN_HEADER, SCAN_HEADER
 from qmc_mpi.config.yaml_text import format_yaml
@@ -88,6 +89,11 @@ class RunDirectory:
     @property
     def scan_config(self) -> Path:
         return self.path / "scan.yaml"
+
+    @property
+    def network(self) -> "RunDirectory":
+        """Of a scan: the run that trains one network on all its points."""
+        return RunDirectory(self.path / NETWORK)
 
     @property
     def plan(self) -> Path:

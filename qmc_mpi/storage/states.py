@@ -1,4 +1,7 @@
-"""The several states in one checkpoint: first the copies of lower runs' states, then its own."""
+"""The several states in one checkpoint: first the copies of lower runs' states, then its own.
+
+Or its several geometries, which share one network.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -57,5 +60,21 @@ def one_state(checkpoint: Checkpoint, number: int) -> Checkpoint:
     return replace(checkpoint, settings=settings, arrays=own, notes=notes)
 
 
+def geometry_count(checkpoint: Checkpoint) -> int:
+    nuclei = checkpoint.arrays.get("nuclei/positions", np.zeros(0))
+    return len(nuclei) if nuclei.ndim == 3 else 1
+
+
+def one_geometry(checkpoint: Checkpoint, number: int) -> Checkpoint:
+    """The shared network, with the nuclei and the walkers of one of its geometries."""
+    arrays = checkpoint.arrays
+    own = {name: x for name, x in arrays.items() if name.startswith(("parameters/", "step", "skipped_"))}
+    own |= {name: arrays[name][number] for name in ("nuclei/positions", "nuclei/charges", "axes")}
+    own |= {name: arrays[name][:, number] for name in ("walkers/positions", "walkers/ages")}
+    return replace(checkpoint, arrays=own | {"move_width": arrays["move_width"][number : number + 1]})
+
+
 def first_trained(checkpoint: Checkpoint) -> Checkpoint:
+    if geometry_count(checkpoint) > 1:
+        return one_geometry(checkpoint, 0)
     return one_state(checkpoint, len(checkpoint.notes.get("lower", ())))

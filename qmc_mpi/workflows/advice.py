@@ -72,7 +72,7 @@ class Adviser:
 
     def _wider_network(self) -> Advice | None:
         settings, directory = self.trained, self.job.directory
-        if settings.ansatz.name in OWN_NETWORKS:
+        if settings.ansatz.name in OWN_NETWORKS or settings.ansatz.geometries:
             return None
         sizes = settings.flat()
         changes = {"ansatz.width": max(2 * settings.ansatz.width, _NARROWEST_ADVISED)}

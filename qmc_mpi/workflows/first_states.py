@@ -1,7 +1,6 @@
 """The start of a run of several states: their roots, parameters and walkers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from qmc_mpi.ansatz.orbitals import fitted_envelopes
 from qmc_mpi.ansatz.psi import Context
 from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.spectra import close_roots
-from qmc_mpi.molecule.alignment import to_network
+from qmc_mpi.molecule.alignment import to_network, turned
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.roots import Roots
 from qmc_mpi.optimizers.stacked import stacked
@@ -54,7 +53,7 @@ def with_all_states(
         taken = _roots_of_lower(job.above(spectrum), spectrum.roots, walkers.positions[:, : len(lower)], axes)
         left = np.setdiff1d(np.arange(len(spectrum.roots.excitations)), taken)
         spectrum = spectrum._replace(chosen=np.append(taken, left[:count]))
-    generator, molecule = host_generator(settings.run.seed, Stream.PARAMETERS), _turned(job.molecule, axes)
+    generator, molecule = host_generator(settings.run.seed, Stream.PARAMETERS), turned(job.molecule, axes)
     job.journal.activity = "the states' starts are being fitted"
     parameters = stacked(
         _started(
@@ -79,7 +78,7 @@ def lowest_roots(job: Job, count: int, axes: np.ndarray | None) -> Roots | None:
 
     job.journal.activity, asked = "the states' starts are being computed", job.settings.pretrain
     roots, method = solve_lowest_states(
-        _turned(job.molecule, axes),
+        turned(job.molecule, axes),
         asked.basis,
         count,
         job.wavefunction.determinants,
@@ -113,14 +112,6 @@ def inherited_spectrum(job: Job, origin: Spectrum, axes: np.ndarray | None) -> S
         job.journal.warn(f"The states will not be checked against a start of their own: {error}")
         roots = None
     return Spectrum(np.arange(origin.n_states), roots)
-
-
-def _turned(molecule: Molecule, axes: np.ndarray | None) -> Molecule:
-    if axes is None:
-        return molecule
-    return replace(
-        molecule, coordinates=tuple(map(tuple, to_network(molecule.centred_coordinates, axes).tolist()))
-    )
 
 
 def _roots_of_lower(job: Job, roots: Roots, positions: np.ndarray, axes: np.ndarray | None) -> np.ndarray:

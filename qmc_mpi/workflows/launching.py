@@ -88,6 +88,7 @@ def open_job(
             own=own,
             on_step=on_step,
             lengthened_by=carried.lengthened_by,
+            geometries=calculation.molecules if len(calculation.molecules) > 1 else (),
             warnings=(*backend.hardware.warnings, *filter(None, [cache_warning, crowded])),
         )
         with _failures_recorded(job), _memory_explained(job):

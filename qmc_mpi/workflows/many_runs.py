@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from qmc_mpi.config.grid import Axes
-from qmc_mpi.config.identity import ADJUSTABLE, DMC, EXECUTION, LAUNCH, LENGTHS, SCAN, TUNING
+from qmc_mpi.config.identity import ADJUSTABLE, DMC, EXECUTION, LAUNCH, LENGTHS, SERIES, TUNING
 from qmc_mpi.config.loading import as_overrides, load, parse_overrides
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.config.settings import RunSettings, Settings, by_dotted_key
@@ -76,7 +76,7 @@ def outermost(folder: Path) -> list[RunDirectory]:
 def changes_for_all(directories: list[RunDirectory], overrides: Sequence[str]) -> dict[str, Any]:
     """By dotted key. A mistake in them is the command's, and must not pass for a failure of each run."""
     changes = by_dotted_key(parse_overrides(overrides))
-    for key in sorted(changes.keys() - ADJUSTABLE - DMC - SCAN):
+    for key in sorted(changes.keys() - ADJUSTABLE - DMC - SERIES):
         if key not in Settings().flat():
             raise unknown_key(key)
         raise InputError(f"a resumed run cannot change {key}. Leave it out, or start a new campaign.")

@@ -15,7 +15,7 @@ from qmc_mpi.config.identity import (
     LENGTHS,
     MEASUREMENT,
     SAMPLING,
-    SCAN,
+    SERIES,
     TUNING,
     changed_keys,
 )
@@ -161,7 +161,7 @@ def _changes(start: Checkpoint, asked: Settings) -> list[str]:
     return [
         f"After {start.stage} step {start.step}, {key} changed from {before[key]} to {after[key]}."
         for key in changed_keys(start.settings, asked)
-        if key not in EXECUTION | DMC | SCAN | LENGTHS | {"evaluate.target_error"}
+        if key not in EXECUTION | DMC | SERIES | LENGTHS | {"evaluate.target_error"}
     ]
 
 

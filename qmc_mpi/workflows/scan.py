@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION, TUNING, changed_keys
@@ -18,7 +19,7 @@ from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.text import aligned
 from qmc_mpi.stages.job import Listener
-from qmc_mpi.storage.atomic import write_text
+from qmc_mpi.storage.atomic import write_text, writing_to
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.input_doubts import record_doubts, recorded_doubts
 from qmc_mpi.storage.journal import Journal, show
@@ -30,6 +31,7 @@ from qmc_mpi.text_files import read_text
 from qmc_mpi.workflows import vmc
 from qmc_mpi.workflows.following import Follower
 from qmc_mpi.workflows.launching import new_series
+from qmc_mpi.workflows.path_states import state_changes
 from qmc_mpi.workflows.transfer import with_earlier_settings
 
 
@@ -55,17 +57,18 @@ def run_scan(
         check_free_for_scan(directory, scan)
         if scan.multiplicity_assumed and not directory.holds_scan():
             _check_multiplicity(scan)
+        changes = [] if directory.holds_scan() else state_changes(scan)
         lock.acquire(lambda text: show(text + "\n"))
         earlier = read_text(directory.scan_config) if directory.holds_scan() else None
         directory.adopt_scan(scan.settings)
-        record_doubts(directory.scan_config, scan.warnings)
+        record_doubts(directory.scan_config, [*scan.warnings, *changes])
         return earlier
 
     def take_back() -> None:
         """Settings that the first point refused must not bind the corrected command."""
         if earlier is not None:
             write_text(directory.scan_config, earlier)
-        elif not (directory.path / points[0].name).exists():
+        elif not any(map(os.path.exists, (directory.path / points[0].name, directory.network.path))):
             directory.scan_config.unlink()
 
     def draw() -> tuple[str, list[str]]:
@@ -77,26 +80,35 @@ def run_scan(
             journal.say(f"{path} may have been edited, and is kept as {spare.name}.")
         return aligned(curve.table()), curve.warnings()
 
+    def run_in(place: RunDirectory, calculation: Calculation, lengthened_by: str) -> dict[str, Any]:
+        calculation = replace(calculation, notes=(*calculation.notes, *doubts))
+        series = replace(carried, lengthened_by=(directory.path, lengthened_by))
+        try:
+            return vmc.run(team, calculation, place, began=began, own=own, on_step=on_step, carried=series)
+        except InputError as error:
+            if team.is_leader and not results and not isinstance(error, WriteFailed):
+                take_back()
+            raise
+
     with DirectoryLock(directory.path) as lock:
         earlier = team.on_leader(begin)
         doubts = team.on_leader(lambda: [WARNING + text for text in recorded_doubts(directory.scan_config)])
         for note in scan.notes:
             journal.say(note)
+        network = scan.settings.run.start_from
+        if scan.trains_one_network:
+            journal.say(f"\nScan: one network for all {len(points)} points")
+            trained = run_in(directory.network, scan.shared_training(), "train.steps")
+            network = os.path.realpath(directory.network.path / trained["checkpoint"])
+            team.on_leader(lambda: _set_outdated_points_aside(directory, points, Path(network), journal))
         for count, point in enumerate(points, 1):
             journal.say(f"\nScan: {point.name}, run {count} of {len(points)}")
             place = RunDirectory(directory.path / point.name)
-            calculation = team.on_leader(partial(_calculation, scan, point, place, journal))
-            calculation = replace(calculation, notes=(*calculation.notes, *doubts))
-            key = "scan.steps" if point.neighbour else "train.steps"
-            carried = replace(carried, lengthened_by=(directory.path, key))
-            try:
-                results[point] = vmc.run(
-                    team, calculation, place, began=began, own=own, on_step=on_step, carried=carried
-                )
-            except InputError as error:
-                if team.is_leader and not results and not isinstance(error, WriteFailed):
-                    take_back()
-                raise
+            neighbour = point.neighbour and os.path.realpath(place.path.with_name(point.neighbour))
+            origin = network if scan.settings.scan.shared else neighbour
+            calculation = team.on_leader(partial(_calculation, scan, point, origin, place, journal))
+            key = "scan.steps" if point.neighbour and not scan.settings.scan.shared else "train.steps"
+            results[point] = run_in(place, calculation, key)
             table, warnings = team.on_leader(draw)
     journal.say(f"\n{table}")
     journal.say("The curve is in {} and {}".format(*curve_files(directory)))
@@ -105,6 +117,24 @@ def run_scan(
     return [
         (RunDirectory(directory.path / row.best[0].name), row.best[1]) for row in Curve(scan, results).rows
     ]
+
+
+def _set_outdated_points_aside(
+    directory: RunDirectory, points: list[Point], network: Path, journal: Journal
+) -> None:
+    """Those that measured an earlier checkpoint of the shared network, which has trained on since."""
+    for point in points:
+        place = RunDirectory(directory.path / point.name)
+        if (stored := place.stored_settings()) and (
+            origin := Path(stored.run.start_from or "")
+        ).name != network.name:
+            target = directory.network.path / f"points-of-{origin.stem}" / point.name
+            with DirectoryLock(place.path) as lock:
+                lock.acquire(journal.say)
+            with writing_to(target):
+                target.parent.mkdir(exist_ok=True)
+                place.path.rename(target)
+            journal.say(f"The earlier {point.name} is kept as {target}")
 
 
 def _check_multiplicity(scan: Scan) -> None:
@@ -116,9 +146,10 @@ def _check_multiplicity(scan: Scan) -> None:
             raise InputError(f"at point {number} of the scan: {error}") from None
 
 
-def _calculation(scan: Scan, point: Point, place: RunDirectory, journal: Journal) -> Calculation:
+def _calculation(
+    scan: Scan, point: Point, origin: str | None, place: RunDirectory, journal: Journal
+) -> Calculation:
     """A changed setting acts where there is work left for it, and the points behind keep their own."""
-    origin = point.neighbour and os.path.realpath(place.path.with_name(point.neighbour))
     stored = place.stored_settings() if place.saved.paths(TRAINING_STAGES) else None
     if stored is None:
         return scan.calculation(point, origin)

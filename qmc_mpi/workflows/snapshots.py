@@ -24,6 +24,7 @@ from qmc_mpi.stages.train import job_optimizer
 from qmc_mpi.stages.vetting import check_same_network
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint
+from qmc_mpi.workflows.first_shared import shared_start
 from qmc_mpi.workflows.first_states import inherited_spectrum, with_all_states
 from qmc_mpi.workflows.lower_runs import FoundState
 from qmc_mpi.workflows.planning import Plan
@@ -70,6 +71,10 @@ def first_snapshot(job: Job, plan: Plan) -> Snapshot:
             own = job.backend.team.on_leader(lambda: inherited_spectrum(job, earlier, start.axes))
             start = start._replace(spectrum=own)
         return start if start.hartree_fock else start._replace(hartree_fock=hartree_fock_reference(job))
+    if job.geometries:
+        with job.timing("hartree_fock"):
+            job.pacer.has_progressed = True
+            return job.backend.team.on_leader(lambda: shared_start(job))
     hartree_fock = None
     if job.settings.starts_from_hartree_fock:
         with job.timing("hartree_fock"):

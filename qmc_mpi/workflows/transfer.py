@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from qmc_mpi.ansatz.shared import NUCLEI
 from qmc_mpi.config.carrying_on import C, with_network_of
 from qmc_mpi.config.identity import differences, first_few
 from qmc_mpi.config.resolution import Calculation, read_molecule
@@ -14,13 +15,15 @@ from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.alignment import aligning_axes
 from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.shapes import is_between, placed
 from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
 from qmc_mpi.stages.saving import restore
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.steps.system import State
-from qmc_mpi.storage.checkpoint import Checkpoint, read_checkpoint
+from qmc_mpi.storage.checkpoint import Checkpoint, array_group, read_checkpoint
 from qmc_mpi.storage.checkpoint_folder import TRAINING_STAGES
 from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.states import geometry_count, one_geometry
 from qmc_mpi.workflows.default_recipe import with_default_recipe, with_defaults_or_stored
 from qmc_mpi.workflows.doubles_check import with_sound_doubles
 from qmc_mpi.workflows.lineage import check_own
@@ -43,13 +46,26 @@ def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> 
     source = Path(calculation.settings.run.start_from or "")
     origin = _training_checkpoint(source, on_damage)
     _check_fits(origin, calculation, source)
+    _check_within_reach(origin, calculation, source)
     return origin
+
+
+def shared_origin(settings: Settings) -> tuple[RunDirectory, int] | None:
+    """The shared training that run.start_from names, and its step, if it is still there."""
+    with suppress(InputError):
+        origin = _training_checkpoint(Path(settings.run.start_from or ""), lambda _: None)
+        if origin.path and origin.step and geometry_count(origin) > 1:
+            folder = origin.path.parent
+            return RunDirectory(folder.parents[folder.name == "kept"]), origin.step
+    return None
 
 
 def _training_checkpoint(source: Path, on_damage: Callable[[Path], None]) -> Checkpoint:
     if os.path.isfile(source):
         origin: Checkpoint | None = read_checkpoint(source)
     else:
+        if RunDirectory(source).holds_scan() and RunDirectory(source).network.holds_run():
+            source = RunDirectory(source).network.path
         origin = RunDirectory(source).saved.newest(TRAINING_STAGES, on_damage)
         check_own(RunDirectory(source), [origin] if origin else [])
     if origin is None or origin.stage != "train":
@@ -62,9 +78,12 @@ def _training_checkpoint(source: Path, on_damage: Callable[[Path], None]) -> Che
 
 def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> Snapshot:
     """The start of a burn-in. The optimizer and its schedule will start afresh."""
-    settings, old = calculation.settings, restore(origin, blank)
-    before = origin.arrays["nuclei/positions"]
-    axes = aligning_axes(calculation.molecule, before, old.axes)
+    settings, place = calculation.settings, None
+    if NUCLEI in (parameters := array_group(origin.arrays, "parameters")):
+        place = placed(calculation.molecule, parameters[NUCLEI].astype(np.float64))
+        origin = one_geometry(origin, place.nearest) if geometry_count(origin) > 1 else origin
+    old, before = restore(origin, blank), origin.arrays["nuclei/positions"]
+    axes = place.axes if place else aligning_axes(calculation.molecule, before, old.axes)
     after = calculation.molecule.nuclei(np.float64, axes).positions
     walkers = moved_with_nuclei(resized(old.walkers, settings.sampler.walkers), before, after)
     # Another geometry's Hartree-Fock energy is no reference for this one.
@@ -94,6 +113,20 @@ def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> N
     else:
         return
     raise InputError(f"run.start_from: {source} has {cause}. Make them the same, or leave the setting out.")
+
+
+def _check_within_reach(origin: Checkpoint, calculation: Calculation, source: Path) -> None:
+    """A shared network is smooth everywhere, so nothing else would show that it has left what it knows."""
+    trained = array_group(origin.arrays, "parameters").get(NUCLEI)
+    if trained is None or calculation.settings.train.steps:
+        return
+    for molecule in calculation.molecules:
+        if not is_between(place := placed(molecule, trained), trained):
+            raise InputError(
+                f"the network of {source} was not trained near this geometry, which lies "
+                f"{place.distance:.2f} bohr from its point {place.nearest}, and not between two of them. Make a "
+                "scan that reaches further, or a single run with train.steps above 0."
+            )
 
 
 def _listed(molecule: Molecule) -> str:
