@@ -12,7 +12,7 @@ from qmc_mpi.version import __version__
 if TYPE_CHECKING:
     from qmc_mpi.api.arithmetic import EnergySum
     from qmc_mpi.api.building import make_molecule, make_settings
-    from qmc_mpi.api.commands import campaign, dmc, evaluate, resume, scan
+    from qmc_mpi.api.commands import Relaxation, campaign, dmc, evaluate, relax, resume, scan
     from qmc_mpi.api.reports import Report, report, status
     from qmc_mpi.api.results import Result, load_result
     from qmc_mpi.api.running import Place, Step, run, start
@@ -28,6 +28,7 @@ __all__ = [
     "Molecule",
     "Place",
     "QmcError",
+    "Relaxation",
     "Report",
     "Result",
     "RunStatus",
@@ -43,6 +44,7 @@ __all__ = [
     "load_wavefunction",
     "make_molecule",
     "make_settings",
+    "relax",
     "report",
     "resume",
     "run",

@@ -70,7 +70,7 @@ def test_frames_are_read_and_saved_with_the_scan(tmp_path):
     assert len({scan.calculation(point, None).settings.run.seed for point in scan.points()}) == 4
 
     directory = RunDirectory(tmp_path / "scan")
-    directory.adopt_scan(scan.settings)
+    directory.adopt_series("scan", scan.settings)
     path.unlink()
     again = load_scan(str(directory.scan_config))
     assert (again.settings, again.geometries) == (scan.settings, scan.geometries)

@@ -104,6 +104,6 @@ def test_a_turned_geometry_gives_the_same_samples_and_turned_vectors(tmp_path):
 
 def test_a_stored_scan_keeps_its_reach(tmp_path):
     directory, lengths = RunDirectory(tmp_path), "scan.lengths=[1.4, 4]"
-    directory.adopt_scan(load_scan("H2", [lengths]).settings)
+    directory.adopt_series("scan", load_scan("H2", [lengths]).settings)
     with pytest.raises(qmc_mpi.InputError, match=r"scan\.reach=1\.1, which has decided"):
         check_free_for_scan(directory, load_scan("H2", [lengths, "scan.reach=5"]))

@@ -23,8 +23,9 @@ from qmc_mpi.molecule.shapes import fitted_terms, terms_at
 
 # They define the φ_k, and are not trained. The first holds the geometries, as the network sees them.
 NUCLEI, _MIXING, _WIDTH = "geometry/nuclei", "geometry/mixing", "geometry/width"
-# The parameters that decide where the orbitals lie and how they are filled, by the start of their names.
-_VARYING = ("orbitals_", "envelope_", "virtuals/", "amplitudes", "factor/")
+# By the start of their names: the parameters that decide where the orbitals lie and how they are filled, and
+# the layer through which the anchored network sees the nuclei.
+_VARYING = ("orbitals_", "envelope_", "virtuals/", "amplitudes", "embedding/")
 
 
 class SharedWavefunction(Wavefunction):
@@ -52,8 +53,14 @@ class SharedWavefunction(Wavefunction):
         self.free_parameters = [*inner.free_parameters, *self._fixed]
 
     def initial_parameters(self, rng: np.random.Generator, dtype: DTypeLike) -> dict[str, np.ndarray]:
-        """Only their shapes mean anything, since a start comes from `through`."""
-        return {name: np.ones(shape, dtype) for name, shape in self.parameter_shapes.items()}
+        """The same at every geometry."""
+        first = self.inner.initial_parameters(rng, dtype)
+        found = {name: np.zeros(shape, dtype) for name, shape in self.parameter_shapes.items()}
+        for name, array in first.items():
+            found[name].ravel()[: array.size] = array.ravel()
+        found[NUCLEI][..., 0] = np.arange(self._fixed[NUCLEI][1])
+        found[_MIXING][-1, 0] = found[_WIDTH][0] = 1
+        return found
 
     def through(self, starts: Sequence[dict[str, np.ndarray]], nuclei: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters that come closest to the inner network's `starts` at `nuclei` (geometry, M, 3)."""

@@ -4,8 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
 
 from qmc_mpi.api.building import PathLike, plain
 from qmc_mpi.api.results import Result, load_result, path_of, result_from, stored_calculation
@@ -14,8 +16,12 @@ from qmc_mpi.config.loading import as_overrides, as_sections
 from qmc_mpi.config.own_parts import OwnParts
 from qmc_mpi.config.settings import RunSettings, by_dotted_key
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.team import Team
+from qmc_mpi.reporting.features import Feature, relaxation_features
+from qmc_mpi.reporting.relaxation import moved
+from qmc_mpi.reporting.series import read_relaxation
 from qmc_mpi.storage.journal import quietly
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.trees import runs_in
@@ -29,7 +35,7 @@ _PARTS = ("network", "potential", "optimizer", "observables")
 
 
 def resume(directory: PathLike | Result, /, **options: Any) -> Result | list[Result]:
-    """Carries on, or extends as in `train={"steps": 5000}`. A scan or a tree gives a list."""
+    """Carries on, or extends as in `train={"steps": 5000}`. A series or a tree gives a list."""
     with _job("resume", [directory], None, options) as (team, command, task, began):
         if team.on_leader(lambda: is_tree(command, task)):
             return _loaded(team, resume_tree(team, command, task, began))
@@ -52,6 +58,25 @@ def dmc(directory: PathLike | Result, /, **options: Any) -> Result:
 def scan(source: PathLike, directory: PathLike, /, **options: Any) -> list[Result]:
     """The lowest run of each point. `source` is a settings file, a geometry file or a preset."""
     return _results("scan", source, directory, options)
+
+
+@dataclass(frozen=True)
+class Relaxation:
+    molecule: Molecule  # at the minimum
+    structure: dict[str, Feature]  # its bonds, its angles and its energy
+    warnings: tuple[str, ...]
+    steps: list[Result]
+
+
+def relax(source: PathLike, directory: PathLike, /, **options: Any) -> Relaxation:
+    """The minimum nearest to the geometry of `source`. Raises QmcError if relax.max_steps do not reach it."""
+    with _job("relax", [source], directory, options) as (team, command, task, began):
+        outcomes = cast(list[Outcome], carry_out(team, command, task, began))
+        steps = [_result(team, each) for each in outcomes]
+        found = team.on_leader(lambda: read_relaxation(RunDirectory(outcomes[0][0].path.parent))) or {}
+    molecule = moved(steps[-1].molecule, np.array(found["coordinates"]))
+    structure = {each.name: each for each in relaxation_features(found)}
+    return Relaxation(molecule, structure, tuple(found["warnings"]), steps)
 
 
 def campaign(

@@ -153,6 +153,9 @@ class GeometryRuns:
         if not (self.warm_start and last and _state(last.molecule) == _state(molecule)):
             return settings
         seed = following_seed(settings, self._count)
+        if chosen.ansatz.geometries and not settings.train.steps:
+            # A shared network knows this geometry as well as the last.
+            return make_settings(settings, run={"seed": seed})
         if share_of_reach(last.molecule, molecule, settings.scan.reach) > 1:
             return make_settings(settings, run={"start_from": None, "seed": seed})
         run = {"start_from": os.path.realpath(last.directory), "seed": seed}

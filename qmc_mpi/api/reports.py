@@ -10,6 +10,7 @@ from qmc_mpi.api.building import PathLike
 from qmc_mpi.api.results import Result, path_of
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.launch import speaks_without_team
+from qmc_mpi.reporting.features import Feature
 from qmc_mpi.reporting.status import RunStatus, statuses
 from qmc_mpi.reporting.whole import make_report, read_summary, report_folder
 from qmc_mpi.storage.journal import quietly
@@ -19,6 +20,7 @@ from qmc_mpi.storage.journal import quietly
 class Report:
     folder: Path  # with report.html, the plots and the CSV files
     sums: dict[str, EnergySum]  # by their texts
+    structure: dict[str, dict[str, Feature]]  # by the key of each scan or relaxation, and by quantity
 
 
 def report(
@@ -41,7 +43,8 @@ def report(
             summary = make_report(paths, folder, sums, formats)
         else:
             summary = read_summary(paths, sums)
-    return Report(folder, {each.text: EnergySum(each) for each in summary.sums})
+    structure = {key: {each.name: each for each in own} for key, own in summary.features.items()}
+    return Report(folder, {each.text: EnergySum(each) for each in summary.sums}, structure)
 
 
 def status(directory: PathLike | Result) -> list[RunStatus]:

@@ -16,7 +16,7 @@ from qmc_mpi.parallel.team import Team
 if TYPE_CHECKING:
     from qmc_mpi.workflows.requests import Command
 
-_COMMANDS_THAT_SAVE = ("run", "resume", "evaluate", "dmc", "scan", "campaign")
+_COMMANDS_THAT_SAVE = ("run", "resume", "evaluate", "dmc", "scan", "relax", "campaign")
 
 
 def main(

@@ -85,12 +85,15 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     run = command("run", "pretrain, train and evaluate; carry on if DIR holds this same run", "INPUT", _INPUT)
-    command("resume", "carry on, or extend, from what DIR holds", "DIR", "a run, a scan or a tree of them")
+    command(
+        "resume", "carry on, or extend, from what DIR holds", "DIR", "a run, a scan, a relaxation or a tree"
+    )
     command("evaluate", "measure a trained run again, with its parameters frozen", "DIR", "a run directory")
     command("dmc", "diffusion Monte Carlo on a trained run's wavefunction", "DIR", "a run directory")
     scan = command(
         "scan", "a run for every frame of a geometry, or for each length of a bond", "INPUT", _INPUT
     )
+    relax = command("relax", "find the geometry of lowest energy, with error bars", "INPUT", _INPUT)
     campaign = command(
         "campaign",
         "a run for every input and every combination of the varied settings",
@@ -115,6 +118,7 @@ def _parser() -> argparse.ArgumentParser:
             "-o", "--output", metavar="DIR", help="the run directory (default: runs/NAME, after INPUT)"
         )
     scan.add_argument("-o", "--output", metavar="DIR", help="the scan's directory (default: runs/NAME-scan)")
+    relax.add_argument("-o", "--output", metavar="DIR", help="its directory (default: runs/NAME-relax)")
     campaign.add_argument("-o", "--output", metavar="DIR", help="the folder of the runs' directories")
     campaign.add_argument("--only", metavar="N", help="plan all runs, and carry out the Nth, from 1")
     for varier in (campaign, batch):
@@ -176,7 +180,7 @@ def _add_timing_options(
 
 
 def _add_batch_options(batch: argparse.ArgumentParser) -> None:
-    batch.usage = "%(prog)s [run|resume|evaluate|dmc|scan|campaign|doctor|bench|compare] INPUT "
+    batch.usage = "%(prog)s [run|resume|evaluate|dmc|scan|relax|campaign|doctor|bench|compare] INPUT "
     batch.usage += "--scheduler NAME [options] [KEY=VALUE ...]"
     batch.epilog = "The job is 'run INPUT', unless another subcommand comes first: 'batch evaluate DIR ...'."
     add = batch.add_argument

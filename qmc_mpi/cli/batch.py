@@ -18,9 +18,9 @@ from qmc_mpi.parallel.batch.script import job_script, launcher_command, launcher
 from qmc_mpi.parallel.job_arrays import first_index
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
-from qmc_mpi.workflows.requests import REQUESTS, TASK, Command, launch_settings, run_path
+from qmc_mpi.workflows.requests import LOADERS, REQUESTS, TASK, Command, launch_settings, run_path
 
-_TAKE_INPUT = ("run", "scan", "campaign")
+_TAKE_INPUT = (*LOADERS, "campaign")
 # They keep no run, so there is nothing to stop in time or to carry on.
 _KEEP_NO_RUN = ("doctor", *TIMERS)
 
@@ -138,7 +138,7 @@ def _job_name(wrapped: Command) -> str:
     if wrapped.name == "doctor":
         return "qmc-mpi"
     path = Path(os.path.abspath((wrapped.name == "campaign" and wrapped.output) or wrapped.subject))
-    name = path.stem if wrapped.name in ("run", "scan", *TIMERS) else path.name
+    name = path.stem if wrapped.name in (*LOADERS, *TIMERS) else path.name
     name = re.sub(r"[^\w.+-]+", "-", name.replace(TASK, ""), flags=re.ASCII).strip(".+-_")[:40]
     # Some versions of PBS want a letter first.
     return name if name[:1].isalpha() else f"qmc-mpi-{name}".rstrip("-")

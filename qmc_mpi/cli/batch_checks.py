@@ -11,23 +11,23 @@ from qmc_mpi.cli.timed_jobs import check_can_be_timed
 from qmc_mpi.config.grid import parse_axes
 from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation
-from qmc_mpi.config.scanning import Scan, load_scan
+from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.soundness import check_reads_no_run
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.batch.resources import Resources
 from qmc_mpi.parallel.launch import backend_name
 from qmc_mpi.storage.run_directory import RunDirectory, load_stored
-from qmc_mpi.storage.scan_directory import check_free_for_scan, stored_scan
+from qmc_mpi.storage.scan_directory import check_free_for_relaxation, check_free_for_scan, stored_series
 from qmc_mpi.workflows.campaign import plan_campaign
 from qmc_mpi.workflows.many_runs import changes_for_all, is_tree, outermost
 from qmc_mpi.workflows.preflight import as_run_takes_it, check_would_run
-from qmc_mpi.workflows.requests import REQUESTS, Command, as_a_new_run, resumed_command
+from qmc_mpi.workflows.requests import LOADERS, REQUESTS, Command, as_a_new_run, resumed_command
 
 
 class Piece(NamedTuple):
     """What a job does in one directory."""
 
-    work: str  # run, scan, evaluate, dmc, doctor, bench or compare
+    work: str  # run, scan, relax, evaluate, dmc, doctor, bench or compare
     calculation: Calculation
     directory: RunDirectory
 
@@ -56,11 +56,13 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
     work = resumed_command(wrapped, task) if wrapped.name == "resume" else wrapped.name
     # A job that waits for another will find that one's run trained by then.
     waits = any(word in text for text in arguments.directive for word in ("depend", "after", "done("))
-    if work in ("run", "scan"):
-        stored = stored_scan(directory) if work == "scan" else directory.stored_settings()
+    if work in LOADERS:
+        stored = stored_series(directory, work) if work != "run" else directory.stored_settings()
         calculation = as_run_takes_it(calculation, stored)
         if isinstance(calculation, Scan):
             check_free_for_scan(directory, calculation)
+        elif work == "relax":
+            check_free_for_relaxation(directory, calculation.settings)
         elif wrapped.name == "run":
             directory.check_free_for(calculation.settings)
         check_would_run(calculation, stored, waits=waits)
@@ -75,8 +77,8 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
 
 
 def _of_a_tree(directory: RunDirectory, wrapped: Command) -> Piece:
-    if directory.holds_scan():
-        return Piece("scan", load_scan(str(directory.scan_config), wrapped.overrides), directory)
+    if work := directory.series:
+        return Piece(work, LOADERS[work](str(directory.series_config(work)), wrapped.overrides), directory)
     calculation = load_stored(directory.settings_file, lambda path: load(path, wrapped.overrides))
     return Piece("run", calculation, directory)
 
@@ -90,6 +92,10 @@ def _check_writable(path: Path) -> None:
 def check_fit(job: Resources, piece: Piece, *, has_walkers_for_each: bool) -> None:
     settings = piece.calculation.settings
     walkers = settings.dmc_walkers if piece.work == "dmc" else None
+    if isinstance(piece.calculation, Scan) and settings.trains_one_network:
+        walkers = min(
+            piece.calculation.shared_training().settings.sampler.walkers, settings.evaluation_walkers
+        )
     run, gpus, ranks = settings.run, job.gpus_per_node, job.ranks_per_node
     backend = backend_name(run, job.ranks)
     # A site may have a directive of its own for GPUs.

@@ -7,6 +7,7 @@ from typing import Any
 from qmc_mpi.cli.batch_checks import Piece
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.identity import LENGTHS
+from qmc_mpi.config.relaxing import retraining_steps
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.parallel.batch.resources import Resources
@@ -18,6 +19,7 @@ _MARGIN, _BESIDES = 2, 1.5e9
 # A rank that drives a card holds the driver's libraries and a larger compiler on the host.
 _HOST_OF_A_CARD = 8e9
 _SECONDS_TO_START = 60.0
+_USUAL_GEOMETRIES = 10  # of a relaxation
 
 
 def node_memory(job: Resources, pieces: Sequence[Piece], own_network: Any) -> str:
@@ -74,7 +76,14 @@ def _seconds(piece: Piece, step_seconds: float) -> float:
         return step_seconds * sum(lengths)
     if isinstance(calculation, Scan):
         runs = [calculation.calculation(point, point.neighbour).settings for point in calculation.points()]
-        return step_seconds * sum(_steps(each, 0) for each in runs)
+        steps = sum(_steps(each, 0) for each in runs)
+        if settings.trains_one_network:
+            shared = calculation.shared_training().settings
+            steps += _steps(shared, 0) * len(runs) * shared.sampler.walkers / settings.sampler.walkers
+        return step_seconds * steps
+    if work == "relax":
+        later = settings.changed({"train.steps": retraining_steps(settings, *[calculation.molecule] * 2)})
+        return step_seconds * (_steps(settings, 0) + (_USUAL_GEOMETRIES - 1) * _steps(later, 0))
     if settings.run.budget and LENGTHS - settings.stated_keys():
         return duration_seconds(settings.run.budget)
     done = settings.train.steps if work == "evaluate" else max(directory.saved.training_steps(), default=0)

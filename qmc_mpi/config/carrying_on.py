@@ -13,6 +13,8 @@ from qmc_mpi.config.sizing import with_suited_methods
 from qmc_mpi.config.stored import ADDED, FORMER_DEFAULTS
 
 C = TypeVar("C", bound=Calculation)
+# They follow from the scan that trained the network.
+_OF_SHARING = ("ansatz.geometries", "ansatz.terms")
 
 
 def carried_on(calculation: C, stored: Settings | None) -> C:
@@ -47,6 +49,7 @@ def with_network_of(calculation: C, origin: Settings) -> C:
     """For a run that takes its parameters from `origin`, whose network may have had a former default."""
     asked = calculation.settings
     keys = [key for key in inherited_keys(asked, origin) if key.startswith("ansatz.")]
+    keys += [key for key in changed_keys(origin, asked) if key in {*_OF_SHARING} - {*keys}]
     if asked.ansatz.virtuals and origin.ansatz.virtuals == asked.ansatz.virtuals:
         # As if stated, so that no check of the new geometry takes them away.
         same = asked.ansatz.model_copy(update={"virtuals": asked.ansatz.virtuals})
@@ -84,9 +87,7 @@ def inherited_keys(asked: Settings, stored: Settings) -> list[str]:
     The exception is ansatz.virtuals, with the determinants that go with it, since its default varies.
     """
     former, there, stated = ADDED | FORMER_DEFAULTS, stored.flat(), asked.stated_keys()
-    free = (ADJUSTABLE | DMC | SERIES | {"run.budget", "ansatz.geometries", "ansatz.terms"}) - LAUNCH
-    # It makes a scan another one.
-    free -= {"scan.shared"}
+    free = (ADJUSTABLE | DMC | SERIES | {"run.budget", *_OF_SHARING}) - LAUNCH - {"scan.shared"}
     changed = changed_keys(stored, asked)
     if "ansatz.virtuals" in {*changed} - stated and asked.ansatz.name == stored.ansatz.name:
         wants_determinants = "ansatz.determinants" in {*changed} & stated

@@ -87,9 +87,8 @@ def network_of(given: dict[str, Any]) -> str:
         usual = _recipe_of(given).network
     else:
         # Where neither a recipe nor a network is named, sizes and pretraining are FermiNet's.
-        usual = (
-            "ferminet" if sections.get("ansatz") or "steps" in sections.get("pretrain", {}) else "anchored"
-        )
+        sizes = sections.get("ansatz", {}).keys() - {"geometries", "terms"}
+        usual = "ferminet" if sizes or "steps" in sections.get("pretrain", {}) else "anchored"
     if usual == "anchored" and _rules_out_anchored(sections):
         usual = "ferminet"
     return chosen_name("ansatz", {"name": usual} | sections.get("ansatz", {}))

@@ -64,11 +64,6 @@ class Scan(Calculation):
                 neighbour = NETWORK if self.settings.scan.shared else neighbour
                 yield (last := Point(f"{direction}-{number:03d}", direction, number, neighbour))
 
-    @property
-    def trains_one_network(self) -> bool:
-        """A shared scan may also take that of another, from run.start_from."""
-        return self.settings.scan.shared and not self.settings.run.start_from
-
     def shared_training(self) -> "Scan":
         """As a run takes it. Its molecule is the first point's."""
         settings, molecule = self.settings, self.geometries[0]
@@ -150,12 +145,31 @@ def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
             "states.below names runs of one geometry, so a scan cannot take it. Set states.count."
         )
     asked_scan = settings.scan
+    if asked_scan.shared:
+        _check_can_share(settings)
+        if settings.run.start_from:
+            settings = settings.model_copy(update={"train": settings.train.model_copy(update={"steps": 0})})
+    elif asked_scan.walkers:
+        raise InputError("scan.walkers needs scan.shared=true. Add that, or set sampler.walkers instead.")
     is_bond = any((asked_scan.bond, asked_scan.lengths, *(getattr(asked_scan, key) for key in _RANGE)))
     if is_bond and asked_scan.frames:
         raise InputError("give scan.frames or a bond's lengths, not both.")
     found = _bond_scan(settings) if is_bond else _frame_scan(settings)
     sized = sized_for(found.geometries, found.settings.model_copy(update={"ansatz": settings.ansatz}))
     return replace(found, settings=sized, notes=(*found.notes, *notes))
+
+
+def _check_can_share(settings: Settings) -> None:
+    others = {
+        "states.count": settings.states.count > 1,
+        "scan.passes": settings.scan.passes != ScanSettings().passes,
+        "scan.steps": settings.scan.steps,
+        "ansatz.range": settings.ansatz.range,
+        "pretrain.method=casscf": settings.pretrain.method == "casscf",
+        "a plain function as the network": settings.ansatz.name == "function",
+    }
+    for name in filter(others.get, others):
+        raise InputError(f"scan.shared does not work with {name}. Leave one of the two out.")
 
 
 def _scan(base: Calculation, geometries: list[Molecule], note: str, **resolved: object) -> Scan:

@@ -451,6 +451,11 @@ class Settings(Section):
         return self.pretrain.steps > 0 or self.ansatz.name == "anchored"
 
     @property
+    def trains_one_network(self) -> bool:
+        """On all of a scan's points. With run.start_from, a shared scan takes that of another."""
+        return self.scan.shared and self.ansatz.geometries > 0 and not self.run.start_from
+
+    @property
     def evaluation_walkers(self) -> int:
         return self.evaluate.walkers or self.sampler.walkers
 

@@ -31,10 +31,7 @@ _STARTS_WITH_DOUBLES = ("puhf", "rhf", "rohf")
 
 def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     """One network serves all `geometries`, which differ in their coordinates alone."""
-    if settings.scan.shared and len(geometries) > 1 and not settings.run.start_from:
-        shared = _unless_stated(settings.ansatz, "geometries", len(geometries))
-        shared = _unless_stated(shared, "terms", usual_terms(geometries))
-        settings = settings.model_copy(update={"ansatz": shared})
+    settings = _with_terms(geometries, settings)
     molecule, ansatz, start = geometries[0], settings.ansatz, settings.pretrain
     if ansatz.name != "anchored":
         return with_suited_methods(molecule, settings)
@@ -75,6 +72,19 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     return with_suited_methods(molecule, settings.model_copy(update={"ansatz": ansatz, "pretrain": start}))
 
 
+def _with_terms(geometries: Sequence[Molecule], settings: Settings) -> Settings:
+    """A run that starts from another takes them from there, and a stored shared training keeps its own."""
+    ansatz, count = settings.ansatz, len(geometries)
+    if settings.run.start_from or (settings.scan.shared and count == 1):
+        return settings
+    if settings.scan.shared:
+        terms = min(ansatz.terms, count) or usual_terms(geometries)
+        ansatz = ansatz.model_copy(update={"geometries": count, "terms": terms})
+    elif ansatz.geometries or ansatz.terms:
+        ansatz = ansatz.model_copy(update={"geometries": 0, "terms": 0})
+    return settings.model_copy(update={"ansatz": ansatz})
+
+
 def _for_several_states(molecule: Molecule, ansatz: AnsatzSettings) -> AnsatzSettings:
     if ansatz.virtuals and "virtuals" in ansatz.model_fields_set:
         raise InputError(
@@ -100,7 +110,8 @@ def _with_range(molecule: Molecule, settings: Settings) -> AnsatzSettings:
     needs = {"layers": 1, "virtuals": 0}
     others = [key for key, value in needs.items() if key in stated and getattr(ansatz, key) != value]
     # Round two or three atoms, all electrons are near one another.
-    if molecule.n_electrons > _MOST_ELECTRONS_UNLIMITED and len(molecule.symbols) > 3 and not others:
+    is_large = molecule.n_electrons > _MOST_ELECTRONS_UNLIMITED and len(molecule.symbols) > 3
+    if is_large and not others and not ansatz.geometries:
         ansatz = _unless_stated(ansatz, "range", _USUAL_RANGE)
     if not ansatz.range:
         return ansatz

@@ -6,6 +6,7 @@ from qmc_mpi.config.identity import LENGTHS
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.geometry import parse_atoms
 
 # The gradient is a covariance over the walkers, which is zero for one.
 FEWEST_TRAINING_WALKERS = 2
@@ -20,10 +21,30 @@ def check_sound(calculation: Calculation, stored: Settings | None) -> None:
             f"sampler.walkers is {asked.sampler.walkers}, which trains nothing: the gradient comes from the "
             "differences between the walkers' energies. Set sampler.walkers=256, or more."
         )
+    if asked.trains_one_network and len(calculation.molecules) == 1:
+        raise InputError(
+            "these are the settings of a network that a scan's points share. Give 'scan' or 'resume' that "
+            "scan, or for one geometry add run.start_from=SCAN_DIR train.steps=0."
+        )
+    if asked.evaluate.neighbours:
+        check_neighbours(calculation)
     tables_in_use = (stored and stored.molecule.ecp_tables) or {}
     for table in calculation.molecule.pseudopotentials:
         if table.caution and table.symbol not in tables_in_use:
             raise InputError(f"molecule.ecp: {table.caution}")
+
+
+def check_neighbours(calculation: Calculation) -> None:
+    settings = calculation.settings
+    if not settings.ansatz.geometries or settings.train.steps:
+        raise InputError(
+            "evaluate.neighbours needs a network that has learnt all those geometries alike, as that of "
+            "scan.shared=true has. Set 'evaluate.neighbours=[]'."
+        )
+    if any(
+        parse_atoms(text).symbols != calculation.molecule.symbols for text in settings.evaluate.neighbours
+    ):
+        raise InputError("evaluate.neighbours has other atoms than the molecule. Leave it to a shared scan.")
 
 
 def check_installed(settings: Settings) -> None:

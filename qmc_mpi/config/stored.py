@@ -8,6 +8,7 @@ from qmc_mpi.config.choices import chosen_name, idle_keys
 
 RUN_HEADER = "# The resolved settings of the qmc-mpi run in this directory.\n"
 SCAN_HEADER = "# The resolved settings of the qmc-mpi scan in this directory.\n"
+RELAX_HEADER = "# The resolved settings of the qmc-mpi relaxation in this directory.\n"
 PLAN_HEADER = "# The settings that a qmc-mpi campaign gives to the run in this directory.\n"
 DMC_HEADER = "# The settings of the newest qmc-mpi dmc on this run.\n"
 
@@ -37,7 +38,7 @@ FORMER_DEFAULTS: dict[str, Any] = {
 def is_stored(path: Path, text: str) -> bool:
     """Whether a job wrote this settings file. An editor may have dropped a run's first line."""
     is_a_runs = path.name == "config.yaml" and path.with_name("checkpoints").is_dir()
-    return is_a_runs or text.startswith((RUN_HEADER, SCAN_HEADER, DMC_HEADER))
+    return is_a_runs or text.startswith((RUN_HEADER, SCAN_HEADER, RELAX_HEADER, DMC_HEADER))
 
 
 def completed(stored: dict[str, Any], *, is_dmcs: bool = False) -> dict[str, Any]:

@@ -46,10 +46,14 @@ class Steps(NamedTuple):
     def errors(self) -> np.ndarray:
         return np.sqrt(self.covariance.diagonal().clip(0))
 
-    def between(self, first: int, last: int) -> tuple[float, float]:
-        """The energy of one point above another's, and its error."""
+    def way(self, first: int, last: int) -> np.ndarray:
+        """The signs with which the steps lead from one point to another."""
         steps = np.arange(len(self.differences))
-        way = (steps < last).astype(float) - (steps < first)
+        return (steps < last).astype(float) - (steps < first)
+
+    def between(self, first: int, last: int) -> tuple[float, float]:
+        """The energy of the last point above the first's, and its error."""
+        way = self.way(first, last)
         return float(way @ self.differences), float(np.sqrt(max(way @ self.covariance @ way, 0)))
 
 

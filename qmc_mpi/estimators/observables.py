@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qmc_mpi.estimators.reblocking import reblock
+from qmc_mpi.config.relaxing import MOST_ATOMS
+from qmc_mpi.estimators.reblocking import covariance_of_means, reblock
 from qmc_mpi.estimators.spin_hold import allowance_for
 from qmc_mpi.estimators.trust import Columns, Doubt
 from qmc_mpi.molecule.molecule import Molecule
@@ -23,7 +24,10 @@ def estimate_observables(
     if len(spins := spins[np.isfinite(spins)]) >= 2:
         found["spin_squared"] = _estimate(spins) | {"unit": "hbar^2", "expected": _pure_spin(molecule)}
     if "forces" in asked:
-        found["forces"] = _estimate(_forces(series)) | {"unit": "Ha/bohr"}
+        forces = _forces(series)
+        found["forces"] = _estimate(forces) | {"unit": "Ha/bohr"}
+        if len(molecule.symbols) <= MOST_ATOMS:
+            found["forces"]["covariance"] = covariance_of_means(forces.reshape(len(forces), -1)).tolist()
     if "dipole" in asked:
         # Electrons are measured from the centroid, and an ion's dipole depends on the origin.
         nuclei = np.array(molecule.valence_charges) @ np.array(molecule.coordinates)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_FEWEST_BLOCKS = 16  # of a covariance
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -44,8 +46,8 @@ def reblock(series: np.ndarray) -> Estimate:
 
 
 def covariance_of_means(rows: np.ndarray) -> np.ndarray:
-    """(step, n) -> (n, n). All columns take the longest block that any needs, so their sums come out right."""
-    size = max(reblock(column).block_size for column in rows.T)
+    """(step, n) -> (n, n). All columns take the longest block that any needs, if enough of those fit."""
+    size = min(max(reblock(column).block_size for column in rows.T), max(len(rows) // _FEWEST_BLOCKS, 1))
     blocks = rows[: len(rows) // size * size].reshape(-1, size, rows.shape[1]).mean(1)
     return np.atleast_2d(np.cov(blocks.T)) * size / len(rows)
 

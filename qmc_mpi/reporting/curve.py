@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from matplotlib.figure import Figure
-
 from qmc_mpi.config.scanning import Point, Scan
+from qmc_mpi.estimators.differences import steps_along
 from qmc_mpi.estimators.trust import SIGNIFICANT
+from qmc_mpi.molecule.geometry import format_atoms
 from qmc_mpi.molecule.references import known_reference
 from qmc_mpi.reporting.branches import Branches
-from qmc_mpi.reporting.figures import png_of
-from qmc_mpi.reporting.summary import Table
+from qmc_mpi.reporting.features import Feature, curve_features
+from qmc_mpi.reporting.tables import Table, with_error
 from qmc_mpi.reporting.text import csv_text
 
 _MARKERS = {"forward": ">", "backward": "<", "fresh": "o"}
@@ -65,10 +65,24 @@ class Curve:
                 known = known_reference(molecule) if scan.settings.potential.is_coulombs else None
                 length = asked.lengths[number] if asked.lengths else None
                 self.rows.append(Row(number, length, own, known.energy if known else None, asked.tolerance))
+        self._geometries = [scan.geometries[row.number] for row in self.rows]
+        texts = [format_atoms(each.symbols, each.coordinates) for each in self._geometries]
+        self._steps = steps_along(texts, [row.best[1] for row in self.rows])
         self._branches = None
         if overlaps:
             between = [overlaps(before.best, after.best) for before, after in pairwise(self.rows)]
             self._branches = Branches.of(scan.settings.states.count, between)
+
+    def features(self) -> list[Feature]:
+        return curve_features(self._geometries, [row.number for row in self.rows], self._steps)
+
+    def _from_the_last(self) -> list[tuple[float | None, ...]]:
+        """By row: the difference from the one before, its error, and their overlap if sampled together."""
+        steps = self._steps
+        return [
+            (None,) * 3,
+            *zip(steps.differences.tolist(), steps.errors.tolist(), steps.overlaps, strict=True),
+        ]
 
     def _followed(self) -> list[list[Mapping[str, Any]]]:
         """(row, branch): its entry in the result's `states`, with its `rank` and `overlap`."""
@@ -90,7 +104,7 @@ class Curve:
         followed, keys = self._followed(), (*_OF_A_BRANCH, "rank", "overlap")
         header += [f"branch{branch}_{key}" for branch in range(len(followed[0])) for key in keys]
         lines = []
-        for row, states in zip(self.rows, followed, strict=True):
+        for row, states, step in zip(self.rows, followed, self._from_the_last(), strict=True):
             (point, best), by_pass = row.best, {x.direction: found for x, found in row.results.items()}
             line = [
                 row.number,
@@ -104,8 +118,8 @@ class Curve:
             line += [" ".join(dict.fromkeys(best["warning_kinds"]))]
             line += [by_pass.get(x, {}).get(key) for x in passes for key in ("energy", "energy_error")]
             line += [each[key] for each in states for key in keys]
-            lines.append([*line, " | ".join(best.get("warnings", ()))])
-        return csv_text([*header, "warnings"], lines)
+            lines.append([*line, " | ".join(best.get("warnings", ())), *step])
+        return csv_text([*header, "warnings", "difference", "difference_error", "difference_overlap"], lines)
 
     def table(self) -> Table:
         followed = self._followed()
@@ -115,18 +129,16 @@ class Curve:
                 "" if row.length is None else f"{row.length:.4f}",
                 "{energy:.6f} +/- {energy_error:.6f}".format(**row.best[1]),
                 "" if row.reference is None else f"{1e3 * (row.best[1]['energy'] - row.reference):+.2f}",
+                with_error(step[0], step[1]) if step[2] else "",
                 *("{energy:.6f} +/- {energy_error:.6f}".format(**each) for each in states),
                 row.best[0].name,
                 " ".join((["passes_disagree"] if row.gap > 0 else []) + row.best[1]["warning_kinds"]),
             ]
-            for row, states in zip(self.rows, followed, strict=True)
+            for row, states, step in zip(self.rows, followed, self._from_the_last(), strict=True)
         ]
         branches = [f"branch {branch} (Ha)" for branch in range(len(followed[0]))]
-        return Table(
-            "Scan",
-            ["point", "length (bohr)", "energy (Ha)", "above reference (mHa)", *branches, "run", "warnings"],
-            lines,
-        )
+        header = ["point", "length (bohr)", "energy (Ha)", "above reference (mHa)", "correlated step (Ha)"]
+        return Table("Scan", [*header, *branches, "run", "warnings"], lines)
 
     def warnings(self) -> list[str]:
         broken = [
@@ -134,6 +146,9 @@ class Curve:
             "Another has come down, or the step is too long. Raise states.count, or add points."
             for row, branch in (self._branches.breaks() if self._branches else ())
         ]
+        networks = {row.best[1]["parameters_sha256"] for row in self.rows}
+        if self._scan.settings.scan.shared and len(networks) > 1:
+            broken.append("The points no longer have one network, so their errors may not cancel.")
         return broken + [
             f"At point {row.number} the passes disagree: one lies {1e3 * row.gap:.2f} mHa above "
             f"{row.best[0].name}. It lags behind, or follows another state. Raise scan.steps or train.steps, "
@@ -143,9 +158,12 @@ class Curve:
         ]
 
     def picture(self) -> bytes:
+        # Matplotlib is slow to import, and a report's tables need not wait for it.
+        from qmc_mpi.reporting.figures import png_of
+
         return png_of((8, 5), self._draw)
 
-    def _draw(self, figure: Figure) -> None:
+    def _draw(self, figure: Any) -> None:
         axes = figure.subplots()
 
         def place(row: Row) -> float:
@@ -171,7 +189,7 @@ class Curve:
         bond = self._scan.settings.scan.bond
         label = f"distance of atoms {bond[0]} and {bond[1]} (bohr)" if bond else "frame"
         axes.set(xlabel=label, ylabel="energy (Ha)", title=self._scan.molecule.formula)
-        axes.xaxis.get_major_locator().set_params(integer=not bond)  # type: ignore[call-arg]
+        axes.xaxis.get_major_locator().set_params(integer=not bond)
         axes.ticklabel_format(axis="y", useOffset=False)
         axes.grid(alpha=0.25)
         axes.legend(frameon=False)

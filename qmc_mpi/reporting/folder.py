@@ -38,7 +38,11 @@ def write_report(folder: Path, files: Mapping[str, bytes]) -> dict[Path, Path]:
     try:
         moved = {path: set_aside(path) for path in in_the_way}
         # An earlier report's picture, of other runs, must not pass for this one's.
-        occasional = {"states.csv", *(f"{name}.{kind}" for name in CAPTIONS for kind in FORMATS)}
+        occasional = {
+            "states.csv",
+            "structure.csv",
+            *(f"{name}.{kind}" for name in CAPTIONS for kind in FORMATS),
+        }
         own.write(files, outdated=occasional - files.keys())
     except WriteFailed as error:
         raise InputError(

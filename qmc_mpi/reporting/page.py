@@ -8,7 +8,8 @@ from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.reporting.plots import Plot
 from qmc_mpi.reporting.runs import Run
 from qmc_mpi.reporting.shown_settings import shown_settings
-from qmc_mpi.reporting.summary import Summary, Table, jobs_table
+from qmc_mpi.reporting.summary import Summary, jobs_table
+from qmc_mpi.reporting.tables import Table
 from qmc_mpi.version import __version__
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -220,6 +220,10 @@ def read_run(path: Path, name: str, key: str) -> Run:
             "variance": result["variance"],
         }
         return Run(**facts, **measured, state="finished", is_provisional=False)
+    if settings.trains_one_network:
+        # Its table's plain columns are the first geometry's, and its points have the energies.
+        facts |= {"hf_energy": None}
+        return Run(**facts, **_so_far({}, {}), state="trained" if result else state, is_provisional=True)
     return Run(**facts, **_so_far(training, evaluation), state=state, is_provisional=True)
 
 

@@ -22,7 +22,9 @@ _SEED_COLUMNS = (
     "calculation formula charge multiplicity network runs seeds energy energy_error scatter keys warnings"
 )
 # They have columns of their own, are too long for one, or do not bear on the energy.
-_UNLISTED = EXECUTION | DMC | SERIES | {"run.seed", "molecule.atoms", "molecule.ecp_tables"}
+_UNLISTED = (
+    EXECUTION | DMC | SERIES | {"run.seed", "molecule.atoms", "molecule.ecp_tables", "evaluate.neighbours"}
+)
 
 
 def sheets(summary: Summary) -> dict[str, str]:
@@ -34,11 +36,18 @@ def sheets(summary: Summary) -> dict[str, str]:
     seeds = [[*_seed_row(group), *_shared(group, keys)] for group in summary.groups]
     states = [_state_row(run, rank) for run in summary.runs for rank in range(len(run.states))]
     spectra = {"states.csv": csv_text(list(states[0]), [list(x.values()) for x in states])} if states else {}
-    return spectra | {
-        "runs.csv": csv_text(list(runs[0]), [list(row.values()) for row in runs]),
-        "seeds.csv": csv_text([*_SEED_COLUMNS.split(), *keys], seeds),
-        "sums.csv": csv_text(_SUM_COLUMNS, map(_sum_row, summary.sums)),
-    }
+    features = [[key, *each] for key, own in summary.features.items() for each in own]
+    header = ["key", "quantity", "value", "error", "unit", "remark"]
+    structure = {"structure.csv": csv_text(header, features)} if features else {}
+    return (
+        spectra
+        | structure
+        | {
+            "runs.csv": csv_text(list(runs[0]), [list(row.values()) for row in runs]),
+            "seeds.csv": csv_text([*_SEED_COLUMNS.split(), *keys], seeds),
+            "sums.csv": csv_text(_SUM_COLUMNS, map(_sum_row, summary.sums)),
+        }
+    )
 
 
 def _differing_keys(runs: list[Run]) -> list[str]:

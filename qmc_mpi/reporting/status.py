@@ -9,8 +9,10 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.reporting.condition import Status, Work
 from qmc_mpi.reporting.durations import in_words
 from qmc_mpi.reporting.runs import key_of, no_run_in, read_run
-from qmc_mpi.reporting.summary import Table, with_error
+from qmc_mpi.reporting.series import read_relaxation
+from qmc_mpi.reporting.tables import Table, with_error
 from qmc_mpi.reporting.text import aligned, printable
+from qmc_mpi.storage.lock import is_held
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.trees import directories_in
 
@@ -46,6 +48,8 @@ def statuses(folder: Path) -> list[RunStatus]:
                     place = path / point.name
                     found[place] = RunStatus(key_of(place, folder), str(place), "waiting", stage="start")
                     asked[place] = scan.calculation(point, point.neighbour).settings.train.steps
+            elif directory.series:
+                found[path] = _status_of_relaxation(directory, key_of(path, folder))
             else:
                 found[path] = _status_of(directory, key_of(path, folder), asked.get(path, 0))
         except InputError as error:
@@ -53,6 +57,17 @@ def statuses(folder: Path) -> list[RunStatus]:
     if not found:
         raise no_run_in(str(folder))
     return list(found.values())
+
+
+def _status_of_relaxation(directory: RunDirectory, key: str) -> RunStatus:
+    """Of the whole, whose steps are runs of their own."""
+    relaxed, path = read_relaxation(directory) or {}, str(directory.path)
+    if is_held(directory.path):
+        return RunStatus(key, path, "running")
+    if not relaxed.get("converged"):
+        return RunStatus(key, path, "stopped", "it has not reached the minimum")
+    energy, error, warnings = relaxed["energy"], relaxed["energy_error"], tuple(relaxed["warnings"])
+    return RunStatus(key, path, "finished", energy=energy, energy_error=error, warnings=warnings)
 
 
 def _status_of(directory: RunDirectory, key: str, asked_steps: int) -> RunStatus:

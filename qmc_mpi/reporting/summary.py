@@ -2,37 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from qmc_mpi.reporting import states
 from qmc_mpi.reporting.dmc import HEADER, time_step_rows
 from qmc_mpi.reporting.durations import in_words
+from qmc_mpi.reporting.features import Feature, features_table
 from qmc_mpi.reporting.groups import Group, by_seed
 from qmc_mpi.reporting.mismatches import mismatches
 from qmc_mpi.reporting.observables import observable_rows
 from qmc_mpi.reporting.runs import Run
 from qmc_mpi.reporting.sums import Sum, obvious_sums, parse_sum
+from qmc_mpi.reporting.tables import KCAL_PER_MOL, Table, with_error
 from qmc_mpi.reporting.verdict import verdict_sentences
 from qmc_mpi.reporting.zero_variance import Extrapolation, extrapolations
 
-# Of one hartree; CODATA 2018.
-UNITS = {"Ha": 1.0, "eV": states.ELECTRONVOLTS, "kcal/mol": 627.5094740631}
+# Of one hartree.
+UNITS = {"Ha": 1.0, "eV": states.ELECTRONVOLTS, "kcal/mol": KCAL_PER_MOL}
 _DECIMALS = {"Ha": 6, "eV": 4, "kcal/mol": 3}
 SAMPLING_ONLY = (
     "Error bars are one standard error and cover sampling only, and for a mean of seeds their scatter too. "
     "What training leaves above the exact energy is usually larger, and is not in them."
 )
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-    def filled(self) -> list[tuple[str, ...]]:
-        """The header and the rows, without the columns that are empty."""
-        columns = [column for column in zip(self.header, *self.rows, strict=True) if any(column[1:])]
-        return list(zip(*columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -42,12 +32,14 @@ class Summary:
     sums: list[Sum]
     extrapolations: list[Extrapolation]
     damaged: dict[str, str] = field(default_factory=dict)  # why a run was left out, by its key
+    features: dict[str, list[Feature]] = field(default_factory=dict)  # of scans and relaxations, by key
 
     @property
     def tables(self) -> list[Table]:
         repeated = [group for group in self.groups if group.scatter is not None]
         tables = [
             _energies(self.runs),
+            features_table(self.features),
             _states(self.runs),
             _beside_others(self.runs),
             _seeds(repeated),
@@ -112,10 +104,6 @@ def summarise(runs: list[Run], asked: Sequence[str] = ()) -> Summary:
     shown = [{group: sign * x for group, x in given.factors.items()} for given in sums for sign in (1, -1)]
     sums += [each for each in obvious_sums(groups) if each.factors not in shown]
     return Summary(runs, groups, sums, list(extrapolations(groups, sums)))
-
-
-def with_error(value: float | None, error: float | None, decimals: int = 6) -> str:
-    return "" if value is None else f"{value:.{decimals}f} +/- {error:.{decimals}f}"
 
 
 def _energies(runs: list[Run]) -> Table:

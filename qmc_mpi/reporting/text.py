@@ -5,7 +5,8 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from qmc_mpi.reporting.summary import Summary, Table
+from qmc_mpi.reporting.summary import Summary
+from qmc_mpi.reporting.tables import Table
 
 
 def for_terminal(summary: Summary) -> str:

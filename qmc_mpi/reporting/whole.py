@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qmc_mpi.reporting.runs import read_runs
+from qmc_mpi.reporting.series import read_features
 from qmc_mpi.reporting.sheets import sheets
 from qmc_mpi.reporting.summary import Summary, summarise
 from qmc_mpi.reporting.text import for_terminal
@@ -18,7 +19,8 @@ def report_folder(directories: Sequence[str], output: str | None) -> Path:
 def read_summary(directories: Sequence[str], sums: Sequence[str]) -> Summary:
     damaged: dict[str, str] = {}
     runs = read_runs(directories, damaged.__setitem__)
-    return replace(summarise(runs, sums), damaged=damaged)
+    features = read_features(directories, damaged.__setitem__)
+    return replace(summarise(runs, sums), features=features, damaged=damaged)
 
 
 def make_report(

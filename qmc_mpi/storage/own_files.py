@@ -53,10 +53,12 @@ class OwnFiles:
         self._digests = {name: [_digest(data)] for name, data in files.items()}
         self._save()
 
-    def write_beside_others(self, files: Mapping[str, bytes]) -> dict[Path, Path]:
+    def write_beside_others(
+        self, files: Mapping[str, bytes], outdated: Collection[str] = ()
+    ) -> dict[Path, Path]:
         """For a job, which must not stop for this. Renames what is in the way, and returns the new names."""
         moved = {path: set_aside(path) for path in self.in_the_way(files)}
-        self.write(files)
+        self.write(files, outdated)
         return moved
 
     def _is_own(self, name: str, *others: str) -> bool:

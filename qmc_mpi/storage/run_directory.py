@@ -22,7 +22,7 @@ from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.scanning import NETWORK
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.config.stored import DMC_HEADER, PLAN_HEADER, RUN_HEADER, SCAN_HEADER
+from qmc_mpi.config.stored import DMC_HEADER, PLAN_HEADER, RELAX_HEADER, RUN_HEADER, SCAN_HEADER
 from qmc_mpi.config.yaml_text import format_yaml
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_bytes, write_text, writing_to
@@ -35,6 +35,8 @@ from qmc_mpi.storage.tables import logged_value
 CUBE_TITLE = "qmc-mpi density of "
 # Of a training checkpoint's notes: train.csv's energy at its step, which ties it to its run.
 LOGGED_ENERGY = "logged_energy"
+SERIES_NAMES = {"scan": "scan", "relax": "relaxation"}  # by command
+_SERIES = {"scan": SCAN_HEADER, "relax": RELAX_HEADER}
 _FEWEST_DMC_WALKERS = 3
 _RESULT_FIELDS = {"energy", "checkpoint", "train_steps", "evaluation", "parameters_sha256"}
 
@@ -88,7 +90,17 @@ class RunDirectory:
 
     @property
     def scan_config(self) -> Path:
-        return self.path / "scan.yaml"
+        return self.series_config("scan")
+
+    @property
+    def series(self) -> str | None:
+        """The command, if it is one that keeps a series of runs here."""
+        held = (name for name, text in _SERIES.items() if _begins_with(self.series_config(name), text))
+        return next(held, None)
+
+    def series_config(self, command: str) -> Path:
+        """A user's own settings file may have this name too."""
+        return self.path / f"{command}.yaml"
 
     @property
     def network(self) -> "RunDirectory":
@@ -116,8 +128,8 @@ class RunDirectory:
         remedy = "Choose another directory with -o."
         if os.path.isfile(self.path):
             raise InputError(f"{self.path} is a file. {remedy}")
-        if self.holds_scan():
-            raise InputError(f"{self.path} holds a scan. {remedy}")
+        if self.series:
+            raise InputError(f"{self.path} holds a {SERIES_NAMES[self.series]}. {remedy}")
         if stored := self.stored_settings():
             self.check_same_run(stored, settings, ADJUSTABLE, remedy)
             return
@@ -154,8 +166,7 @@ class RunDirectory:
         return stated_changes(stored, planned)
 
     def holds_scan(self) -> bool:
-        """A user's own settings file may be called scan.yaml too."""
-        return _begins_with(self.scan_config, SCAN_HEADER)
+        return self.series == "scan"
 
     def dmc_settings(self) -> Settings | None:
         """The newest DMC command's, unless training has gone on since."""
@@ -200,8 +211,8 @@ class RunDirectory:
             with writing_to(self.plan):
                 self.plan.unlink(missing_ok=True)
 
-    def adopt_scan(self, settings: Settings) -> None:
-        self._write_config(settings, self.scan_config, SCAN_HEADER)
+    def adopt_series(self, command: str, settings: Settings) -> None:
+        self._write_config(settings, self.series_config(command), _SERIES[command])
 
     def begin_dmc(self, settings: Settings) -> None:
         with writing_to(self.dmc.path):

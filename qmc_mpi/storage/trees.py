@@ -10,11 +10,11 @@ from qmc_mpi.storage.run_directory import RunDirectory
 
 def runs_in(path: Path) -> list[RunDirectory]:
     """Those that have begun or are planned, with the points of scans."""
-    return [each for each in directories_in(path) if not each.holds_scan()]
+    return [each for each in directories_in(path) if not each.series]
 
 
 def directories_in(path: Path) -> list[RunDirectory]:
-    """Runs and scans, each once. A scan comes before its points."""
+    """Runs, scans and relaxations, each once. A series comes before its runs."""
     return list(_walk(path, set()))
 
 
@@ -25,7 +25,7 @@ def _walk(path: Path, seen: set[str]) -> Iterator[RunDirectory]:
     seen.add(real)
     directory = RunDirectory(path)
     is_run = directory.holds_run() or directory.is_planned()
-    if is_run or directory.holds_scan():
+    if is_run or directory.series:
         yield directory
     # The other tasks of a job array lie inside the first one's run.
     for inner in sorted(path.glob("task-*" if is_run else "[!.]*"), key=_numbers_in_order):

@@ -35,9 +35,10 @@ def plan_campaign(command: Command, axes: Axes, ranks: int) -> list[Planned]:
     if any(TASK in word for word in (command.subject, *command.overrides, command.output)):
         raise InputError(f"a campaign takes {TASK} only in --only. List the values with --vary.")
     folder = RunDirectory(Path(command.output))
-    if os.path.isfile(folder.path) or folder.holds_run() or folder.is_planned() or folder.holds_scan():
+    if os.path.isfile(folder.path) or folder.holds_run() or folder.is_planned() or folder.series:
         raise InputError(
-            f"{folder.path} is a file, a single run or a scan. Choose another directory with -o."
+            f"{folder.path} is a file, a single run, a scan or a relaxation. Choose another directory "
+            "with -o."
         )
     found = []
     for member in members([command.subject, *inputs], axes, common):

@@ -9,7 +9,7 @@ from typing import Any
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.array_tasks import check_own_walk, own_run
-from qmc_mpi.workflows.requests import REQUESTS, Command, resumed_command
+from qmc_mpi.workflows.requests import LOADERS, REQUESTS, Command, resumed_command
 
 Outcome = tuple[RunDirectory, Mapping[str, Any]]  # a run, and its result's fields
 
@@ -19,7 +19,8 @@ def carry_out(
 ) -> Outcome | list[Outcome]:
     """Every process must call this. run.walltime counts from `began`, by time.monotonic().
 
-    A scan gives one outcome for each point. `of_a_run` are further arguments of `vmc.run`.
+    A scan gives one outcome for each point, and a relaxation for each step.
+    `of_a_run` are further arguments of `vmc.run`.
     """
     work = command.name
     if work == "resume":
@@ -29,7 +30,7 @@ def carry_out(
         calculation, directory = REQUESTS[command.name](command, task)
         if command.name == "dmc":
             check_own_walk(command.array_task, directory, command.overrides)
-        if command.name in ("run", "scan"):
+        if command.name in LOADERS:
             return own_run(team, command.array_task, calculation, directory)
         return calculation, directory
 
@@ -43,6 +44,10 @@ def carry_out(
         from qmc_mpi.workflows.scan import run_scan
 
         return run_scan(team, calculation, directory, **options)
+    if work == "relax":
+        from qmc_mpi.workflows.relax import run_relaxation
+
+        return run_relaxation(team, calculation, directory, **options)
     from qmc_mpi.workflows import vmc
 
     if work == "evaluate":

@@ -16,7 +16,7 @@ from typing import Any
 from qmc_mpi.config.grid import Axes
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, EXECUTION, LAUNCH, LENGTHS, SERIES, TUNING
 from qmc_mpi.config.loading import as_overrides, load, parse_overrides
-from qmc_mpi.config.scanning import load_scan
+from qmc_mpi.config.scanning import NETWORK
 from qmc_mpi.config.settings import RunSettings, Settings, by_dotted_key
 from qmc_mpi.config.validation import unknown_key
 from qmc_mpi.errors import InputError, QmcError, Stopped, WriteFailed
@@ -29,12 +29,12 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.trees import directories_in
 from qmc_mpi.workflows.campaign import plan_campaign, write_plans
 from qmc_mpi.workflows.commands import carry_out
-from qmc_mpi.workflows.requests import TASK, Command, filled, launch_settings, stored_directory
+from qmc_mpi.workflows.requests import LOADERS, TASK, Command, filled, launch_settings, stored_directory
 
 # What a finished run can go on with, and what may keep a run from diverging again.
 _EXTENDING = LENGTHS | {"evaluate.target_error"}
 _STEADYING = TUNING | {"sampler.walkers", "run.precision", "run.matmul_precision"}
-_POINT = r"(forward|backward|fresh)-\d+"
+_POINT = rf"(forward|backward|fresh|step)-\d+|{NETWORK}"
 
 
 class SomeFailed(QmcError):
@@ -46,7 +46,7 @@ class SomeFailed(QmcError):
 def is_tree(command: Command, task: int | None) -> bool:
     """Whether `resume` is given anything but one run or scan that has begun."""
     own, folder = stored_directory(command, task), Path(filled(command.subject, task))
-    if own.holds_run() or own.holds_scan():
+    if own.holds_run() or own.series:
         return False
     is_of_tasks = (task is not None or command.array_task) and any(folder.glob("task-*"))
     return not is_of_tasks and bool(directories_in(folder))
@@ -65,10 +65,10 @@ def resume_tree(team: Team, command: Command, task: int | None, began: float) ->
 
 
 def outermost(folder: Path) -> list[RunDirectory]:
-    """A scan's points are left to their scan."""
+    """The runs of a scan or a relaxation are left to it."""
 
     def is_point(path: Path) -> bool:
-        return bool(re.fullmatch(_POINT, path.name)) and RunDirectory(path.parent).holds_scan()
+        return bool(re.fullmatch(_POINT, path.name) and RunDirectory(path.parent).series)
 
     return [each for each in directories_in(folder) if each.path == folder or not is_point(each.path)]
 
@@ -83,8 +83,8 @@ def changes_for_all(directories: list[RunDirectory], overrides: Sequence[str]) -
     mistake = None
     for directory in directories if changes else ():
         try:
-            if directory.holds_scan():
-                load_scan(str(directory.scan_config), overrides)
+            if series := directory.series:
+                LOADERS[series](str(directory.series_config(series)), overrides)
             else:
                 load(str(directory.settings_file), overrides)
             return changes
@@ -130,7 +130,7 @@ def _commands_for(directory: RunDirectory, given: Command, changes: dict[str, An
             given, name=name, subject=str(subject), overrides=words, output=output, array_task=None
         )
 
-    if directory.holds_scan():
+    if directory.series:
         return [command(changes.keys())]
     found, stored = condition_of(directory), directory.stored_settings()
     changes = directory.planned_changes() | changes

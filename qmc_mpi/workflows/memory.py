@@ -41,6 +41,9 @@ def memory_need(
     total = max(
         settings.sampler.walkers * trains, settings.evaluation_walkers * bool(settings.evaluate.steps)
     )
+    # In a shared training, sampler.walkers are those of each geometry.
+    groups = settings.ansatz.geometries if settings.trains_one_network and not settings.evaluate.steps else 1
+    total *= groups
     own = -(-total // shards)
     # Old and new parameters, and the gradient.
     network = size * wavefunction.n_parameters * (3 if trains else 1)
@@ -53,7 +56,7 @@ def memory_need(
     walkers = own * 2 * 3 * wavefunction.n_electrons * size + 32 * total
     if name in ("spring", "minsr"):
         # A strip of the kernel and of its factor, and a panel of the other shards' rows.
-        count = settings.sampler.walkers
+        count = settings.sampler.walkers * groups
         walkers += (
             16 * count * (-(-count // shards) + (shards > 1) * count // (2 * panel_count(count, shards)))
         )

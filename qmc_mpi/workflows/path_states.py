@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from qmc_mpi.config.scanning import Scan
@@ -37,6 +38,8 @@ def state_changes(scan: Scan) -> list[str]:
     if settings.states.are_several or not (
         settings.starts_from_hartree_fock and settings.potential.is_coulombs
     ):
+        return []
+    if settings.run.start_from and not find_spec("pyscf"):
         return []
     remedy = (
         "One smooth network cannot follow that. Scan the two sides apart."

@@ -21,6 +21,7 @@ from qmc_mpi.config.identity import (
 )
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.soundness import check_neighbours
 from qmc_mpi.errors import InputError
 from qmc_mpi.stages.saving import evaluation_in, parameters_sha256
 from qmc_mpi.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
@@ -96,6 +97,9 @@ def plan_run(calculation: Calculation, directory: RunDirectory, *, resuming: boo
 
 def plan_evaluation(calculation: Calculation, directory: RunDirectory) -> Plan:
     asked, plan = calculation.settings, Plan(calculation)
+    _check_has_one_geometry(directory, asked)
+    if asked.evaluate.neighbours:
+        check_neighbours(calculation)
     if asked.evaluate.checkpoint is None:
         plan.start = _end_of_training(directory, asked, plan.damaged)
     else:
@@ -112,12 +116,20 @@ def plan_evaluation(calculation: Calculation, directory: RunDirectory) -> Plan:
 
 def trained_checkpoint(directory: RunDirectory, settings: Settings, step: int | str | None) -> Checkpoint:
     """Of a training step, in a file, or of the end of training. A damaged one has no stand-in."""
+    _check_has_one_geometry(directory, directory.stored_settings() or settings)
     damaged: list[Path] = []
     found = _end_of_training(directory, settings, damaged) if step is None else _chosen(directory, step)
     if damaged and found.step < settings.train.steps:
         raise InputError(f"{damaged[0]} is damaged. Restore it, or ask for step {found.step}.")
     check_own(directory, [found])
     return found
+
+
+def _check_has_one_geometry(directory: RunDirectory, settings: Settings) -> None:
+    if settings.trains_one_network:
+        raise InputError(
+            f"{directory.path} holds the network of a whole scan. Give one of the scan's points."
+        )
 
 
 def _plan_first_start(plan: Plan, directory: RunDirectory, *, resuming: bool) -> Plan:

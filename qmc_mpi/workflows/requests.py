@@ -11,6 +11,7 @@ from qmc_mpi.config.carrying_on import formerly_inherited, is_of_earlier_release
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, DMC_CHOICES, EXECUTION, LAUNCH, changed_keys
 from qmc_mpi.config.loading import load, load_run_settings, parse_overrides
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
+from qmc_mpi.config.relaxing import load_relaxation
 from qmc_mpi.config.resolution import SOURCES, Calculation
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.config.settings import RunSettings, Settings, by_dotted_key
@@ -19,7 +20,7 @@ from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.job_arrays import ArrayTask
 from qmc_mpi.storage.array_claims import ArrayClaims
 from qmc_mpi.storage.input_doubts import recorded_doubts
-from qmc_mpi.storage.run_directory import RunDirectory, load_stored
+from qmc_mpi.storage.run_directory import SERIES_NAMES, RunDirectory, load_stored
 from qmc_mpi.storage.scan_directory import stored_scan
 from qmc_mpi.workflows.preflight import as_run_takes_it
 
@@ -27,6 +28,8 @@ from qmc_mpi.workflows.preflight import as_run_takes_it
 TASK = "{task}"
 
 Loader = Callable[[str, Sequence[str]], Calculation]
+# Of the commands that begin from an input, and keep one directory.
+LOADERS: dict[str, Loader] = {"run": load, "scan": load_scan, "relax": load_relaxation}
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def launch_settings(command: Command) -> RunSettings | None:
     """None for the commands that compute nothing."""
     if command.name not in (*REQUESTS, "campaign", "doctor", "bench"):
         return None
-    source = filled(command.subject, 0) if command.name in ("run", "scan", "campaign", "bench") else None
+    source = filled(command.subject, 0) if command.name in (*LOADERS, "campaign", "bench") else None
     return load_run_settings(source, [filled(word, 0) for word in command.overrides])
 
 
@@ -86,14 +89,16 @@ def _noting_repeats(calculation: Calculation, overrides: list[str]) -> Calculati
 def run_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
     calculation, directory = _new_request(command, task, load)
     # The loader may itself have filled in these two, for a replaced geometry or a stored run.
-    if calculation.settings.scan.model_dump(exclude_defaults=True, exclude={"unit", "reach"}):
-        note = f"{WARNING}The scan section is left out, since only 'qmc-mpi scan' reads it."
-        calculation = replace(calculation, notes=(*calculation.notes, note))
-    return calculation, directory
+    settings, notes = calculation.settings, []
+    # A shared scan's settings are what its network is used with.
+    is_of_its_network = settings.scan.shared and settings.run.start_from
+    if settings.scan.model_dump(exclude_defaults=True, exclude={"unit", "reach"}) and not is_of_its_network:
+        notes.append(f"{WARNING}The scan section is left out, since only 'qmc-mpi scan' reads it.")
+    return replace(calculation, notes=(*calculation.notes, *notes)), directory
 
 
-def scan_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
-    return _new_request(command, task, load_scan)
+def series_request(command: Command, task: int | None = None) -> tuple[Calculation, RunDirectory]:
+    return _new_request(command, task, LOADERS[command.name])
 
 
 def _new_request(command: Command, task: int | None, loader: Loader) -> tuple[Calculation, RunDirectory]:
@@ -135,14 +140,16 @@ def with_task_seed(calculation: Calculation, task: int) -> Calculation:
 
 def run_path(command: Command) -> str:
     name = Path(command.subject).stem
-    return command.output or str(Path("runs", f"{name}-scan" if command.name == "scan" else name))
+    return command.output or str(
+        Path("runs", f"{name}-{command.name}" if command.name in SERIES_NAMES else name)
+    )
 
 
 def resumed_command(command: Command, task: int | None = None) -> str:
-    """What `resume` goes on with: run, scan or dmc."""
+    """What `resume` goes on with: run, scan, relax or dmc."""
     directory = stored_directory(command, task)
-    if directory.holds_scan():
-        return "scan"
+    if series := directory.series:
+        return series
     keys = overridden(command, task)
     # Any other change is for the run itself.
     return "dmc" if keys <= DMC | EXECUTION and (keys & DMC or _is_dmc_unfinished(directory)) else "run"
@@ -152,10 +159,10 @@ def resume_request(command: Command, task: int | None = None) -> tuple[Calculati
     work, directory = resumed_command(command, task), stored_directory(command, task)
     if work == "dmc":
         return _dmc_request(command, task, goes_on=True)
-    if work == "scan":
-        scan = _with_overrides(directory.scan_config, command, task, [], load_scan)
-        command.own.check_fits(scan.settings)
-        return scan, directory
+    if work in SERIES_NAMES:
+        series = _with_overrides(directory.series_config(work), command, task, [], LOADERS[work])
+        command.own.check_fits(series.settings)
+        return series, directory
     calculation, directory = _stored_request(command, task, [])
     command.own.check_fits(calculation.settings)
     stored = directory.stored_settings() or calculation.settings
@@ -185,7 +192,8 @@ REQUESTS = {
     "resume": resume_request,
     "evaluate": evaluate_request,
     "dmc": dmc_request,
-    "scan": scan_request,
+    "scan": series_request,
+    "relax": series_request,
 }
 
 
@@ -215,8 +223,11 @@ def _stored_request(
     command: Command, task: int | None, implied: list[str]
 ) -> tuple[Calculation, RunDirectory]:
     directory = stored_directory(command, task)
-    if directory.holds_scan():
-        raise InputError(f"{directory.path} holds a scan. Give the directory of one of its points.")
+    if series := directory.series:
+        parts = "points" if series == "scan" else "steps"
+        raise InputError(
+            f"{directory.path} holds a {SERIES_NAMES[series]}. Give the directory of one of its {parts}."
+        )
     if not os.path.isfile(directory.config):
         raise InputError(
             f"{directory.path} holds no run: it has no config.yaml, and so no checkpoint to go on from. "

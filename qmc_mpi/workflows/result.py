@@ -20,7 +20,7 @@ from qmc_mpi.estimators.walker_scatter import energy_error, trapped_walkers
 from qmc_mpi.molecule.shapes import placed
 from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.reporting.states import HEADER, state_rows
-from qmc_mpi.reporting.summary import Table
+from qmc_mpi.reporting.tables import Table
 from qmc_mpi.reporting.text import aligned
 from qmc_mpi.reporting.verdict import verdict_lines
 from qmc_mpi.stages.job import Job

@@ -93,6 +93,11 @@ def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> S
 
 
 def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> None:
+    if len(calculation.molecules) > 1 and not origin.settings.ansatz.geometries:
+        raise InputError(
+            f"run.start_from: {source} has a network of one geometry, and scan.shared takes only another "
+            "shared scan's. Leave one of the two settings out."
+        )
     there, here = read_molecule(origin.settings.molecule)[0], calculation.molecule
     others = frozenset(key for key in calculation.settings.flat() if not key.startswith("ansatz."))
     if there.symbols != here.symbols:
@@ -124,8 +129,8 @@ def _check_within_reach(origin: Checkpoint, calculation: Calculation, source: Pa
         if not is_between(place := placed(molecule, trained), trained):
             raise InputError(
                 f"the network of {source} was not trained near this geometry, which lies "
-                f"{place.distance:.2f} bohr from its point {place.nearest}, and not between two of them. Make a "
-                "scan that reaches further, or a single run with train.steps above 0."
+                f"{place.distance:.2f} bohr from its point {place.nearest}, and not between two of them. "
+                "Make a scan that reaches further, or a single run with train.steps above 0."
             )
 
 

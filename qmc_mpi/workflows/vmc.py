@@ -306,5 +306,6 @@ def _forecast(job: Job, steps_done: int) -> None:
     if all(rates):
         # Every step waits for the slowest rank.
         rate = len(rates) * min(filter(None, rates))
-        if (seconds := forecast_seconds(job.wavefunction, job.settings, steps_done, rate)) > DAY:
+        seconds = forecast_seconds(job.wavefunction, job.settings, steps_done, rate)
+        if (seconds := seconds * (len(job.geometries) or 1)) > DAY:
             job.journal.warn(long_run_warning(seconds))

@@ -1,0 +1,115 @@
+"""The way to a minimum under noisy forces. Geometries and forces are flat, (3M,), in atomic units.
+
+A cheap Hessian H turns each force into a guess at the minimum, R + H⁺F, and is never updated from the forces,
+whose noise would pass for curvature. Far away, the next geometry is that guess. Once the force is no more
+than noise, it is the mean of the guesses since then (Robbins and Monro, 1951).
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import chi2
+
+from qmc_mpi.molecule.internals import deformations, measured
+
+# Hartree-Fock's frequencies are about a tenth too high.
+_SOFTENING = 0.85
+SOFTEST = 0.02  # Ha/bohr²; a softer motion is taken to be this stiff
+_UNSTABLE = -0.005  # Ha/bohr²
+_LONGEST_MOVE = 0.15  # bohr, of any atom
+# Bohr. Within it the surface is a parabola, and one Hessian serves.
+NEAR = 0.03
+FEWEST_GUESSES = 4
+_CONFIDENCE = 0.95
+
+
+class Visit(NamedTuple):
+    geometry: np.ndarray
+    forces: np.ndarray
+    covariance: np.ndarray  # of the forces, from sampling alone
+    hessian: np.ndarray
+
+
+class _Guess(NamedTuple):
+    geometry: np.ndarray
+    step: np.ndarray  # that led to it
+    covariance: np.ndarray
+
+
+@dataclass
+class Descent:
+    tolerance: float  # bohr; a step of this length counts as none
+    target: np.ndarray  # the geometry to visit next, which is also the best guess
+    guesses: list[_Guess] = field(default_factory=list)  # of the last visits
+    softest: float = np.inf  # the last Hessian's lowest eigenvalue
+    _is_near: bool = False
+    _has_left_a_saddle: bool = False
+    _stiffening: float = 1.0
+    _last: tuple[np.ndarray, np.ndarray] | None = None  # the last step, and the forces that caused it
+
+    def add(self, visit: Visit) -> None:
+        basis = deformations(visit.geometry)
+        values, vectors = np.linalg.eigh(basis.T @ visit.hessian @ basis)
+        modes, self.softest = basis @ vectors, float(values[0])
+        if self._last and not self._is_near:
+            self._stiffen(visit, *self._last)
+        inverse = modes / (self._stiffening * np.maximum(_SOFTENING * abs(values), SOFTEST)) @ modes.T
+        step, covariance = inverse @ visit.forces, inverse @ visit.covariance @ inverse
+        is_noise = self._is_noise(modes, step, covariance)
+        if self._is_near and (is_noise or farthest(step) < NEAR):
+            self.guesses.append(_Guess(visit.geometry + step, step, covariance))
+            self.target = np.mean([guess.geometry for guess in self.guesses], 0)
+            if len(self.guesses) >= FEWEST_GUESSES and self._is_creeping(modes):
+                self.guesses, self.target = [], visit.geometry + step
+            return
+        # Each training leaves noise of its own in the forces, which shows only in steps that stop shrinking.
+        has_stalled = self._last is not None and farthest(self._last[0]) / 2 < farthest(step) < NEAR
+        # This visit was chosen for its small force, so the mean begins with the next.
+        self.guesses, self._is_near = [], is_noise or has_stalled
+        if self._is_near and self.is_on_saddle and not self._has_left_a_saddle:
+            # Symmetry keeps the force along that mode at zero.
+            step, self._is_near, self._has_left_a_saddle = modes[:, 0], False, True
+        step = step / max(farthest(step) / _LONGEST_MOVE, 1)
+        self.target, self._last = visit.geometry + step, (step, visit.forces)
+
+    @property
+    def is_on_saddle(self) -> bool:
+        return self.softest < _UNSTABLE
+
+    def errors(self, internals: list[tuple[int, ...]]) -> np.ndarray:
+        """Of the target's bonds and angles: from sampling, or from the guesses' scatter if that is more."""
+        here, nudge, count = measured(internals, self.target), 1e-6, len(self.guesses)
+        slopes = np.array(
+            [measured(internals, self.target + nudge * x) - here for x in np.eye(len(self.target))]
+        )
+        return np.sqrt(self._variances(slopes / nudge) / count)
+
+    def _variances(self, directions: np.ndarray) -> np.ndarray:
+        """Of one guess, along each column."""
+        covariance = np.mean([guess.covariance for guess in self.guesses], 0)
+        scatter = (np.array([guess.geometry for guess in self.guesses]) - self.target) @ directions
+        sampled = (directions * (covariance @ directions)).sum(0)
+        return np.maximum(sampled, (scatter**2).sum(0) / max(len(scatter) - 1, 1))
+
+    def _is_noise(self, modes: np.ndarray, step: np.ndarray, covariance: np.ndarray) -> bool:
+        # Mode by mode, since a few dozen blocks cannot give a large covariance's inverse.
+        variances = (modes * (covariance @ modes)).sum(0) + self.tolerance**2
+        return bool(((step @ modes) ** 2 / variances).sum() < chi2.ppf(_CONFIDENCE, modes.shape[1]))
+
+    def _is_creeping(self, modes: np.ndarray) -> bool:
+        """Whether the forces keep pushing one way, as they do where the Hessian is far too stiff."""
+        mean = np.mean([guess.step for guess in self.guesses], 0)
+        # A step also holds the noise of the mean from which it starts.
+        variances = 2 * self._variances(modes) / len(self.guesses)
+        return not self._is_noise(modes, mean, modes * variances @ modes.T)
+
+    def _stiffen(self, visit: Visit, step: np.ndarray, forces: np.ndarray) -> None:
+        """After a step that went nearly as far past the minimum as it began before it."""
+        before, after, noise = forces @ step, visit.forces @ step, np.sqrt(step @ visit.covariance @ step)
+        if farthest(step) > NEAR and -after > 0.7 * before > 3 * noise:
+            self._stiffening *= 2
+
+
+def farthest(step: np.ndarray) -> float:
+    return float(np.linalg.norm(step.reshape(-1, 3), axis=1).max())
