@@ -34,8 +34,6 @@ _SEED_STRIDE = 10_007
 _LEAST_SHARE = 0.25  # of train.steps, for a warm start
 # A shared training's step has so many times sampler.walkers in all, but no geometry has fewer than the least.
 _SHARED_WALKERS, _LEAST_WALKERS = 2, 32
-# Bohr. Over a longer move, two geometries' local energies have little noise in common.
-_CORRELATED_REACH = 0.21
 
 
 class Point(NamedTuple):
@@ -75,12 +73,10 @@ class Scan(Calculation):
 
     def _neighbours(self, number: int) -> tuple[str, ...]:
         """Those of the points before and after that lie close enough for correlated sampling."""
-        return tuple(
-            format_atoms(self.molecule.symbols, self.geometries[other].coordinates)
-            for other in (number - 1, number + 1)
-            if 0 <= other < len(self.geometries)
-            and share_of_reach(self.geometries[number], self.geometries[other], _CORRELATED_REACH) <= 1
-        )
+        reach, here = self.settings.scan.correlate, self.geometries[number]
+        beside = [self.geometries[x] for x in (number - 1, number + 1) if 0 <= x < len(self.geometries)]
+        near = [other for other in beside if reach and share_of_reach(here, other, reach) <= 1]
+        return tuple(format_atoms(other.symbols, other.coordinates) for other in near)
 
     def _can_follow(self, last: Point, number: int) -> bool:
         """Past its reach, a network brings the wrong charges and spins, and does worse than a new one."""

@@ -296,6 +296,7 @@ class ScanSettings(Section):
     tolerance: Positive = 1e-3
     shared: bool = False
     walkers: PositiveCount | None = None
+    correlate: Annotated[Positive, Field(le=0.3)] | None = 0.11  # bohr
 
     @field_validator("passes")
     @classmethod

@@ -21,7 +21,6 @@ _LONGEST_MOVE = 0.15  # bohr, of any atom
 # Bohr. Within it the surface is a parabola, and one Hessian serves.
 NEAR = 0.03
 FEWEST_GUESSES = 4
-_CONFIDENCE = 0.95
 
 
 class Visit(NamedTuple):
@@ -56,15 +55,15 @@ class Descent:
             self._stiffen(visit, *self._last)
         inverse = modes / (self._stiffening * np.maximum(_SOFTENING * abs(values), SOFTEST)) @ modes.T
         step, covariance = inverse @ visit.forces, inverse @ visit.covariance @ inverse
-        is_noise = self._is_noise(modes, step, covariance)
+        is_noise = _is_noise(step @ modes, _along(modes, covariance) + self.tolerance**2, 0.95)
         if self._is_near and (is_noise or farthest(step) < NEAR):
             self.guesses.append(_Guess(visit.geometry + step, step, covariance))
             self.target = np.mean([guess.geometry for guess in self.guesses], 0)
             if len(self.guesses) >= FEWEST_GUESSES and self._is_creeping(modes):
                 self.guesses, self.target = [], visit.geometry + step
             return
-        # Each training leaves noise of its own in the forces, which shows only in steps that stop shrinking.
-        has_stalled = self._last is not None and farthest(self._last[0]) / 2 < farthest(step) < NEAR
+        # Each training leaves noise of its own in the forces. It shows in short steps that turn back.
+        has_stalled = self._last is not None and farthest(step) < NEAR and step @ self._last[0] < 0
         # This visit was chosen for its small force, so the mean begins with the next.
         self.guesses, self._is_near = [], is_noise or has_stalled
         if self._is_near and self.is_on_saddle and not self._has_left_a_saddle:
@@ -83,32 +82,36 @@ class Descent:
         slopes = np.array(
             [measured(internals, self.target + nudge * x) - here for x in np.eye(len(self.target))]
         )
-        return np.sqrt(self._variances(slopes / nudge) / count)
+        slopes /= nudge
+        scatter = (np.array([guess.geometry for guess in self.guesses]) - self.target) @ slopes
+        # One more degree of freedom is given up, since so few guesses often lie closer than they should.
+        return np.sqrt(np.maximum(self._sampled(slopes), (scatter**2).sum(0) / max(count - 2, 1)) / count)
 
-    def _variances(self, directions: np.ndarray) -> np.ndarray:
-        """Of one guess, along each column."""
-        covariance = np.mean([guess.covariance for guess in self.guesses], 0)
-        scatter = (np.array([guess.geometry for guess in self.guesses]) - self.target) @ directions
-        sampled = (directions * (covariance @ directions)).sum(0)
-        return np.maximum(sampled, (scatter**2).sum(0) / max(len(scatter) - 1, 1))
-
-    def _is_noise(self, modes: np.ndarray, step: np.ndarray, covariance: np.ndarray) -> bool:
-        # Mode by mode, since a few dozen blocks cannot give a large covariance's inverse.
-        variances = (modes * (covariance @ modes)).sum(0) + self.tolerance**2
-        return bool(((step @ modes) ** 2 / variances).sum() < chi2.ppf(_CONFIDENCE, modes.shape[1]))
+    def _sampled(self, directions: np.ndarray) -> np.ndarray:
+        return _along(directions, np.mean([guess.covariance for guess in self.guesses], 0))
 
     def _is_creeping(self, modes: np.ndarray) -> bool:
         """Whether the forces keep pushing one way, as they do where the Hessian is far too stiff."""
-        mean = np.mean([guess.step for guess in self.guesses], 0)
+        steps = np.array([guess.step for guess in self.guesses]) @ modes
         # A step also holds the noise of the mean from which it starts.
-        variances = 2 * self._variances(modes) / len(self.guesses)
-        return not self._is_noise(modes, mean, modes * variances @ modes.T)
+        variances = 2 * np.maximum(self._sampled(modes), steps.var(0, ddof=1)) / len(steps)
+        return not _is_noise(steps.mean(0), variances + (self.tolerance / 8) ** 2, 0.99)
 
     def _stiffen(self, visit: Visit, step: np.ndarray, forces: np.ndarray) -> None:
         """After a step that went nearly as far past the minimum as it began before it."""
         before, after, noise = forces @ step, visit.forces @ step, np.sqrt(step @ visit.covariance @ step)
         if farthest(step) > NEAR and -after > 0.7 * before > 3 * noise:
             self._stiffening *= 2
+
+
+def _along(directions: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The variance along each column."""
+    return (directions * (covariance @ directions)).sum(0)
+
+
+def _is_noise(values: np.ndarray, variances: np.ndarray, confidence: float) -> bool:
+    """Mode by mode, since a few dozen blocks cannot give a large covariance's inverse."""
+    return bool((values**2 / variances).sum() < chi2.ppf(confidence, len(values)))
 
 
 def farthest(step: np.ndarray) -> float:

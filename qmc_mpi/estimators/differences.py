@@ -65,7 +65,7 @@ def steps_along(geometries: Sequence[str], results: Sequence[Mapping[str, Any]])
     slopes, differences, overlaps = np.zeros((len(results) - 1, len(means))), [], list[float | None]()
     for number, (first, second) in enumerate(pairwise(results)):
         here, there = _place(first, geometries[number + 1]), _place(second, geometries[number])
-        is_one_network = first["parameters_sha256"] == second["parameters_sha256"]
+        is_one_network = first.get("parameters_sha256") == second.get("parameters_sha256")
         places = np.r_[starts[number] + here, starts[number + 1] + there]
         if is_one_network and len(places) == 2 * len(PARTS) and means[places[::3]].sum() >= _LEAST_OVERLAP:
             difference, slopes[number, places] = _correlated(*means[places])

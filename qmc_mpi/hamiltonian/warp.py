@@ -7,7 +7,7 @@ way back is the same map with the two geometries exchanged, and each geometry's 
 import jax
 import jax.numpy as jnp
 
-_ITERATIONS = 24
+_ITERATIONS = 16
 _MOST_RESIDUAL = 1e-5  # bohr
 
 
@@ -19,7 +19,8 @@ def warped(here: jax.Array, there: jax.Array, electrons: jax.Array) -> tuple[jax
 
     def half_shift(place: jax.Array) -> jax.Array:
         squares = ((place - (here + there) / 2) ** 2).sum(-1)
-        return jax.nn.softmax(-2 * jnp.log(squares + jnp.finfo(squares.dtype).eps ** 2)) @ (there - here) / 2
+        shares = (squares + jnp.finfo(squares.dtype).eps ** 2) ** -2
+        return shares @ (there - here) / (2 * shares.sum())
 
     def of_one(start: jax.Array) -> tuple[jax.Array, jax.Array]:
         middle = jax.lax.fori_loop(0, _ITERATIONS, lambda _, guess: start + half_shift(guess), start)

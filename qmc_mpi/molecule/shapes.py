@@ -13,7 +13,7 @@ from qmc_mpi.molecule.alignment import aligning_axes, to_network
 from qmc_mpi.molecule.molecule import Molecule
 
 # A parabola serves a short path. Each such change of log(1 + distance) gets one more term.
-_FEWEST_TERMS, _CHANGE_PER_TERM = 3, 0.35
+_FEWEST_TERMS, _CHANGE_PER_TERM = 3, 0.5
 # Of the largest singular value. A set's direction with less is only the bend of a path.
 _NOTABLE_DIRECTION = 0.3
 # Of the largest eigenvalue. Below it a mixture is rounding, as when a geometry is given twice.

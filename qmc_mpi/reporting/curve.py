@@ -146,7 +146,7 @@ class Curve:
             "Another has come down, or the step is too long. Raise states.count, or add points."
             for row, branch in (self._branches.breaks() if self._branches else ())
         ]
-        networks = {row.best[1]["parameters_sha256"] for row in self.rows}
+        networks = {row.best[1].get("parameters_sha256") for row in self.rows}
         if self._scan.settings.scan.shared and len(networks) > 1:
             broken.append("The points no longer have one network, so their errors may not cancel.")
         return broken + [
