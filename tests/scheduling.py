@@ -13,6 +13,7 @@ LONGEST_FILES = [
     "methods",
     "ranged_runs",
     "states",
+    "shared_scans",
     "dmc",
     "debug",
     "bench",

@@ -53,8 +53,9 @@ def test_every_example_runs(path, clone):
         qmc("scan", path, *as_overrides(TINY | TINY_NETWORK), "scan={lengths: 1.2}", "-o", "runs", cwd=clone)
     else:
         # Hartree-Fock checks its assumed multiplicity, which takes over a minute in the default basis.
-        basis = ["pretrain.basis=sto-3g"] * (path.stem == "benzene")
-        qmc("run", path, *as_overrides(TINY | TINY_NETWORK), *basis, cwd=clone)
+        more = ["pretrain.basis=sto-3g"] * (path.stem == "benzene")
+        more += ["molecule.frame=0"] * path.stem.endswith("-path")
+        qmc("run", path, *as_overrides(TINY | TINY_NETWORK), *more, cwd=clone)
     (directory,) = clone.glob("runs/*/")
     assert result(directory)["samples"] == 16
 

@@ -106,6 +106,8 @@ def test_the_exact_curve_of_hydrogen_gives_its_constants_and_noise_their_error_b
     for name, value in constants.items():
         misses = [(each[name].value - value) / each[name].error for each in noisy]
         assert np.sqrt(np.mean(np.square(misses))) == pytest.approx(1, abs=0.35)
+    assert found.keys() == constants.keys()
+    assert "well depth" not in features(path[1:6], exact[1:6] / 100, 1e-7)
     assert "well depth" not in features(path[1:-1], exact[1:-1], 1e-5)
     assert "bond length" not in features(path[4:], exact[4:], 1e-5)
 
@@ -175,3 +177,9 @@ def test_a_relaxation_finds_the_minimum_and_goes_on_after_a_stop_a_limit_and_a_m
 def test_a_bad_relaxation_is_refused(source, override, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load_relaxation(source, [override])
+
+
+def test_a_network_that_would_not_be_retrained_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"relax\.retrain_steps"):
+        qmc_mpi.relax("H2", tmp_path, train={"steps": 0})
+    assert not list(tmp_path.iterdir())

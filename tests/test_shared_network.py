@@ -108,7 +108,8 @@ def test_the_warp_is_undone_by_its_reverse_and_has_the_jacobian_that_it_says():
     np.testing.assert_allclose(carry(here, there, here)[0], there, atol=1e-9)
     shifted, none = carry(here, here + 0.3, electrons)
     np.testing.assert_allclose([*(shifted - electrons).ravel(), none + 0.3], 0.3, atol=1e-12)
-    assert np.isnan(carry(here, 6 * here[::-1], electrons)[1])
+    # Two nuclei that pass one another fold space over between them.
+    assert np.isnan(carry(here, here[[0, 2, 1]] * [0.8, 1, 1], np.array([[0.0, 0, 3]]) / 2.5)[1])
 
 
 def test_spring_centres_each_geometry_apart():
@@ -215,3 +216,7 @@ def test_a_change_of_state_is_found():
     )
     (warning,) = state_changes(scan)
     assert "between points 1 and 2" in warning
+
+
+def test_an_open_shell_that_may_point_anywhere_is_no_change_of_state():
+    assert not solve_along([diatomic("FH", x) for x in (1.7, 3, 5, 6, 7, 8)], "uhf", "6-31g").changes

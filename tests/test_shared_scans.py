@@ -5,6 +5,7 @@ import re
 import shutil
 
 import numpy as np
+import optax
 import pytest
 from ase import Atoms
 from ase.units import Bohr
@@ -69,7 +70,20 @@ def test_a_longer_training_equals_an_unbroken_one_and_keeps_the_earlier_points(c
     assert_same_curve(tmp_path, curve, 0)
     last = "network/checkpoints/train-0000000005.h5"
     np.testing.assert_equal(arrays(tmp_path / last), arrays(curve / last))
-    assert result(tmp_path / "network/points-of-train-0000000003/forward-001") == earlier
+    assert result(kept := tmp_path / "network/points-of-train-0000000003/forward-001") == earlier
+    assert "Training was too short (3 steps)" in qmc("evaluate", kept, ranks=2).stdout
+
+
+def test_a_scripts_weight_decay_leaves_the_geometries_alone(tmp_path):
+    sections = {
+        "scan": {"lengths": [1.4, 2.6], "shared": True},
+        "sampler": {"walkers": 4, "moves": 1, "burn_in": 0},
+    }
+    sections |= {"ansatz": {"layers": 1, "width": 4, "determinants": 1}, "pretrain": {"steps": 0}}
+    sections |= {"train": {"steps": 3}, "evaluate": {"steps": 2}}
+    first, _ = qmc_mpi.scan("H2", tmp_path, optimizer=optax.adamw(0.1, weight_decay=1), **sections)
+    nuclei = arrays(first.directory / first.fields["checkpoint"])["parameters/geometry/nuclei"]
+    np.testing.assert_allclose(nuclei[:, 1, 2], [0.7, 1.3], atol=1e-6)
 
 
 def test_ferminet_with_spring_stops_in_pretraining_and_goes_on_with_other_ranks(tmp_path):
@@ -90,6 +104,9 @@ def test_the_network_serves_geometries_in_between_and_no_others(curve, tmp_path)
     with pytest.raises(InputError, match=r"0\.40 bohr from its point 2"):
         qmc_mpi.scan(stored, tmp_path / "beyond", scan={"lengths": [2, 3]}, **asked)
     assert not (tmp_path / "beyond/scan.yaml").exists()
+    assert f"resume {curve} train.steps" in middle.fields["verdict"]["command"]
+    with pytest.raises(InputError, match="is a run of one geometry"):
+        qmc_mpi.scan(stored, tmp_path / "beyond", run={"start_from": str(middle.directory)})
 
     settings = qmc_mpi.make_settings(stored, train={"steps": 0}, **asked)
     atoms = Atoms("H2", [(1, 0, 0), (1 + 1.9 * Bohr, 0, 0)], calculator=QmcMpi(settings, tmp_path / "ase"))

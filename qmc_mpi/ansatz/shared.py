@@ -50,6 +50,7 @@ class SharedWavefunction(Wavefunction):
             replace(x, inputs=size.terms * x.inputs, parts=()) if self._varies(x.name) else x
             for x in inner.dense_layers
         ]
+        self.untrained = tuple(self._fixed)
         self.free_parameters = [*inner.free_parameters, *self._fixed]
 
     def initial_parameters(self, rng: np.random.Generator, dtype: DTypeLike) -> dict[str, np.ndarray]:

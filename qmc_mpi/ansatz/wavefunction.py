@@ -1,6 +1,7 @@
 """A network bound to a molecule's electron and nucleus counts. Its methods take one walker."""
 
 import math
+from collections.abc import Collection
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -52,6 +53,7 @@ def spin_channels(molecule: Molecule) -> dict[str, range]:
 
 class Wavefunction:
     reach: float | None = None  # bohr, if the network's messages end there
+    untrained: Collection[str] = ()  # parameters that no optimizer may change
 
     def __init__(
         self, network: Network, molecule: Molecule, *, jastrow: bool = False, cusp: bool = False

@@ -30,16 +30,26 @@ def load_relaxation(source: str, overrides: Sequence[str] = ()) -> Calculation:
     return calculation
 
 
+def check_retrains(calculation: Calculation) -> None:
+    settings, molecule = calculation.settings, calculation.molecule
+    if not retraining_steps(settings, molecule, molecule) and not settings.ansatz.geometries:
+        raise InputError(
+            "the network would not be trained at the later geometries, and its forces there would lead to a "
+            "wrong minimum. Set relax.retrain_steps=750, or more."
+        )
+
+
 def retraining_steps(settings: Settings, before: Molecule, after: Molecule) -> int:
     return settings.relax.retrain_steps or following_steps(settings, before, after)
 
 
 def step_calculation(
-    settings: Settings, number: int, molecule: Molecule, steps: int, origin: str | None
+    settings: Settings, number: int, molecule: Molecule, steps: int, origin: str | None, measured: int
 ) -> Calculation:
-    """`origin` is where the step before lies."""
+    """`origin` is where the step before lies. It trains for `steps`, and is `measured` for so many."""
     changes = {
         "train.steps": steps,
+        "evaluate.steps": measured,
         "evaluate.observables": [*dict.fromkeys((*settings.evaluate.observables, "forces"))],
         "run.seed": following_seed(settings, number),
         "run.start_from": origin or settings.run.start_from,

@@ -144,6 +144,7 @@ def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
     if asked_scan.shared:
         _check_can_share(settings)
         if settings.run.start_from:
+            notes.append("The scan takes the network of run.start_from as it is, and trains for no step.")
             settings = settings.model_copy(update={"train": settings.train.model_copy(update={"steps": 0})})
     elif asked_scan.walkers:
         raise InputError("scan.walkers needs scan.shared=true. Add that, or set sampler.walkers instead.")
@@ -151,6 +152,8 @@ def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
     if is_bond and asked_scan.frames:
         raise InputError("give scan.frames or a bond's lengths, not both.")
     found = _bond_scan(settings) if is_bond else _frame_scan(settings)
+    if asked_scan.shared and len(found.geometries) == 1 and not settings.run.start_from:
+        raise InputError("scan.shared needs two points or more. Give further lengths, or use 'qmc-mpi run'.")
     sized = sized_for(found.geometries, found.settings.model_copy(update={"ansatz": settings.ansatz}))
     return replace(found, settings=sized, notes=(*found.notes, *notes))
 

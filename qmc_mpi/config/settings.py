@@ -307,8 +307,8 @@ class ScanSettings(Section):
 
 
 class RelaxSettings(Section):
-    tolerance: Positive = 2e-3  # bohr
-    angle_tolerance: Positive = 0.25  # degrees
+    tolerance: Positive = 3e-3  # bohr
+    angle_tolerance: Positive = 0.4  # degrees
     max_steps: Annotated[Integer, Field(ge=1, le=MOST_POINTS)] = 30
     retrain_steps: PositiveCount | None = None
 

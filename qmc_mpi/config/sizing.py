@@ -78,7 +78,8 @@ def _with_terms(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     if settings.run.start_from or (settings.scan.shared and count == 1):
         return settings
     if settings.scan.shared:
-        terms = min(ansatz.terms, count) or usual_terms(geometries)
+        # Another scan's settings spell out the terms that suited its own points.
+        terms = min(ansatz.terms * (ansatz.geometries in (0, count)), count) or usual_terms(geometries)
         ansatz = ansatz.model_copy(update={"geometries": count, "terms": terms})
     elif ansatz.geometries or ansatz.terms:
         ansatz = ansatz.model_copy(update={"geometries": 0, "terms": 0})

@@ -42,7 +42,8 @@ class Descent:
     target: np.ndarray  # the geometry to visit next, which is also the best guess
     guesses: list[_Guess] = field(default_factory=list)  # of the last visits
     softest: float = np.inf  # the last Hessian's lowest eigenvalue
-    _is_near: bool = False
+    is_near: bool = False  # the next visit's guess will enter the mean
+    _covariance: np.ndarray = field(init=False)  # of the last guess
     _has_left_a_saddle: bool = False
     _stiffening: float = 1.0
     _last: tuple[np.ndarray, np.ndarray] | None = None  # the last step, and the forces that caused it
@@ -51,12 +52,13 @@ class Descent:
         basis = deformations(visit.geometry)
         values, vectors = np.linalg.eigh(basis.T @ visit.hessian @ basis)
         modes, self.softest = basis @ vectors, float(values[0])
-        if self._last and not self._is_near:
+        if self._last and not self.is_near:
             self._stiffen(visit, *self._last)
         inverse = modes / (self._stiffening * np.maximum(_SOFTENING * abs(values), SOFTEST)) @ modes.T
         step, covariance = inverse @ visit.forces, inverse @ visit.covariance @ inverse
+        self._covariance = covariance
         is_noise = _is_noise(step @ modes, _along(modes, covariance) + self.tolerance**2, 0.95)
-        if self._is_near and (is_noise or farthest(step) < NEAR):
+        if self.is_near and (is_noise or farthest(step) < NEAR):
             self.guesses.append(_Guess(visit.geometry + step, step, covariance))
             self.target = np.mean([guess.geometry for guess in self.guesses], 0)
             if len(self.guesses) >= FEWEST_GUESSES and self._is_creeping(modes):
@@ -65,10 +67,10 @@ class Descent:
         # Each training leaves noise of its own in the forces. It shows in short steps that turn back.
         has_stalled = self._last is not None and farthest(step) < NEAR and step @ self._last[0] < 0
         # This visit was chosen for its small force, so the mean begins with the next.
-        self.guesses, self._is_near = [], is_noise or has_stalled
-        if self._is_near and self.is_on_saddle and not self._has_left_a_saddle:
+        self.guesses, self.is_near = [], is_noise or has_stalled
+        if self.is_near and self.is_on_saddle and not self._has_left_a_saddle:
             # Symmetry keeps the force along that mode at zero.
-            step, self._is_near, self._has_left_a_saddle = modes[:, 0], False, True
+            step, self.is_near, self._has_left_a_saddle = modes[:, 0], False, True
         step = step / max(farthest(step) / _LONGEST_MOVE, 1)
         self.target, self._last = visit.geometry + step, (step, visit.forces)
 
@@ -78,14 +80,24 @@ class Descent:
 
     def errors(self, internals: list[tuple[int, ...]]) -> np.ndarray:
         """Of the target's bonds and angles: from sampling, or from the guesses' scatter if that is more."""
-        here, nudge, count = measured(internals, self.target), 1e-6, len(self.guesses)
-        slopes = np.array(
-            [measured(internals, self.target + nudge * x) - here for x in np.eye(len(self.target))]
-        )
-        slopes /= nudge
+        slopes, count = self._slopes(internals), len(self.guesses)
         scatter = (np.array([guess.geometry for guess in self.guesses]) - self.target) @ slopes
         # One more degree of freedom is given up, since so few guesses often lie closer than they should.
         return np.sqrt(np.maximum(self._sampled(slopes), (scatter**2).sum(0) / max(count - 2, 1)) / count)
+
+    def last_errors(self, internals: list[tuple[int, ...]]) -> np.ndarray:
+        """Likewise of the last guess alone, from sampling."""
+        return np.sqrt(_along(self._slopes(internals), self._covariance))
+
+    def _slopes(self, internals: list[tuple[int, ...]]) -> np.ndarray:
+        """(3M, internal). They are one-sided, since a straight angle falls either way."""
+        nudges = 1e-6 * np.eye(len(self.target))
+        return (
+            np.array(
+                [measured(internals, self.target + x) - measured(internals, self.target) for x in nudges]
+            )
+            / 1e-6
+        )
 
     def _sampled(self, directions: np.ndarray) -> np.ndarray:
         return _along(directions, np.mean([guess.covariance for guess in self.guesses], 0))

@@ -1,6 +1,7 @@
 """What a curve's energies say of its well and its barrier, with error bars. All is in atomic units."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,17 +83,15 @@ def _fit(lengths: np.ndarray, ways: np.ndarray, steps: Steps, degree: int) -> We
     return Well(length, curvature, depth, len(lengths), degree)
 
 
-def barrier_points(steps: Steps) -> tuple[int, int, int] | None:
-    """The point that stands highest above both of its sides, between the lowest point of each."""
-    energies = np.append(0, steps.differences.cumsum())
+def barrier_points(steps: Steps, order: Sequence[int]) -> tuple[int, int, int] | None:
+    """The highest point that stands above both of its sides, between the lowest point of each."""
+    energy = np.append(0, steps.differences.cumsum()).item
     found = [
-        (int(energies[:top].argmin()), top, top + 1 + int(energies[top + 1 :].argmin()))
-        for top in range(1, len(energies) - 1)
+        (min(order[:place], key=energy), order[place], min(order[place + 1 :], key=energy))
+        for place in range(1, len(order) - 1)
     ]
-    clear = [
-        x for x in found if _is_clear(steps.between(x[0], x[1])) and _is_clear(steps.between(x[2], x[1]))
-    ]
-    return max(clear, key=lambda points: energies[points[1]], default=None)
+    clear = [x for x in found if all(_is_clear(steps.between(foot, x[1])) for foot in x[::2])]
+    return max(clear, key=lambda points: energy(points[1]), default=None)
 
 
 def _is_clear(rise: tuple[float, float]) -> bool:

@@ -44,26 +44,44 @@ def aligned(mole: Any, coefficients: np.ndarray, target: np.ndarray) -> tuple[np
 
 
 def solve_along(geometries: Sequence[Molecule], method: str, basis: Basis) -> OrbitalPath:
-    """It begins where the spins have parted most, since no solution with like spins leads there."""
-    found = [bound_scf(each, method, basis) for each in geometries]
+    """It begins where the spins have parted most, since no solution with like spins leads there.
+
+    Far apart, an atom's open shell may point anywhere. So a change of state counts only if the way out from
+    the lowest geometry has it too.
+    """
+    found = [_solved(each, method, basis) for each in geometries]
     if len({tuple(chosen.items()) for *_, chosen in found}) > 1:
         widest = max(found, key=lambda each: each[0].mol.nao)[2]
-        found = [bound_scf(each, method, widest) for each in geometries]
-    solvers, stabilities = [each[0] for each in found], [each[1] for each in found]
-    first = int(np.argmax([solver.spin_square()[0] for solver in solvers]))
+        found = [_solved(each, method, widest) for each in geometries]
+    path = _path_from(found, int(np.argmax([solver.spin_square()[0] for solver, *_ in found])))
+    if not path.changes:
+        return path
+    other = _path_from(found, int(np.argmin([solver.e_tot for solver, *_ in found])))
+    return min(path, other, key=lambda each: len(each.changes))
+
+
+def _solved(molecule: Molecule, method: str, basis: Basis) -> tuple[Any, bool, dict[str, str]]:
+    solver, stable, chosen = bound_scf(molecule, method, basis)
+    # The reset drops its integrals, which a whole path's solvers have no room for.
+    return solver.reset(), stable, chosen
+
+
+def _path_from(found: Sequence[tuple[Any, bool, Any]], first: int) -> OrbitalPath:
+    solvers, changes = [solver for solver, *_ in found], []
     orbitals: dict[int, Sequence[np.ndarray]] = {first: occupied(solvers[first])}
-    changes = []
     for before, number in outwards(first, len(solvers)):
         targets = [orthonormal(solvers[before].mol, each) for each in orbitals[before]]
-        led = followed(solvers[before], solvers[number])
+        led = followed(solvers[before], solvers[number]).reset()
         if led.converged and led.e_tot < solvers[number].e_tot + _NOTABLY_LOWER:
             solvers[number] = led
         orbitals[number], overlap = _closest(solvers[number], targets)
         if overlap < _SAME_STATE:
             changes.append(min(before, number))
     solutions = [
-        solution_of(solver, stable)._replace(orbitals=gaussian_orbitals(solver.mol, *orbitals[number]))
-        for number, (solver, stable) in enumerate(zip(solvers, stabilities, strict=True))
+        solution_of(solver, found[number][1])._replace(
+            orbitals=gaussian_orbitals(solver.mol, *orbitals[number])
+        )
+        for number, solver in enumerate(solvers)
     ]
     return OrbitalPath(solutions, sorted(changes))
 

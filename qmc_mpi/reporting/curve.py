@@ -74,7 +74,8 @@ class Curve:
             self._branches = Branches.of(scan.settings.states.count, between)
 
     def features(self) -> list[Feature]:
-        return curve_features(self._geometries, [row.number for row in self.rows], self._steps)
+        numbers = [row.number for row in self.rows]
+        return curve_features(self._geometries, numbers, self._steps, self._scan.settings.scan.bond)
 
     def _from_the_last(self) -> list[tuple[float | None, ...]]:
         """By row: the difference from the one before, its error, and their overlap if sampled together."""

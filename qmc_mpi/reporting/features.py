@@ -24,8 +24,9 @@ _SHOWN: dict[str, tuple[int, tuple[str, float, int] | None]] = {
     "kcal/mol": (3, ("eV", ELECTRONVOLTS / KCAL_PER_MOL, 4)),
     "Ha": (6, None),
 }
-# Hartree per bohr, over a curve's last step. A steeper one has not reached its atoms.
-_LEVEL = 1e-3
+# Of a well's depth: the most that the last slope times the length may be. What is left to gain is then
+# a sixth of that if it dies away as R⁻⁶.
+_LEVEL = 0.05
 
 
 class Feature(NamedTuple):
@@ -36,10 +37,20 @@ class Feature(NamedTuple):
     remark: str = ""
 
 
-def curve_features(geometries: Sequence[Molecule], numbers: Sequence[int], steps: Steps) -> list[Feature]:
-    """`numbers` are those of the points, between which the `steps` lead."""
-    found = [*_of_a_well(geometries, steps)] if len(geometries[0].symbols) == 2 else []
-    if points := barrier_points(steps):
+def curve_features(
+    geometries: Sequence[Molecule], numbers: Sequence[int], steps: Steps, bond: Sequence[int] = ()
+) -> list[Feature]:
+    """`numbers` are those of the points between which the `steps` lead. `bond` is the scanned one."""
+    is_diatomic, found, order = len(geometries[0].symbols) == 2, [], list(range(len(geometries)))
+    if bond or is_diatomic:
+        first, second = bond or (1, 2)
+        lengths = np.round(
+            [math.dist(x.coordinates[first - 1], x.coordinates[second - 1]) for x in geometries], 9
+        )
+        # Lengths may have been given in any order. The way still leads from the first to the last.
+        order = np.argsort(lengths).tolist()[:: 1 if lengths[0] < lengths[-1] else -1]
+        found = [*_of_a_well(geometries[0], lengths, steps)] if is_diatomic else []
+    if points := barrier_points(steps, order):
         for name, foot in (("barrier", points[0]), ("reverse barrier", points[2])):
             height, error = (KCAL_PER_MOL * x for x in steps.between(foot, points[1]))
             remark = f"point {numbers[points[1]]} above point {numbers[foot]}"
@@ -47,17 +58,17 @@ def curve_features(geometries: Sequence[Molecule], numbers: Sequence[int], steps
     return found
 
 
-def _of_a_well(geometries: Sequence[Molecule], steps: Steps) -> Iterator[Feature]:
-    lengths = np.array([math.dist(*each.coordinates) for each in geometries]).round(9)
+def _of_a_well(molecule: Molecule, lengths: np.ndarray, steps: Steps) -> Iterator[Feature]:
     if (well := fitted_well(lengths, steps)) is None:
         return
     yield Feature("bond length", *well.length, "bohr", f"degree {well.degree} through {well.points} points")
-    masses = atomic_masses_common[list(geometries[0].atomic_numbers)]
+    masses = atomic_masses_common[list(molecule.atomic_numbers)]
     frequency = _WAVENUMBERS * math.sqrt(well.curvature.value * (1 / masses).sum() / _DALTON)
     error = frequency * well.curvature.error / well.curvature.value / 2
     yield Feature("harmonic frequency", frequency, error, "1/cm", "of the commonest isotopes")
     before, last = np.unique(lengths, return_index=True)[1][-2:]
-    is_level = abs(steps.between(before, last)[0]) < _LEVEL * (lengths[last] - lengths[before])
+    slope = abs(steps.between(before, last)[0]) / (lengths[last] - lengths[before])
+    is_level = lengths[last] > 2 * well.length.value and slope * lengths[last] < _LEVEL * well.depth.value
     depth, error = (KCAL_PER_MOL * x for x in well.depth)
     remark = f"below {lengths[last]:g} bohr"
     if is_level:

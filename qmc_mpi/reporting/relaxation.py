@@ -28,6 +28,10 @@ def moved(molecule: Molecule, geometry: np.ndarray) -> Molecule:
     return replace(molecule, coordinates=tuple(map(tuple, geometry.reshape(-1, 3).tolist())))
 
 
+def tolerances(internals: Sequence[tuple[int, ...]], asked: RelaxSettings) -> np.ndarray:
+    return np.array([asked.tolerance if len(atoms) == 2 else asked.angle_tolerance for atoms in internals])
+
+
 def relaxation_fields(steps: Sequence[Step], descent: Descent, asked: RelaxSettings) -> dict[str, Any]:
     """Until the forces are noise, there is no energy, bond or angle to give."""
     best, averaged = moved(steps[-1].molecule, descent.target), steps[len(steps) - len(descent.guesses) :]
@@ -50,11 +54,10 @@ def relaxation_fields(steps: Sequence[Step], descent: Descent, asked: RelaxSetti
     for atoms, value, error in zip(internals, measured(internals, descent.target), errors, strict=True):
         entry = {"atoms": [atom + 1 for atom in atoms], "value": float(value), "error": float(error)}
         found["bonds" if len(atoms) == 2 else "angles"].append(entry)
-    limits = [asked.tolerance if len(atoms) == 2 else asked.angle_tolerance for atoms in internals]
     energies, bars = (np.array([x.result[key] for x in averaged]) for key in ("energy", "energy_error"))
     variance = max((bars**2).mean(), energies.var() * len(energies) / max(len(energies) - 1, 1))
     return found | {
-        "converged": len(averaged) >= FEWEST_GUESSES and bool((errors <= limits).all()),
+        "converged": len(averaged) >= FEWEST_GUESSES and bool((errors <= tolerances(internals, asked)).all()),
         "energy": float(energies.mean()),
         "energy_error": float(np.sqrt(variance / len(energies))),
     }

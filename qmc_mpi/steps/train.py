@@ -90,6 +90,8 @@ def _descended(
         # After the norm constraint, which binds throughout a short run and would undo a lower rate.
         taken = annealed(state.step, settings).astype(weighted.positions.dtype)
         parameters = jax.tree.map(lambda old, new: old + taken * (new - old), state.parameters, parameters)
+    # A script's optimizer may decay even those that have no gradient.
+    parameters |= {name: state.parameters[name] for name in system.wavefunction.untrained}
     state = state._replace(
         parameters=parameters,
         optimizer=optimizer_state,

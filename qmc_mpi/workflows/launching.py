@@ -64,6 +64,8 @@ def open_job(
     carried = carried or new_series()
     carried.pacer.set_deadline(settings.run, began or started, asks_scheduler=team.is_leader)
     shard_name = "ranks" if backend.shards == team.size else "devices"
+    geometries = calculation.molecules if len(calculation.molecules) > 1 else ()
+    counts = {"scan.walkers": settings.sampler.walkers} if geometries else counts
     counts = counts or walker_counts(settings, trains=trains)
     team.everywhere(lambda: check_walkers(counts, backend.shards, shard_name))
     placement = rank_map(team, backend.hardware, backend.hardware.seat)
@@ -88,7 +90,7 @@ def open_job(
             own=own,
             on_step=on_step,
             lengthened_by=carried.lengthened_by,
-            geometries=calculation.molecules if len(calculation.molecules) > 1 else (),
+            geometries=geometries,
             warnings=(*backend.hardware.warnings, *filter(None, [cache_warning, crowded])),
         )
         with _failures_recorded(job), _memory_explained(job):

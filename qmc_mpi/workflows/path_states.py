@@ -12,6 +12,7 @@ from qmc_mpi.molecule.alignment import turned
 from qmc_mpi.molecule.hartree_fock import check_has_pyscf
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.shapes import path_axes
+from qmc_mpi.storage.journal import show
 
 if TYPE_CHECKING:
     from qmc_mpi.molecule.orbital_path import OrbitalPath
@@ -41,10 +42,11 @@ def state_changes(scan: Scan) -> list[str]:
         return []
     if settings.run.start_from and not find_spec("pyscf"):
         return []
+    show("Hartree-Fock is following the path.\n")
     remedy = (
         "One smooth network cannot follow that. Scan the two sides apart."
         if settings.scan.shared
-        else "A point that starts from its neighbour may keep the higher one. Add the pass 'fresh'."
+        else "A point that starts from its neighbour may keep the higher one, which the pass 'fresh' shows."
     )
     return [
         f"The state changes between points {number} and {number + 1}: Hartree-Fock fills another orbital. "

@@ -4,6 +4,7 @@ It keeps no state of its own. A later command goes through the stored steps agai
 """
 
 import json
+import math
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,18 +15,20 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION
-from qmc_mpi.config.relaxing import retraining_steps, step_calculation
+from qmc_mpi.config.relaxing import check_retrains, retraining_steps, step_calculation
 from qmc_mpi.config.resolution import Calculation, read_molecule
 from qmc_mpi.config.settings import MOST_POINTS, Settings
 from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError, QmcError
-from qmc_mpi.estimators.descent import NEAR, Descent, Visit, farthest
+from qmc_mpi.estimators.descent import FEWEST_GUESSES, NEAR, Descent, Visit, farthest
+from qmc_mpi.estimators.trust import FEWEST_STEPS
 from qmc_mpi.molecule.hartree_fock import check_has_pyscf
+from qmc_mpi.molecule.internals import bonds_and_angles
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.features import features_table, relaxation_features
-from qmc_mpi.reporting.relaxation import Step, moved, relaxation_fields, xyz_frame
+from qmc_mpi.reporting.relaxation import Step, moved, relaxation_fields, tolerances, xyz_frame
 from qmc_mpi.reporting.text import aligned
 from qmc_mpi.storage.atomic import write_text
 from qmc_mpi.storage.results import results_of
@@ -36,6 +39,8 @@ from qmc_mpi.workflows.series import Series, begun_with, open_series, origin_of
 from qmc_mpi.workflows.transfer import with_earlier_settings
 
 _HESSIAN = "hessian.json"  # in the directory of each step that computed one
+# Times the evaluation that seems to be needed, since a further geometry costs a training too.
+_SPARE = 1.5
 
 
 class NotConverged(QmcError):
@@ -53,7 +58,7 @@ def run_relaxation(
     with open_series(team, "relax", calculation, directory, stored, check, options) as series:
         way, found = _Way(series, calculation), dict[str, Any]()
         for number in range(MOST_POINTS):
-            place = RunDirectory(directory.path / f"step-{number:03d}")
+            place = _place_of(directory, number)
             is_over = found.get("converged") or number >= calculation.settings.relax.max_steps
             # What a command with a tighter tolerance has measured still counts.
             if is_over and not team.on_leader(partial(_is_measured, place)):
@@ -69,11 +74,16 @@ def run_relaxation(
 
 def _check(calculation: Calculation, directory: RunDirectory, stored: Settings | None) -> list[str]:
     check_sound(calculation, stored)
+    check_retrains(calculation)
     check_free_for_relaxation(directory, calculation.settings)
     check_has_pyscf()
     if calculation.multiplicity_assumed and not stored:
         check_assumed_multiplicity(calculation.molecule, calculation.settings.pretrain.basis)
     return []
+
+
+def _place_of(directory: RunDirectory, number: int) -> RunDirectory:
+    return RunDirectory(directory.path / f"step-{number:03d}")
 
 
 def _is_measured(place: RunDirectory) -> bool:
@@ -96,8 +106,9 @@ class _Way:
         steps, origin = settings.train.steps, None
         if self._steps:
             steps = retraining_steps(settings, self._steps[-1].molecule, molecule)
-            origin = origin_of(place, str(place.path.with_name(self._steps[-1].name)))
-        asked = step_calculation(settings, len(self._steps), molecule, steps, origin)
+            # A shared network that is not retrained serves every step as it does the first.
+            origin = origin_of(place, str(place.path.with_name(self._steps[-1].name))) if steps else None
+        asked = step_calculation(settings, len(self._steps), molecule, steps, origin, self._next_length())
         if stored and _is_measured(place):
             asked = replace(asked, settings=asked.settings.taking(stored, ADJUSTABLE - EXECUTION))
         return self._series.with_own_settings(asked, place)
@@ -113,20 +124,38 @@ class _Way:
         )
         self._steps.append(Step(place.path.name, molecule, measured))
         found = relaxation_fields(self._steps, self._descent, self._settings.relax)
-        fields, trajectory, relaxed = (path.name for path in relaxation_files(self._series.directory))
-        texts = {
-            fields: json.dumps(found, indent=2) + "\n",
-            trajectory: "".join(xyz_frame(step.molecule, step.result) for step in self._steps),
-        }
-        if found["converged"]:
-            texts[relaxed] = xyz_frame(moved(molecule, self._descent.target))
-        self._series.write({name: text.encode() for name, text in texts.items()}, {relaxed} - texts.keys())
+        # While it goes through stored steps, the files tell of a later one already.
+        if not _is_measured(_place_of(self._series.directory, len(self._steps))):
+            self._write(found)
         averaged = f" That is the mean of {count} guess(es)." if (count := len(found["averaged"])) else ""
         self._series.journal.say(
             f"The largest force is {farthest(np.ravel(forces['value'])):.5f} Ha/bohr, and the minimum "
             f"seems to lie {farthest(self._descent.target - geometry):.4f} bohr away.{averaged}"
         )
         return found
+
+    def _next_length(self) -> int:
+        """Of an evaluation. Far away a rough force does, and nearby the fewest guesses should be enough."""
+        most, wanted = self._settings.evaluate.steps, 0.0
+        if self._descent.is_near:
+            last = self._steps[-1]
+            internals = bonds_and_angles(last.molecule)
+            excess = (
+                self._descent.last_errors(internals) / tolerances(internals, self._settings.relax)
+            ).max()
+            wanted = max(_SPARE * last.result["steps"] * excess**2 / FEWEST_GUESSES, most / FEWEST_GUESSES)
+        # In round numbers, so that the last bits of a force do not decide.
+        return min(math.ceil(max(wanted, most / 10) / FEWEST_STEPS) * FEWEST_STEPS, most)
+
+    def _write(self, found: Mapping[str, Any]) -> None:
+        fields, trajectory, relaxed = (path.name for path in relaxation_files(self._series.directory))
+        texts = {
+            fields: json.dumps(found, indent=2) + "\n",
+            trajectory: "".join(xyz_frame(step.molecule, step.result) for step in self._steps),
+        }
+        if found["converged"]:
+            texts[relaxed] = xyz_frame(moved(self._first, self._descent.target))
+        self._series.write({name: text.encode() for name, text in texts.items()}, {relaxed} - texts.keys())
 
     def _hessian_at(self, place: RunDirectory, molecule: Molecule) -> np.ndarray:
         path, size = place.path / _HESSIAN, 3 * len(molecule.symbols)

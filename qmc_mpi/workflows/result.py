@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from qmc_mpi.ansatz.shared import NUCLEI
-from qmc_mpi.errors import InputError
 from qmc_mpi.estimators.density import Density, Grid
 from qmc_mpi.estimators.differences import neighbour_sums
 from qmc_mpi.estimators.observables import estimate_observables, estimate_own, observable_doubts
@@ -17,7 +16,6 @@ from qmc_mpi.estimators.spectra import with_transitions
 from qmc_mpi.estimators.state_columns import by_state, of_all_states
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
 from qmc_mpi.estimators.walker_scatter import energy_error, trapped_walkers
-from qmc_mpi.molecule.shapes import placed
 from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.reporting.states import HEADER, state_rows
 from qmc_mpi.reporting.tables import Table
@@ -28,12 +26,10 @@ from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.storage.input_doubts import recorded_doubts
 from qmc_mpi.storage.journal import Journal
 from qmc_mpi.storage.results import best_result, dmc_fields, number_of_state, results_of
-from qmc_mpi.storage.run_directory import RunDirectory
-from qmc_mpi.storage.tables import read_rows_so_far
 from qmc_mpi.workflows.advice import Adviser
 from qmc_mpi.workflows.judging import UNBOUND, is_unbound, verdict_on
 from qmc_mpi.workflows.states_result import doubts_of_states, state_entry
-from qmc_mpi.workflows.transfer import shared_origin
+from qmc_mpi.workflows.training_record import shared_training, training_columns
 
 _STATISTICS = (
     "energy",
@@ -46,7 +42,6 @@ _STATISTICS = (
     "masked",
 )
 _FAULTS = ("masked", "replaced", "damping_raises", "skipped")
-_SAME_GEOMETRY = 1e-4  # bohr
 
 
 def build_result(
@@ -57,9 +52,11 @@ def build_result(
     assert measured is not None
     step, is_coulombs = measured.train_steps, job.settings.potential.is_coulombs
     hf_energy = start.energy if start and is_coulombs else None
-    training, steps_behind = _training_columns(job.directory, step), step
+    training = training_columns(job.directory, step)
+    adviser = Adviser(job, step, training)
     if job.settings.ansatz.geometries and not step and evaluation is not None:
-        training, steps_behind = _shared_training(job, trained, evaluation)
+        adviser = shared_training(job, trained, evaluation["energy"].mean())
+        training = adviser.training
     measures: dict[str, Any] = dict.fromkeys((*_STATISTICS, "reference")) | {"observables": {}}
     found = [Doubt("not_evaluated", "No energy was measured, since evaluate.steps is 0.")]
     # A shared network is measured by its points.
@@ -109,7 +106,7 @@ def build_result(
     is_judged = evaluation is not None and not trained.first_trained
     if training and "states" in result:
         training = by_state(training).get(number_of_state(result, 0))
-    result["verdict"] = verdict_on(result, Adviser(job, steps_behind, training)) if is_judged else None
+    result["verdict"] = verdict_on(result, replace(adviser, training=training)) if is_judged else None
     if job.probed.potential_marks:
         result["potential_marks"] = job.probed.potential_marks
     earlier = results_of(job.directory, step, measured.parameters_sha256).values()
@@ -239,31 +236,3 @@ def _combined(results: list[dict[str, Any]]) -> dict[str, Any]:
         "evaluations": len(samples),
         "warning_kinds": sorted(kinds & SAMPLING_DOUBTS),
     }
-
-
-def _shared_training(job: Job, trained: Snapshot, evaluation: Columns) -> tuple[Columns | None, int]:
-    """That of the shared network's nearest geometry, and its length, for a run that has taken no step."""
-    if (origin := shared_origin(job.settings)) is None:
-        return None, 0
-    (directory, steps), nuclei = origin, trained.state.parameters[NUCLEI].astype(np.float64)
-    place, columns = placed(job.molecule, nuclei), _training_columns(directory, steps)
-    own = by_state(columns or {}).get(place.nearest, {})
-    if not {"energy", "clipped_energy", "variance"} <= own.keys():
-        return None, steps
-    if place.distance > _SAME_GEOMETRY:
-        # Another geometry's energies tell how training went, but not where it ended.
-        end = np.nanmean(own["energy"][-max(steps // 10, 1) :])
-        own["energy"] = own["energy"] - end + evaluation["energy"].mean()
-    return own, steps
-
-
-def _training_columns(directory: RunDirectory, steps: int) -> Columns | None:
-    if steps == 0:
-        return dict.fromkeys(("energy", "clipped_energy"), np.zeros(0))
-    try:
-        columns = read_rows_so_far(directory.table("train"))
-        if steps not in columns["step"] or not {"energy", "clipped_energy", "variance"} <= columns.keys():
-            return None
-        return {name: values[columns["step"] <= steps] for name, values in columns.items()}
-    except (InputError, KeyError):
-        return None

@@ -11,13 +11,14 @@ from qmc_mpi.ansatz.shared import NUCLEI
 from qmc_mpi.config.carrying_on import C, with_network_of
 from qmc_mpi.config.identity import differences, first_few
 from qmc_mpi.config.resolution import Calculation, read_molecule
+from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.alignment import aligning_axes
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.shapes import is_between, placed
 from qmc_mpi.sampling.walkers import moved_with_nuclei, resized
-from qmc_mpi.stages.saving import restore
+from qmc_mpi.stages.saving import parameters_sha256, restore
 from qmc_mpi.stages.snapshot import Snapshot
 from qmc_mpi.steps.system import State
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group, read_checkpoint
@@ -50,13 +51,15 @@ def read_origin(calculation: Calculation, on_damage: Callable[[Path], None]) -> 
     return origin
 
 
-def shared_origin(settings: Settings) -> tuple[RunDirectory, int] | None:
-    """The shared training that run.start_from names, and its step, if it is still there."""
+def shared_origin(settings: Settings, sha256: str) -> tuple[RunDirectory, int] | None:
+    """The shared training that run.start_from names, and the step at which it had these parameters."""
     with suppress(InputError):
         origin = _training_checkpoint(Path(settings.run.start_from or ""), lambda _: None)
-        if origin.path and origin.step and geometry_count(origin) > 1:
-            folder = origin.path.parent
-            return RunDirectory(folder.parents[folder.name == "kept"]), origin.step
+        if origin.path and geometry_count(origin) > 1:
+            directory = RunDirectory(origin.path.parents[1 + (origin.path.parent.name == "kept")])
+            steps = {x["parameters_sha256"]: x["train_steps"] for x in directory.results().values()}
+            step = (steps | {parameters_sha256(origin): origin.step}).get(sha256)
+            return None if step is None else (directory, step)
     return None
 
 
@@ -93,10 +96,10 @@ def transferred(origin: Checkpoint, blank: State, calculation: Calculation) -> S
 
 
 def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> None:
-    if len(calculation.molecules) > 1 and not origin.settings.ansatz.geometries:
+    if isinstance(calculation, Scan) and geometry_count(origin) == 1:
         raise InputError(
-            f"run.start_from: {source} has a network of one geometry, and scan.shared takes only another "
-            "shared scan's. Leave one of the two settings out."
+            f"run.start_from: {source} is a run of one geometry, and scan.shared takes only the directory of "
+            "the scan that trained a shared network. Give that, or leave one of the two settings out."
         )
     there, here = read_molecule(origin.settings.molecule)[0], calculation.molecule
     others = frozenset(key for key in calculation.settings.flat() if not key.startswith("ansatz."))
