@@ -160,7 +160,7 @@ def test_a_correlated_difference_is_unbiased_and_scatters_as_its_error_bar_says(
     assert apart.errors[0] > 2 * errors.mean()
 
 
-def test_the_terms_are_orthonormal_and_follow_a_smooth_function_between_the_geometries():
+def test_the_terms_are_orthogonal_and_follow_a_smooth_function_between_the_geometries():
     def nuclei(length):
         return np.array([[0, 0, -length / 2], [0, 0, length / 2]])
 
@@ -168,7 +168,7 @@ def test_the_terms_are_orthonormal_and_follow_a_smooth_function_between_the_geom
     trained = np.array([*map(nuclei, lengths)])
     fitted = fitted_terms(trained, 5)
     terms = np.array([terms_at(each, trained, *fitted) for each in trained])
-    np.testing.assert_allclose(terms.T @ terms / len(terms), np.eye(5), atol=1e-8)
+    np.testing.assert_allclose(terms.T @ terms / len(terms), np.diag(0.25 ** np.arange(5)), atol=1e-8)
     weights = np.linalg.lstsq(terms, np.exp(-lengths / 2))[0]
     for length in (1.1, 2.7, 5.5):
         assert terms_at(nuclei(length), trained, *fitted) @ weights == pytest.approx(

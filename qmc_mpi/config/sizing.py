@@ -137,8 +137,9 @@ def with_suited_methods(molecule: Molecule, settings: Settings) -> Settings:
     if ansatz.name == "anchored" and optimizer.name == "kfac":
         unlimited = OptimizerSettings(**beneath["optimizer"])
         share = (_LIGHT_CHARGE / max(*molecule.cusp_charges, _LIGHT_CHARGE)) ** 2
-        # The cap is on the mean over the geometries, and one noisy walker can spend it all on its own.
-        share /= ansatz.terms if settings.trains_one_network else 1
+        # The cap is on the mean over the geometries, and one noisy walker can spend it all on its own. On a
+        # long path, such steps also bring ionic arrangements to the far end, whose walkers seldom meet them.
+        share /= ansatz.terms**2 if settings.trains_one_network else 1
         for key, ranged in _OF_RANGED_KFAC.items():
             chosen = ranged if ansatz.range else getattr(unlimited, key)
             is_length = chosen and key.endswith("_constraint")

@@ -18,6 +18,8 @@ _FEWEST_TERMS, _CHANGE_PER_TERM = 3, 0.5
 _NOTABLE_DIRECTION = 0.3
 # Of the largest eigenvalue. Below it a mixture is rounding, as when a geometry is given twice.
 _LEAST_EIGENVALUE = 1e-6
+# From each term to the next. The optimizer's damping then holds back most what few geometries decide.
+_SHRINKING = 0.5
 # How far a geometry may lie off the path: so many bohr, and between two points this share of their distance.
 _MARGIN, _SHARE_OF_STEP = 0.05, 0.25
 
@@ -53,7 +55,7 @@ def usual_terms(geometries: Sequence[Molecule]) -> int:
 
 
 def fitted_terms(trained: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mixing and the width of the smoothest `count` functions that are orthonormal over these nuclei.
+    """The mixing and the width of the smoothest `count` functions that are orthogonal over these nuclei.
 
     The first is 1. Wider Gaussians would be closer to polynomials, but cancel beyond float32's digits.
     """
@@ -64,6 +66,7 @@ def fitted_terms(trained: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     values, vectors = (x[..., :-count:-1] for x in np.linalg.eigh(centring @ gaussians @ centring))
     vectors *= np.sign(np.arange(size) ** 0.5 @ vectors)
     weights = np.sqrt(size) * centring @ vectors / np.where(values > _LEAST_EIGENVALUE, values, np.inf)
+    weights *= _SHRINKING ** np.arange(1, count)
     mixing = np.block([[np.zeros((size, 1)), weights], [np.ones(1), -gaussians.mean(0) @ weights]])
     return mixing, np.array([width])
 
