@@ -11,6 +11,7 @@ from systems import molecule
 
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.loading import load
+from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.presets import PRESETS
@@ -276,7 +277,7 @@ def test_settings_survive_overrides_and_config_yaml(tmp_path_factory, asked):
     "path", sorted([*ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/*.xyz")]), ids=lambda path: path.name
 )
 def test_examples_load(path):
-    assert load(str(path)).molecule.n_electrons >= 2
+    assert (load_scan if path.stem.endswith("-path") else load)(str(path)).molecule.n_electrons >= 2
 
 
 def test_the_docs_list_every_setting():

@@ -4,9 +4,9 @@ import json
 import re
 import shutil
 
-import ase.io
 import numpy as np
 import pytest
+from ase.io.extxyz import read_extxyz
 from ase.units import Bohr, Hartree
 from processes import PLANTED, python, qmc, result
 
@@ -137,7 +137,9 @@ def test_a_relaxation_finds_the_minimum_and_goes_on_after_a_stop_a_limit_and_a_m
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert "bond H1-H2" in qmc("relax", *JOB, "-o", whole).stdout
     found = json.loads((whole / "relax.json").read_text())
-    ((bond,), frames) = found["bonds"], ase.io.read(whole / "trajectory.xyz", ":")
+    # ase.io.read would call MPI, which an earlier test may have loaded and not started.
+    with (whole / "trajectory.xyz").open() as file:
+        (bond,), frames = found["bonds"], list(read_extxyz(file, slice(None)))
     # H2+ has its minimum at 1.9972 bohr, and Hartree-Fock is exact for it but for the basis.
     assert bond["value"] == pytest.approx(1.9972, abs=4 * bond["error"])
     assert bond["error"] < 0.03
