@@ -67,6 +67,21 @@ def test_the_minimum_scatters_as_its_error_bars_say(training):
     assert np.sqrt((((found - MINIMUM) / errors) ** 2).mean()) == pytest.approx(1, abs=0.35)
 
 
+def test_a_step_that_only_undoes_the_noise_of_the_last_counts_as_noise():
+    """The forces are so rough that such a step is longer than any that counts as stalling."""
+    rng, minimum = np.random.default_rng(3), np.array([0, 0, 0, 0, 0, 1.4])
+    spring = np.kron([[1, -1], [-1, 1]], np.diag([0, 0, 0.4]))
+
+    def is_near_after_two_steps():
+        descent = Descent(1e-3, minimum + np.array([0, 0, 0, 0, 0, 0.2]))
+        for noise in (0.03, 0.003):
+            forces = 0.85 * spring @ (minimum - descent.target) + noise * rng.normal(size=6)
+            descent.add(Visit(descent.target, forces, noise**2 * np.eye(6), spring))
+        return descent.is_near or bool(descent.guesses)
+
+    assert np.mean([is_near_after_two_steps() for _ in range(200)]) > 0.9
+
+
 @pytest.mark.parametrize(
     ("start", "stiffness"), [(BENT, 0.4), (BENT, 4), ([[0, 0, 0], [1.81, 0, 0], [-1.81, 0, 0]], 1.15)]
 )

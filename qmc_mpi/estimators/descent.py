@@ -56,9 +56,11 @@ class Descent:
             self._stiffen(visit, *self._last)
         inverse = modes / (self._stiffening * np.maximum(_SOFTENING * abs(values), SOFTEST)) @ modes.T
         step, covariance = inverse @ visit.forces, inverse @ visit.covariance @ inverse
+        variances = _along(modes, covariance) + self.tolerance**2
+        # Even at the minimum, a step undoes the noise that put the geometry here.
+        inherited = _along(modes, self._covariance) / max(len(self.guesses), 1) if self._last else 0
         self._covariance = covariance
-        is_noise = _is_noise(step @ modes, _along(modes, covariance) + self.tolerance**2, 0.95)
-        if self.is_near and (is_noise or farthest(step) < NEAR):
+        if self.is_near and (_is_noise(step @ modes, variances, 0.95) or farthest(step) < NEAR):
             self.guesses.append(_Guess(visit.geometry + step, step, covariance))
             self.target = np.mean([guess.geometry for guess in self.guesses], 0)
             if len(self.guesses) >= FEWEST_GUESSES and self._is_creeping(modes):
@@ -67,7 +69,7 @@ class Descent:
         # Each training leaves noise of its own in the forces. It shows in short steps that turn back.
         has_stalled = self._last is not None and farthest(step) < NEAR and step @ self._last[0] < 0
         # This visit was chosen for its small force, so the mean begins with the next.
-        self.guesses, self.is_near = [], is_noise or has_stalled
+        self.guesses, self.is_near = [], has_stalled or _is_noise(step @ modes, variances + inherited, 0.95)
         if self.is_near and self.is_on_saddle and not self._has_left_a_saddle:
             # Symmetry keeps the force along that mode at zero.
             step, self.is_near, self._has_left_a_saddle = modes[:, 0], False, True
