@@ -1,6 +1,6 @@
 """Failures that are reported as a short message, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 
@@ -44,3 +44,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(word.lower(), by_lower_case, n=1)
     return f" Did you mean '{by_lower_case[matches[0]]}'?" if matches else ""
+
+
+def refuse_any(feature: str, obstacles: Mapping[str, object]) -> None:
+    """Names the first obstacle whose value is true."""
+    for name in filter(obstacles.get, obstacles):
+        raise InputError(f"{feature} does not work with {name}. Leave that out.")

@@ -199,4 +199,6 @@ def test_a_bad_relaxation_is_refused(source, override, message):
 def test_a_network_that_would_not_be_retrained_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"relax\.retrain_steps"):
         qmc_mpi.relax("H2", tmp_path, train={"steps": 0})
+    job = ("batch", "relax", "H2", "train.steps=0", "-o", tmp_path, "--scheduler", "slurm")
+    assert "relax.retrain_steps" in qmc(*job, status=2).stderr
     assert not list(tmp_path.iterdir())

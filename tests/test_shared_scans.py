@@ -47,7 +47,7 @@ def curve(tmp_path_factory):
     return directory
 
 
-def test_the_points_measure_one_network_and_near_ones_together(curve):
+def test_the_points_measure_one_network_and_near_ones_together(curve, tmp_path):
     points = [result(curve / row["run"]) for row in rows(curve)]
     assert {each["parameters_sha256"] for each in points} == {result(curve / "network")["parameters_sha256"]}
     assert [bool(row["difference_overlap"]) for row in rows(curve)] == [False, True, False]
@@ -55,6 +55,7 @@ def test_the_points_measure_one_network_and_near_ones_together(curve):
     assert float(rows(curve)[1]["difference_error"]) < points[0]["energy_error"] / 3
     assert any("Training was too short (5 steps)" in text for text in points[2]["warnings"])
     assert [each.status for each in qmc_mpi.status(curve)] == ["finished"] * 4
+    assert re.search(r"forward-001 .* anchored +shared ", qmc("report", curve, "-o", tmp_path).stdout)
 
 
 @pytest.mark.parametrize(("ranks", "overrides"), [(3, []), (None, ["run={backend: pmap, local_devices: 2}"])])

@@ -20,7 +20,6 @@ from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel import stop_signals
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.features import Feature, relaxation_features
-from qmc_mpi.reporting.relaxation import moved
 from qmc_mpi.reporting.series import read_relaxation
 from qmc_mpi.storage.journal import quietly
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -74,7 +73,7 @@ def relax(source: PathLike, directory: PathLike, /, **options: Any) -> Relaxatio
         outcomes = cast(list[Outcome], carry_out(team, command, task, began))
         steps = [_result(team, each) for each in outcomes]
         found = team.on_leader(lambda: read_relaxation(RunDirectory(outcomes[0][0].path.parent))) or {}
-    molecule = moved(steps[-1].molecule, np.array(found["coordinates"]))
+    molecule = steps[-1].molecule.at(np.array(found["coordinates"]))
     structure = {each.name: each for each in relaxation_features(found)}
     return Relaxation(molecule, structure, tuple(found["warnings"]), steps)
 

@@ -10,6 +10,7 @@ from qmc_mpi.cli.scaling import check_sweep, scaling_folder
 from qmc_mpi.cli.timed_jobs import check_can_be_timed
 from qmc_mpi.config.grid import parse_axes
 from qmc_mpi.config.loading import load
+from qmc_mpi.config.relaxing import check_retrains
 from qmc_mpi.config.resolution import Calculation
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.soundness import check_reads_no_run
@@ -62,6 +63,7 @@ def checked_pieces(wrapped: Command, task: int | None, arguments: Namespace) -> 
         if isinstance(calculation, Scan):
             check_free_for_scan(directory, calculation)
         elif work == "relax":
+            check_retrains(calculation)
             check_free_for_relaxation(directory, calculation.settings)
         elif wrapped.name == "run":
             directory.check_free_for(calculation.settings)

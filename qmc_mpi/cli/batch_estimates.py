@@ -36,6 +36,8 @@ def node_memory(job: Resources, pieces: Sequence[Piece], own_network: Any) -> st
             networks[key] = build_wavefunction(settings.ansatz, molecule, own_network)
         shards = 1 if settings.run.backend == "serial" else job.ranks
         needs.append(process_bytes(networks[key], settings, shards))
+        if isinstance(calculation, Scan) and settings.trains_one_network:
+            needs.append(process_bytes(networks[key], calculation.shared_training().settings, shards))
     cards = max(job.gpus_per_node, job.ranks_per_node) if job.gpus_per_node else 0
     total = cards * _HOST_OF_A_CARD or _MARGIN * job.ranks_per_node * max(needs)
     return f"{math.ceil((total + _BESIDES) / 2**30)}G"

@@ -6,7 +6,7 @@ from qmc_mpi.config.loading import load
 from qmc_mpi.config.resolution import Calculation, as_settings
 from qmc_mpi.config.scanning import following_seed, following_steps
 from qmc_mpi.config.settings import Settings
-from qmc_mpi.errors import InputError
+from qmc_mpi.errors import InputError, refuse_any
 from qmc_mpi.molecule.molecule import Molecule
 
 # A result holds its forces' covariance up to so many, since that grows with their square.
@@ -25,8 +25,7 @@ def load_relaxation(source: str, overrides: Sequence[str] = ()) -> Calculation:
         "evaluate.steps=0": not settings.evaluate.steps,
         "evaluate.checkpoint": settings.evaluate.checkpoint is not None,
     }
-    for name in filter(others.get, others):
-        raise InputError(f"relax does not work with {name}. Leave that out.")
+    refuse_any("relax", others)
     return calculation
 
 

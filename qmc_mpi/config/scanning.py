@@ -16,7 +16,7 @@ from qmc_mpi.config.settings import MOST_POINTS, EvaluateSettings, Pass, ScanSet
 from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT
-from qmc_mpi.errors import InputError
+from qmc_mpi.errors import InputError, refuse_any
 from qmc_mpi.molecule.alignment import share_of_reach
 from qmc_mpi.molecule.atom_lines import FARTHEST
 from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
@@ -59,7 +59,6 @@ class Scan(Calculation):
             last: Point | None = None
             for number in range(len(self.geometries))[:: -1 if direction == "backward" else 1]:
                 neighbour = last.name if last and self._can_follow(last, number) else None
-                neighbour = NETWORK if self.settings.scan.shared else neighbour
                 yield (last := Point(f"{direction}-{number:03d}", direction, number, neighbour))
 
     def shared_training(self) -> "Scan":
@@ -81,7 +80,10 @@ class Scan(Calculation):
     def _can_follow(self, last: Point, number: int) -> bool:
         """Past its reach, a network brings the wrong charges and spins, and does worse than a new one."""
         before, after = self.geometries[last.number], self.geometries[number]
-        return last.direction != "fresh" and share_of_reach(before, after, self.settings.scan.reach) <= 1
+        asked = self.settings.scan
+        return (
+            not asked.shared and last.direction != "fresh" and share_of_reach(before, after, asked.reach) <= 1
+        )
 
     def calculation(self, point: Point, origin: str | None) -> Calculation:
         """`origin` is where its neighbour's run lies."""
@@ -167,8 +169,7 @@ def _check_can_share(settings: Settings) -> None:
         "pretrain.method=casscf": settings.pretrain.method == "casscf",
         "a plain function as the network": settings.ansatz.name == "function",
     }
-    for name in filter(others.get, others):
-        raise InputError(f"scan.shared does not work with {name}. Leave one of the two out.")
+    refuse_any("scan.shared", others)
 
 
 def _scan(base: Calculation, geometries: list[Molecule], note: str, **resolved: object) -> Scan:

@@ -4,8 +4,6 @@
 which changes no energy. None stands for the input's own axes.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from qmc_mpi.molecule.molecule import Molecule
@@ -34,9 +32,7 @@ def to_input(vectors: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
 
 
 def turned(molecule: Molecule, axes: np.ndarray | None) -> Molecule:
-    if axes is None:
-        return molecule
-    return replace(molecule, coordinates=tuple(map(tuple, (molecule.centred_coordinates @ axes).tolist())))
+    return molecule if axes is None else molecule.at(molecule.centred_coordinates @ axes)
 
 
 def share_of_reach(before: Molecule, after: Molecule, reach: float | None) -> float:

@@ -1,7 +1,6 @@
 """Changes the length of one bond."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,4 +36,4 @@ def with_bond_length(molecule: Molecule, fixed: int, moved: int, length: float) 
     coordinates = np.array(molecule.coordinates)
     bond = coordinates[moved] - coordinates[fixed]
     coordinates[moving_atoms(molecule, fixed, moved)] += length * (bond / np.linalg.norm(bond)) - bond
-    return replace(molecule, coordinates=tuple((x, y, z) for x, y, z in coordinates.tolist()))
+    return molecule.at(coordinates)

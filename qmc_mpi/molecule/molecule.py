@@ -1,7 +1,7 @@
 """A checked, frozen molecule in atomic units."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -124,6 +124,10 @@ class Molecule:
         """(M, 3), bohr. Calculations use this frame, since float32 loses the cusps far from the origin."""
         coordinates = np.array(self.coordinates, np.float64)
         return coordinates - coordinates.mean(0)
+
+    def at(self, coordinates: np.ndarray) -> "Molecule":
+        """The same atoms elsewhere: (M, 3) or (3M,), in bohr."""
+        return replace(self, coordinates=tuple(map(tuple, coordinates.reshape(-1, 3).tolist())))
 
     def nuclei(self, dtype: DTypeLike, axes: np.ndarray | None = None) -> Nuclei:
         """Along a network's own `axes`, if it has any: see `alignment`."""

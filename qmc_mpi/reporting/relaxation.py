@@ -1,7 +1,6 @@
 """What a relaxation writes: relax.json, and its geometries as extended XYZ in ASE's units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,17 +23,13 @@ class Step(NamedTuple):
     result: Mapping[str, Any]
 
 
-def moved(molecule: Molecule, geometry: np.ndarray) -> Molecule:
-    return replace(molecule, coordinates=tuple(map(tuple, geometry.reshape(-1, 3).tolist())))
-
-
 def tolerances(internals: Sequence[tuple[int, ...]], asked: RelaxSettings) -> np.ndarray:
     return np.array([asked.tolerance if len(atoms) == 2 else asked.angle_tolerance for atoms in internals])
 
 
 def relaxation_fields(steps: Sequence[Step], descent: Descent, asked: RelaxSettings) -> dict[str, Any]:
     """Until the forces are noise, there is no energy, bond or angle to give."""
-    best, averaged = moved(steps[-1].molecule, descent.target), steps[len(steps) - len(descent.guesses) :]
+    best, averaged = steps[-1].molecule.at(descent.target), steps[len(steps) - len(descent.guesses) :]
     found: dict[str, Any] = {
         "converged": False,
         "steps": len(steps),

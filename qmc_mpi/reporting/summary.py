@@ -112,7 +112,7 @@ def _energies(runs: list[Run]) -> Table:
             run.name,
             f"{run.system}, 2S+1 = {run.molecule.multiplicity}",
             run.settings.ansatz.name,
-            str(run.train_steps),
+            "shared" if run.settings.ansatz.geometries and not run.train_steps else str(run.train_steps),
             run.progress,
             with_error(run.energy, run.error)
             + (" *" if run.is_provisional and run.energy is not None else ""),

@@ -16,6 +16,8 @@ from qmc_mpi.estimators.verdict import CHEMICAL_ACCURACY, Limit
 from qmc_mpi.reporting.durations import in_training_steps, seconds_for, step_cost
 from qmc_mpi.stages.job import Job
 from qmc_mpi.steps.cost import forecast_seconds
+from qmc_mpi.storage.run_directory import RunDirectory
+from qmc_mpi.storage.scan_directory import stored_scan
 
 _FEWEST_ADVISED_STEPS, _FEWEST_ADVISED_WALKERS, _NARROWEST_ADVISED = 1000, 256, 32
 
@@ -41,7 +43,7 @@ class Adviser:
             return self.more_steps({})
         if limit == "walkers":
             walkers = max(4 * self.trained.sampler.walkers, _FEWEST_ADVISED_WALKERS)
-            return self.more_steps({"sampler.walkers": walkers})
+            return self.more_steps({"sampler.walkers": walkers} | self._more_shared_walkers())
         if limit == "spin":
             penalty = self.job.settings.train.spin_penalty
             return self.more_steps(
@@ -59,6 +61,11 @@ class Adviser:
         seconds = self._seconds(cost * in_training_steps(asked, steps - self.steps, asked.evaluate.steps), 0)
         words = (f"{name}={value}" for name, value in {key: steps, **changes}.items())
         return Advice(self._command("resume", str(path), *words), seconds)
+
+    def _more_shared_walkers(self) -> dict[str, int]:
+        """A scan that states its shared training's walkers does not take them from sampler.walkers."""
+        scan = self.job.lengthened_by and stored_scan(RunDirectory(self.job.lengthened_by[0]))
+        return {"scan.walkers": 4 * scan.scan.walkers} if scan and scan.scan.walkers else {}
 
     def _longer_evaluation(self, error: float) -> Advice:
         settings = self.job.settings

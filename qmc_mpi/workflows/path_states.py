@@ -40,7 +40,8 @@ def state_changes(scan: Scan) -> list[str]:
         settings.starts_from_hartree_fock and settings.potential.is_coulombs
     ):
         return []
-    if settings.run.start_from and not find_spec("pyscf"):
+    # A shared network's path was followed when it was trained.
+    if settings.run.start_from and (settings.scan.shared or not find_spec("pyscf")):
         return []
     show("Hartree-Fock is following the path.\n")
     remedy = (

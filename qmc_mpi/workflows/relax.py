@@ -28,7 +28,7 @@ from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.reporting.features import features_table, relaxation_features
-from qmc_mpi.reporting.relaxation import Step, moved, relaxation_fields, tolerances, xyz_frame
+from qmc_mpi.reporting.relaxation import Step, relaxation_fields, tolerances, xyz_frame
 from qmc_mpi.reporting.text import aligned
 from qmc_mpi.storage.atomic import write_text
 from qmc_mpi.storage.results import results_of
@@ -102,7 +102,7 @@ class _Way:
     def next_run(self, place: RunDirectory) -> Calculation:
         """A step that has begun keeps its geometry, and one that has been measured its training too."""
         settings, stored = self._settings, begun_with(place)
-        molecule = read_molecule(stored.molecule)[0] if stored else moved(self._first, self._descent.target)
+        molecule = read_molecule(stored.molecule)[0] if stored else self._first.at(self._descent.target)
         steps, origin = settings.train.steps, None
         if self._steps:
             steps = retraining_steps(settings, self._steps[-1].molecule, molecule)
@@ -154,7 +154,7 @@ class _Way:
             trajectory: "".join(xyz_frame(step.molecule, step.result) for step in self._steps),
         }
         if found["converged"]:
-            texts[relaxed] = xyz_frame(moved(self._first, self._descent.target))
+            texts[relaxed] = xyz_frame(self._first.at(self._descent.target))
         self._series.write({name: text.encode() for name, text in texts.items()}, {relaxed} - texts.keys())
 
     def _hessian_at(self, place: RunDirectory, molecule: Molecule) -> np.ndarray:

@@ -49,7 +49,7 @@ def run_scan(
             journal.say(f"\nScan: {point.name}, run {count} of {len(points)}")
             place = RunDirectory(directory.path / point.name)
             calculation = team.on_leader(partial(_calculation, series, scan, point, place, network))
-            key = "scan.steps" if point.neighbour and not network else "train.steps"
+            key = "scan.steps" if point.neighbour else "train.steps"
             results[point] = series.run(place, calculation, key)
             table, warnings = team.on_leader(draw)
     journal.say(f"\n{table}")
