@@ -65,7 +65,7 @@ def test_the_barrier_of_the_hydrogen_exchange(tmp_path):
 
 
 def test_the_bond_length_and_the_frequency_of_nitrogen(tmp_path):
-    curve(tmp_path, "N2", "molecule.ecp=ccecp", "scan.lengths=[1.9, 2, 2.1, 2.2, 2.3]", "evaluate.steps=300")
+    curve(tmp_path, "N2", "molecule.ecp=ccecp", "scan.lengths=[1.9, 2, 2.1, 2.2, 2.3]", "train.steps=6000")
     found = structure(tmp_path)
     assert found["bond length"].value == pytest.approx(2.0737, abs=0.01)
     assert found["harmonic frequency"].value == pytest.approx(2373, rel=0.02)

@@ -173,3 +173,36 @@ def test_chemistry(found, tmp_path):
         values.append([fields["dmc"]["energy"], *np.ravel(fields["observables"]["forces"]["value"])])
     found["largest_difference"] = np.abs(np.subtract(*values)).max()
     assert found["largest_difference"] < 1e-7
+
+
+_ANCHORED = "ansatz={name: anchored, width: 4, pair_width: 2}"
+_TINY = "ansatz={layers: 1, width: 4, determinants: 1}"
+# A command, and what follows it.
+METHODS = {
+    "doubles": ("run", "LiH", _ANCHORED, "ansatz.virtuals=2"),
+    "range": ("run", "LiH", _ANCHORED, "ansatz.range=4", "molecule.ecp={Li: ccecp}"),
+    "states": ("run", "He", _ANCHORED, "states.count=2", "pretrain.steps=0"),
+    "shared": ("scan", "H2", _ANCHORED, "scan={lengths: [1.4, 1.45, 2.6], shared: true, walkers: 7}"),
+    "spring": ("run", "Li", _TINY, "ansatz.name=psiformer", "optimizer.name=spring", "pretrain.steps=3"),
+    "mala": ("run", "Li", _TINY, "ansatz.name=lapnet", "sampler.name=mala", "pretrain.steps=0"),
+    "pmap": ("run", "Li", _ANCHORED, "run.backend=pmap"),
+}
+
+
+@pytest.mark.skipif(not PRETRAINING, reason="there is no PySCF; ci/gpu --gather brings it")
+@pytest.mark.parametrize("case", METHODS)
+def test_methods(found, tmp_path, case):
+    """The other networks, optimizers and samplers, excited states and a scan give the CPU's energies."""
+    job = [*METHODS[case], "recipe=quick", "sampler={walkers: 7, burn_in: 2}", "run.precision=float64"]
+    job += ["train.steps=4", "evaluate.steps=4"]
+    on_device(*job, "-o", tmp_path / "card")
+    qmc(*job, "run.device=cpu", "-o", tmp_path / "host")
+    tables = [x for name in ("train", "evaluate") for x in (tmp_path / "host").rglob(f"{name}.csv")]
+    gaps = [
+        np.abs(values - columns(tmp_path / "card" / table.relative_to(tmp_path / "host"))[name]).max()
+        for table in tables
+        for name, values in columns(table).items()
+        if name.endswith("energy")
+    ]
+    found["largest_difference"] = np.max(gaps)
+    assert found["largest_difference"] < 1e-8
