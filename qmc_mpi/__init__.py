@@ -11,7 +11,7 @@ from qmc_mpi.version import __version__
 
 if TYPE_CHECKING:
     from qmc_mpi.api.arithmetic import EnergySum
-    from qmc_mpi.api.building import make_molecule, make_settings
+    from qmc_mpi.api.building import make_electron_gas, make_molecule, make_settings
     from qmc_mpi.api.commands import Relaxation, campaign, dmc, evaluate, relax, resume, scan
     from qmc_mpi.api.reports import Report, report, status
     from qmc_mpi.api.results import Result, load_result
@@ -42,6 +42,7 @@ __all__ = [
     "evaluate",
     "load_result",
     "load_wavefunction",
+    "make_electron_gas",
     "make_molecule",
     "make_settings",
     "relax",

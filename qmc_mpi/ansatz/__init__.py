@@ -5,10 +5,12 @@ from typing import Any
 
 from qmc_mpi.ansatz.anchored import Anchored
 from qmc_mpi.ansatz.atomic_basis import atoms_by_element
+from qmc_mpi.ansatz.bloch import Bloch
 from qmc_mpi.ansatz.ferminet import FermiNet
 from qmc_mpi.ansatz.lapnet import LapNet
 from qmc_mpi.ansatz.layers import Layers
 from qmc_mpi.ansatz.orbitals import electron_features, enveloped_orbitals
+from qmc_mpi.ansatz.periodic_anchored import PeriodicAnchored
 from qmc_mpi.ansatz.plain import PlainFunction, PlainWavefunction
 from qmc_mpi.ansatz.psiformer import Psiformer
 from qmc_mpi.ansatz.ranged import RangedWavefunction
@@ -37,6 +39,8 @@ def build_wavefunction(
 def _of_one_geometry(
     settings: AnsatzSettings, molecule: Molecule, own: Network | PlainFunction | None
 ) -> Wavefunction:
+    if molecule.cell:
+        return _in_a_cell(settings, molecule, molecule.cell.has_phases)
     if settings.name == "anchored":
         anchored = Anchored(settings, atoms_by_element(molecule, diffuse=settings.diffuse))
         # A lone electron has no pairs.
@@ -47,3 +51,11 @@ def _of_one_geometry(
     if settings.name == "function":
         return PlainWavefunction(network, molecule)
     return Wavefunction(network, molecule, jastrow=settings.jastrow, cusp=settings.cusp)
+
+
+def _in_a_cell(settings: AnsatzSettings, molecule: Molecule, has_phases: bool) -> Wavefunction:
+    size = settings.model_copy(update={"determinants": settings.determinants * (1 + has_phases)})
+    is_anchored = settings.name == "anchored"
+    inner = PeriodicAnchored(size, atoms_by_element(molecule)) if is_anchored else NETWORKS[size.name](size)
+    factors = {"jastrow": is_anchored or settings.jastrow, "cusp": is_anchored or settings.cusp}
+    return Wavefunction(Bloch(inner) if has_phases else inner, molecule, **factors)

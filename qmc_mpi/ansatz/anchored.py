@@ -43,10 +43,8 @@ class Anchored:
     def __call__(
         self, layers: Layers, electrons: Value, nuclei: Nuclei, spins: dict[str, range]
     ) -> FactoredOrbitals | Expansion:
-        around = neighbourhoods(self.atoms, electrons, nuclei)
         signs = spin_signs(spins)
-        count, basis = len(signs), basis_of(around, bool(self.size.range))
-        pairs, seen = pairs_of(layers, electrons, signs, self.size.range), nucleus_features(around)
+        count, (basis, pairs, seen) = len(signs), self.inputs(layers, electrons, nuclei, signs)
         features = self._electron_features(layers, seen, pairs, signs)
 
         if self.size.virtuals:
@@ -58,6 +56,14 @@ class Anchored:
         if self.size.range:
             log_factor += log_modes(layers, seen, signs, self.size.width)
         return FactoredOrbitals(matrices, log_factor)
+
+    def inputs(
+        self, layers: Layers, electrons: Value, nuclei: Nuclei, signs: np.ndarray
+    ) -> tuple[list[Value], Pairs, Value]:
+        """The orbitals' basis, the pairs, and what each electron sees of the nuclei."""
+        around = neighbourhoods(self.atoms, electrons, nuclei)
+        basis = basis_of(around, bool(self.size.range))
+        return basis, pairs_of(layers, electrons, signs, self.size.range), nucleus_features(around)
 
     def _by_spin(
         self, layers: Layers, spins: dict[str, range], basis: list[Value], features: Sequence[Value]
@@ -190,5 +196,6 @@ def _features_of_element(seen: Neighbourhood) -> Value:
     shapes = [(outer, [2.0, 0, 0, 0, 0, 0, 0, 0]), (outer * outer, [0, 1, 1, 1, 0, 0, 0, 0])]
     shapes += [(core, [0, 0, 0, 0, 2, *[2 * inner] * 3])]
     radial = reduce(add, (jets.stored(x) * np.array(row, dtype) for x, row in shapes))
+    radial = radial if seen.fading is None else radial * seen.fading
     features = jets.stored(radial * (spread(seen.vectors, axes) + (1 - axes.sum(0)).astype(dtype)))
     return jets.per_feature(lambda array: array.reshape(len(array), -1), features)

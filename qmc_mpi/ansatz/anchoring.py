@@ -28,9 +28,9 @@ _RIDGE = 1e-4
 # Of an orbital's norm. Gaussians miss about 0.02 of a true orbital, so some of the misfit is a gain.
 _WORST_MISFIT = 0.3
 # Bohr. A longer reach would hold a core's two electrons too far apart.
-_JASTROW_REACH = 0.4
+JASTROW_REACH = 0.4
 # Of the random coefficients, which tell the copies of a determinant apart.
-_NOISE = 0.01
+NOISE = 0.01
 # The Jastrow factor will do half the work of the weak excitations, but none of a near degeneracy's.
 _WEAK_SHARE, _STRONG_AMPLITUDE = 0.5, 0.2
 
@@ -52,7 +52,7 @@ def anchored_parameters(
     parameters: dict[str, np.ndarray],
     molecule: Molecule,
     start: StartingState,
-    reach: float = _JASTROW_REACH,
+    reach: float = JASTROW_REACH,
     *,
     is_ranged: bool = False,
     is_diffuse: bool = False,
@@ -70,13 +70,13 @@ def anchored_parameters(
         shares = start.for_network(len(order))[rows[0]]
         picked = _Fit(*(x[..., every[order % len(every)]] for x in fitted))
         is_copy = order[:, None] >= start.shares.shape[1]
-        found[f"orbitals_{spin}/weight"] = picked.orbitals * shares + _NOISE * is_copy * random
+        found[f"orbitals_{spin}/weight"] = picked.orbitals * shares + NOISE * is_copy * random
         found[f"envelopes_{spin}/weight"] = picked.envelopes
         found[f"slopes_{spin}/weight"] = picked.slopes * shares
     # A mirrored network's layer has the up spins' columns, and then the down spins'.
     for name in () if shared is None else ("orbitals", "envelopes", "slopes"):
         found[f"{name}_shared/weight"] = np.concatenate([found[f"{name}_{x}/weight"] for x in spins], -2)
-    return _completed(found, parameters, reach)
+    return completed(found, parameters, reach)
 
 
 def parameters_with_doubles(
@@ -89,7 +89,7 @@ def parameters_with_doubles(
 ) -> dict[str, np.ndarray]:
     """Likewise, from `Excitations`. Empty orbitals that they lack stay random, and start with no weight."""
     n_up, functions = molecule.n_up, _Functions(atoms_by_element(molecule, diffuse=is_diffuse))
-    fitted = _fitted(molecule, functions, orbitals, n_up, np.r_[:n_up, : molecule.n_down], _JASTROW_REACH)
+    fitted = _fitted(molecule, functions, orbitals, n_up, np.r_[:n_up, : molecule.n_down], JASTROW_REACH)
     virtuals = parameters["virtuals/weight"].copy()
     virtuals[:, : fitted.orbitals.shape[1] - n_up] = fitted.orbitals[:, n_up:]
     kept = _WEAK_SHARE + (1 - _WEAK_SHARE) * np.tanh(amplitudes / _STRONG_AMPLITUDE) ** 2
@@ -101,10 +101,10 @@ def parameters_with_doubles(
         "virtuals/weight": virtuals,
         "amplitudes": np.pad(kept * amplitudes / AMPLITUDE_UNIT, [(0, count) for count in lacking]),
     }
-    return _completed(found, parameters, _JASTROW_REACH)
+    return completed(found, parameters, JASTROW_REACH)
 
 
-def _completed(
+def completed(
     found: dict[str, np.ndarray], first: dict[str, np.ndarray], reach: float
 ) -> dict[str, np.ndarray]:
     found = first | found | {name: np.full(1, reach) for name in ("jastrow/like", "jastrow/unlike")}
@@ -171,13 +171,17 @@ def _fitted(
     stiffened = overlap + _RIDGE * np.eye(len(overlap))
     fitted = np.linalg.solve(stiffened, projections[0])
     misfits = densities.sum(0) + (fitted * (overlap @ fitted - 2 * projections[0])).sum(0)
-    if (misfit := np.sqrt(abs(misfits[:occupied]).max())) > _WORST_MISFIT:
+    check_misfit(np.sqrt(abs(misfits[:occupied]).max()))
+    corrections = np.linalg.solve(stiffened[:first, :first], projections[1:, :first])
+    return _Fit(fitted, corrections[0], corrections[1:].swapaxes(0, 1))
+
+
+def check_misfit(misfit: float) -> None:
+    if misfit > _WORST_MISFIT:
         raise InputError(
             f"the anchored network's s, p and d functions miss {misfit:.0%} of a Hartree-Fock orbital, which "
             "may be an f orbital or a very diffuse one. Set ansatz.name=ferminet."
         )
-    corrections = np.linalg.solve(stiffened[:first, :first], projections[1:, :first])
-    return _Fit(fitted, corrections[0], corrections[1:].swapaxes(0, 1))
 
 
 def _localizing(orbitals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -210,17 +214,22 @@ def _mean_repulsion(points: np.ndarray, charges: np.ndarray, n_up: int, reach: f
 
 def _grid(molecule: Molecule, radius: float) -> tuple[np.ndarray, np.ndarray]:
     """Points (P, 3) on shells round every nucleus, and the volumes that they stand for."""
-    centres, order = molecule.centred_coordinates, np.arange(_SHELLS * _DIRECTIONS).reshape(_SHELLS, -1)
-    # A spiral of the golden angle covers a sphere evenly. It goes on turning from shell to shell.
-    heights, angles = (2 * (order % _DIRECTIONS) + 1) / _DIRECTIONS - 1, np.pi * (3 - 5**0.5) * order
-    rings = np.sqrt(1 - heights**2)
-    directions = np.stack([rings * np.cos(angles), rings * np.sin(angles), heights], -1)
-    points, weights = [], []
+    centres, points, weights = molecule.centred_coordinates, [], []
     for atom, number in enumerate(molecule.atomic_numbers):
-        radii = np.geomspace(0.02 / number, radius, _SHELLS)
-        own = (centres[atom] + radii[:, None, None] * directions).reshape(-1, 3)
-        volumes = np.repeat(4 * np.pi * radii**3 * np.log(radii[1] / radii[0]) / _DIRECTIONS, _DIRECTIONS)
+        own, volumes = shells_of_points(centres[atom], number, radius)
         nearness = ((own[:, None] - centres) ** 2).sum(-1) ** -3
         points.append(own)
         weights.append(volumes * nearness[:, atom] / nearness.sum(1))
     return np.concatenate(points), np.concatenate(weights)
+
+
+def shells_of_points(centre: np.ndarray, atomic_number: int, radius: float) -> tuple[np.ndarray, np.ndarray]:
+    """Likewise round one nucleus."""
+    order = np.arange(_SHELLS * _DIRECTIONS).reshape(_SHELLS, -1)
+    # A spiral of the golden angle covers a sphere evenly. It goes on turning from shell to shell.
+    heights, angles = (2 * (order % _DIRECTIONS) + 1) / _DIRECTIONS - 1, np.pi * (3 - 5**0.5) * order
+    rings = np.sqrt(1 - heights**2)
+    directions = np.stack([rings * np.cos(angles), rings * np.sin(angles), heights], -1)
+    radii = np.geomspace(0.02 / atomic_number, radius, _SHELLS)
+    volumes = np.repeat(4 * np.pi * radii**3 * np.log(radii[1] / radii[0]) / _DIRECTIONS, _DIRECTIONS)
+    return (centre + radii[:, None, None] * directions).reshape(-1, 3), volumes

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.periodic import fading, shortest
 from qmc_mpi.jets import Value
 from qmc_mpi.jets.functions import spread
 from qmc_mpi.molecule import Nuclei
@@ -53,6 +54,7 @@ class Neighbourhood(NamedTuple):
     element: Element
     vectors: Value  # (N, m, 3)
     depths: Value  # (N, m, 1): distances, rounded off to start from zero with no slope
+    fading: Value | None = None  # (N, m, 1). In a cell they are the nearest images, and all must end in time.
 
 
 def atoms_by_element(molecule: Molecule, *, diffuse: bool = False) -> dict[Element, list[int]]:
@@ -73,8 +75,11 @@ def neighbourhoods(atoms: dict[Element, list[int]], electrons: Value, nuclei: Nu
     found = []
     for element, own in atoms.items():
         vectors = jets.electron_nucleus(electrons, jnp.asarray(nuclei.positions)[np.array(own)])
-        depths = jets.elementwise(partial(_depth, element), jets.norm(vectors))
-        found.append(Neighbourhood(element, jets.stored(vectors), jets.stored(depths)))
+        vectors = shortest(nuclei.cell.primitive, vectors) if nuclei.cell else vectors
+        distances = jets.norm(vectors)
+        depths = jets.elementwise(partial(_depth, element), distances)
+        ending = jets.stored(fading(nuclei.cell, distances)) if nuclei.cell else None
+        found.append(Neighbourhood(element, jets.stored(vectors), jets.stored(depths), ending))
     return found
 
 
@@ -99,12 +104,13 @@ def _blocks(seen: Neighbourhood, groups: list[Mixings]) -> list[Value]:
     An atom's functions are products of a radial factor, and of monomials: 1, then x, y and z, and then
     their nine products.
     """
-    element, vectors, depths = seen
+    element, vectors, depths, ending = seen
     harmonics, dtype = block_diag(1, np.eye(3), _D_FORMS.reshape(5, 9).T), jets.value_of(depths).dtype
     shells = [shell for group in groups for shell in group.items()]
     radial = np.hstack([np.repeat(mixing, 2 * ell + 1, 1) for ell, mixing in shells])
     angular = np.hstack([np.tile(harmonics[:, ell**2 : (ell + 1) ** 2], x.shape[1]) for ell, x in shells])
     decays = jets.stored(jets.exp(depths * -_exponents(element).astype(dtype)))
+    decays = decays if ending is None else jets.stored(decays * ending)
     monomials = spread(vectors, angular[1:4]) + angular[0].astype(dtype)
     if angular[4:].any():
         monomials += spread(jets.stored(_outer(vectors, vectors)), angular[4:])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from qmc_mpi import jets
+from qmc_mpi.ansatz.periodic import fading, shortest
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
 from qmc_mpi.molecule.molecule import Molecule
@@ -21,7 +22,9 @@ def cusp_shares(molecule: Molecule) -> np.ndarray | None:
 
 def log_cusp_factors(electrons: Value, nuclei: Nuclei, shares: np.ndarray | None = None) -> Value:
     """Each electron's Σ_I exp(-Z_I r_iI), (N, 1). Its slope at a nucleus is Kato's -Z."""
-    peaks = _peaks(jets.norm(jets.electron_nucleus(electrons, nuclei.positions)), nuclei)
+    vectors, cell = jets.electron_nucleus(electrons, nuclei.positions), nuclei.cell
+    distances = jets.norm(shortest(cell.primitive, vectors) if cell else vectors)
+    peaks = _peaks(distances, nuclei) * fading(cell, distances) if cell else _peaks(distances, nuclei)
     if shares is not None:
         peaks = peaks * shares.astype(jets.value_of(peaks).dtype)
     return jets.per_feature(lambda array: array.sum(1), peaks)

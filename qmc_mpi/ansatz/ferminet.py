@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from qmc_mpi import jets
 from qmc_mpi.ansatz.layers import Layers
 from qmc_mpi.ansatz.orbitals import enveloped_orbitals
+from qmc_mpi.ansatz.periodic import pair_vectors
 from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.jets import Value
 from qmc_mpi.jets.partner_means import partner_means
@@ -21,7 +22,8 @@ class FermiNet:
         singles = jets.per_feature(
             lambda array: array.reshape(len(array), -1), jets.concatenate([distances, vectors])
         )
-        separations = jets.electron_electron(electrons)
+        separations = pair_vectors(electrons, nuclei.cell)
+        separations = separations * (1 / nuclei.cell.scale) if nuclei.cell else separations
         pairs = jets.concatenate([jets.norm(separations, zero_diagonal=True), separations])
 
         for index in range(self.size.layers):

@@ -6,7 +6,9 @@ import numpy as np
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.layers import Layers, ones
+from qmc_mpi.ansatz.periodic import pair_vectors
 from qmc_mpi.jets import Value
+from qmc_mpi.molecule.cell import Cell
 
 _LIKE, _UNLIKE = 0.25, 0.5
 
@@ -16,13 +18,13 @@ def cusp_slopes(channels: np.ndarray) -> np.ndarray:
     return np.where(channels[:, None] == channels, _LIKE, _UNLIKE) * (1 - np.eye(len(channels)))
 
 
-def log_jastrow(layers: Layers, electrons: Value, spins: dict[str, range]) -> Value:
+def log_jastrow(layers: Layers, electrons: Value, spins: dict[str, range], cell: Cell | None = None) -> Value:
     """-Σ_{i<j} c α²/(α + r_ij), with c = ¼ for like spins and ½ for unlike ones."""
     channels = np.concatenate([np.full(len(rows), index) for index, rows in enumerate(spins.values())])
     is_like = (channels[:, None] == channels)[..., None]
     reach = _reaches(layers, is_like)
     slopes = np.triu(cusp_slopes(channels))[..., None].astype(reach.dtype)
-    distances = jets.norm(jets.electron_electron(electrons), zero_diagonal=True)
+    distances = jets.norm(pair_vectors(electrons, cell), zero_diagonal=True)
     return jets.total(-slopes * reach**2 / (distances + reach))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.cusp import rounded_distances
+from qmc_mpi.ansatz.periodic import ones_like_rows, smooth_vectors
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
 from qmc_mpi.jets.partner_means import PartnerMeans
@@ -77,8 +78,13 @@ class Layers:
         """Vectors r_i - R_I (N, M, 3) and distances (N, M, 1).
 
         With ansatz.cusp the distances are rounded off near zero, so that the network has no cusp of its own.
+        In a cell the vectors are `smooth_vectors`. A gas has those from the origin, and 1 for the distance.
         """
+        if (cell := nuclei.cell) and cell.rs:
+            vectors = smooth_vectors(cell.primitive, jets.per_feature(lambda x: x[:, None], electrons))
+            return vectors * (1 / cell.scale), ones_like_rows(vectors)
         vectors = jets.electron_nucleus(electrons, nuclei.positions)
+        vectors = smooth_vectors(cell.primitive, vectors) if cell else vectors
         distances = jets.stored(jets.norm(vectors))
         return vectors, jets.stored(rounded_distances(distances, nuclei)) if self._cusp else distances
 

@@ -43,7 +43,7 @@ def pairs_of(layers: Layers, electrons: Value, signs: np.ndarray, reach: float |
     if reach is None:
         vectors = jets.stored(jets.electron_electron(electrons))
         lengths = jets.stored(jets.norm(vectors, zero_diagonal=True))
-        return Pairs(_features(vectors, lengths, alike[..., None], others), convolve, sums)
+        return Pairs(pair_features(vectors, lengths, alike[..., None], others), convolve, sums)
 
     present: Any
     if layers.room:
@@ -66,7 +66,7 @@ def ranged_features(vectors: Value, alike: Any, present: Any, reach: float) -> V
     """Vectors (..., 3), none of them zero -> (..., feature). `alike` (..., 1) is ±1, for the two spins."""
     lengths = jets.stored(jets.norm(vectors))
     strengths = jets.stored(jets.elementwise(lambda r: _cutoff(r / reach), lengths) * present)
-    return _features(vectors, lengths, alike, strengths)
+    return pair_features(vectors, lengths, alike, strengths)
 
 
 def radial_terms(weights: jax.Array, distances: jax.Array, alike: jax.Array) -> jax.Array:
@@ -99,7 +99,7 @@ def _shells(distances: jax.Array) -> jax.Array:
     return materialised(short_dot(_MIXING.astype(distances.dtype)[..., None, None], bumps[:, None], 0))
 
 
-def _features(vectors: Value, lengths: Value, alike: Any, strengths: Any) -> Value:
+def pair_features(vectors: Value, lengths: Value, alike: Any, strengths: Any) -> Value:
     """Shells of the distance, those times `alike`, the vector times two bumps, and those times `alike`.
 
     Each is a product of three factors, since a loop that joined them would not be vectorised.

@@ -29,7 +29,7 @@ class Context(NamedTuple):
         cls, molecule: Molecule, dtype: DTypeLike, axes: np.ndarray | None = None, **constants: Tree
     ) -> Self:
         """Centred, and along a network's own `axes` if it has any: see `alignment`."""
-        frame = np.mean(molecule.coordinates, 0), np.eye(3) if axes is None else axes
+        frame = molecule.centre, np.eye(3) if axes is None else axes
         # Bohr: the size of each atom's innermost orbital, which is large within a pseudopotential.
         radii = np.array([1 / charge if charge else 1.0 for charge in molecule.cusp_charges], dtype)
         return cls(molecule.nuclei(dtype, axes), {"frame": frame, "core_radii": radii} | constants)
@@ -53,7 +53,7 @@ class Context(NamedTuple):
 
 
 class Amplitude(NamedTuple):
-    sign: jax.Array
+    sign: jax.Array  # ±1; or of a complex ψ, exp(iφ), which is a jet if log|ψ| is
     log_abs: Value
 
 
@@ -92,7 +92,7 @@ class Psi:
         is_moved = (jnp.arange(len(electrons)) == moved)[:, None]
         signs, logs = jax.vmap(lambda place: self.amplitude(jnp.where(is_moved, place, electrons)))(places)
         logs = jets.value_of(logs)
-        return signs[1:] * signs[0] * jnp.exp(logs[1:] - logs[0])
+        return signs[1:] * signs[0].conj() * jnp.exp(logs[1:] - logs[0])
 
     def mover(self, room: str) -> Mover:
         """With the lists of the named room, if the context has it."""

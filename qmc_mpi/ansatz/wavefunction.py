@@ -17,6 +17,7 @@ from qmc_mpi.ansatz.layers import DenseShape, Layers, Parameters, Probe, Survey,
 from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
 from qmc_mpi.errors import InputError
 from qmc_mpi.jets import Value
+from qmc_mpi.jets.complex_determinants import signed_determinant_sum
 from qmc_mpi.molecule.molecule import Molecule, Nuclei
 
 
@@ -59,7 +60,9 @@ class Wavefunction:
         self, network: Network, molecule: Molecule, *, jastrow: bool = False, cusp: bool = False
     ) -> None:
         self._network, self._jastrow, self._cusp = network, jastrow, cusp
-        self.n_electrons = molecule.n_electrons
+        self._cusp &= not molecule.is_gas
+        self.n_electrons, self._cell = molecule.n_electrons, molecule.cell
+        self.untrained = getattr(network, "untrained", ()) if molecule.cell else ()
         self._spins = spin_channels(molecule)
         self._cusp_shares = cusp_shares(molecule)
 
@@ -68,7 +71,7 @@ class Wavefunction:
         def ask(electrons: jax.Array, nuclei: Nuclei) -> Value:
             orbitals = network(survey, electrons, nuclei, self._spins)
             if jastrow:
-                log_jastrow(survey, electrons, self._spins)
+                log_jastrow(survey, electrons, self._spins, self._cell)
             if isinstance(orbitals, Expansion):
                 return jnp.zeros((n, 1, n))
             return orbitals.matrices if isinstance(orbitals, FactoredOrbitals) else orbitals
@@ -82,7 +85,7 @@ class Wavefunction:
                 f"the network must return one array of orbitals, ({n}, determinants, {n}), as "
                 f"enveloped_orbitals does{f', not {shape}' if shape else ''}."
             )
-        if cusp and not (survey.takes_distances or getattr(network, "rounds_its_distances", False)):
+        if self._cusp and not (survey.takes_distances or getattr(network, "rounds_its_distances", False)):
             raise InputError(
                 "ansatz.cusp needs a network that takes its distances to the nuclei from layers.from_nuclei. "
                 "Do that, or leave the setting out."
@@ -171,7 +174,7 @@ class Wavefunction:
         return layer.rows
 
     def _log_jastrow(self, layers: Layers, electrons: Value) -> Value:
-        return log_jastrow(layers, electrons, self._spins)
+        return log_jastrow(layers, electrons, self._spins, self._cell)
 
     def _amplitude(self, layers: Layers, nuclei: Nuclei, electrons: Value) -> Amplitude:
         found = self._network(layers, electrons, nuclei, self._spins)
@@ -179,7 +182,7 @@ class Wavefunction:
             sign, log_abs = found.amplitude
         else:
             orbitals, log_factor = _factored(found, nuclei, electrons)
-            sign, log_abs = jets.log_determinant_sum(orbitals)
+            sign, log_abs = signed_determinant_sum(orbitals)
             if log_factor is not None:
                 log_abs += log_factor
         if self._jastrow:
@@ -193,4 +196,6 @@ def _factored(
     found: Value | FactoredOrbitals, nuclei: Nuclei, electrons: Value
 ) -> tuple[Value, Value | None]:
     orbitals, log_factor = found if isinstance(found, FactoredOrbitals) else (found, None)
-    return in_precision(orbitals, jnp.result_type(jets.value_of(electrons), nuclei.positions)), log_factor
+    dtype = jnp.result_type(jets.value_of(electrons), nuclei.positions)
+    is_complex = nuclei.cell is not None and not nuclei.cell.is_real
+    return orbitals if is_complex else in_precision(orbitals, dtype), log_factor

@@ -15,8 +15,8 @@ from qmc_mpi.config.pseudopotentials import with_pseudopotentials
 from qmc_mpi.config.resolution import (
     SOURCES,
     Calculation,
-    as_settings,
-    read_molecule,
+    as_system,
+    read_system,
     resolve,
     warnings_among,
 )
@@ -31,6 +31,7 @@ from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.workflows.array_tasks import own_earlier_run
 
 PathLike = str | os.PathLike[str]
+_SYSTEM = ("molecule", "crystal", "electron_gas")
 
 
 def make_molecule(
@@ -41,8 +42,9 @@ def make_molecule(
     unit: str | None = None,
     frame: int | str | None = None,
     ecp: PathLike | Mapping[str, PathLike | None] | None = None,
+    crystal: Mapping[str, Any] | None = None,
 ) -> Molecule:
-    """From a file, a preset, atoms as 'Li 0 0 0; H 0 0 1.6', a PySCF Mole or ASE Atoms.
+    """From a file, a preset, atoms as 'Li 0 0 0; H 0 0 1.6', a PySCF Mole or Cell, or ASE Atoms.
 
     The keywords override what the source states. The molecule's `notes` say what was read from where.
     """
@@ -52,7 +54,7 @@ def make_molecule(
     if isinstance(source, Molecule):
         if unit is not None:
             raise InputError("a Molecule is in bohr already. Give the unit with its source, or leave it out.")
-        sections["molecule"] = as_settings(source).model_dump()
+        sections = _system_sections(source)
         if charge not in (None, source.charge):
             del sections["molecule"]["multiplicity"]
     elif (
@@ -60,11 +62,12 @@ def make_molecule(
     ):
         sections["molecule"] = {"atoms": source}
     elif isinstance(source, str | os.PathLike):
-        sections["molecule"] = read_source(os.fspath(source)).get("molecule", {})
+        sections = {name: keys for name, keys in read_source(os.fspath(source)).items() if name in _SYSTEM}
     else:
         geometry = from_object(source)
     apply_changes(sections, {"molecule": {key: plain(x) for key, x in given.items() if x is not None}})
-    molecule, _ = read_molecule(validate(sections).molecule, geometry)
+    apply_changes(sections, {"crystal": plain(crystal or {})})
+    molecule, _ = read_system(validate(sections), geometry)
     if isinstance(source, Molecule):
         # Doubts about the first reading still hold.
         doubts = [note for note in source.notes if note.startswith(WARNING) and note not in molecule.notes]
@@ -73,6 +76,16 @@ def make_molecule(
     for text in warnings_among(molecule.notes):
         warnings.warn(text, stacklevel=2)
     return molecule
+
+
+def make_electron_gas(rs: float, n_up: int, n_down: int, *, twist: Any = 0) -> Molecule:
+    """In a cube. `rs` is in bohr."""
+    sections = {"electron_gas": {"rs": rs, "n_up": n_up, "n_down": n_down}, "crystal": {"twist": twist}}
+    return read_system(validate(plain(sections)))[0]
+
+
+def _system_sections(molecule: Molecule) -> Sections:
+    return {name: section.model_dump() for name, section in as_system(molecule).items()}
 
 
 def make_settings(base: Settings | PathLike | None = None, /, **sections: Any) -> Settings:
@@ -92,6 +105,14 @@ def calculation_of(
     has_geometry = any(getattr(given, key) is not None for key in SOURCES)
     keys = given.model_dump(include={"charge", "multiplicity", "unit", "frame"}, exclude_none=True)
     keys = {} if has_geometry else keys
+    cell = validate({"crystal": sections.get("crystal", {})}).crystal.model_dump(exclude_defaults=True)
+    if "lattice" in cell and (has_geometry or isinstance(source, Molecule)):
+        # It is in the unit of other atoms, or of atoms that are in bohr by now.
+        del cell["lattice"]
+        molecule = source if isinstance(source, Molecule) else make_molecule(source)
+        if molecule.cell is None:
+            raise InputError("the settings have a lattice, and the molecule none. Give it to make_molecule.")
+    keys |= {"crystal": cell} if cell else {}
     molecule = source if isinstance(source, Molecule) and not keys else make_molecule(source, **keys)
     unused = [
         f"{WARNING}The settings' molecule.{key}={getattr(given, key)} is left out with their geometry."
@@ -100,7 +121,8 @@ def calculation_of(
     ]
     if given.ecp is not None:
         molecule = with_pseudopotentials(molecule, given, ())
-    sections["molecule"] = as_settings(molecule).model_dump()
+    sections |= _system_sections(molecule)
+    sections["crystal"]["twists"] = cell.get("twists")
     dropped = apply_changes(sections, parse_overrides(own.overrides))
     calculation = resolve(validate(sections))
     own.check_fits(calculation.settings)

@@ -18,7 +18,7 @@ from qmc_mpi.config.resolution import read_molecule
 from qmc_mpi.config.scanning import following_seed, following_steps
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.stored import ADDED, FORMER_DEFAULTS
-from qmc_mpi.errors import InputError
+from qmc_mpi.errors import InputError, refuse_any
 from qmc_mpi.molecule.alignment import share_of_reach
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel.job_arrays import ArrayTask
@@ -106,6 +106,7 @@ class GeometryRuns:
 
     def _plan(self, molecule: Molecule, task: int | None, in_array: ArrayTask | None) -> Request:
         """The run that the directory holds for this geometry, or else a new one that overwrites none."""
+        refuse_any("the ASE calculator", {"a periodic cell": molecule.cell})
         for name, place, stored in self._stored_runs(task):
             settings = _starting_as(stored, self._settings_for(molecule, stored))
             asked = calculation_of(molecule, settings, self.own)

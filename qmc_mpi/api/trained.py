@@ -48,7 +48,7 @@ class TrainedWavefunction:
     ) -> None:
         self.molecule, self.step = molecule, saved.step
         self._knows_potential = settings.potential.is_coulombs or own.potential is not None
-        self._centre, self._axes = np.mean(molecule.coordinates, 0), saved.arrays.get("axes")
+        self._centre, self._axes = molecule.centre, saved.arrays.get("axes")
         self.walkers: np.ndarray = to_input(saved.arrays["walkers/positions"], self._axes) + self._centre
         stored, context = (
             array_group(saved.arrays, "parameters"),
@@ -68,9 +68,8 @@ class TrainedWavefunction:
 
         def energies(parameters: Any, positions: jax.Array) -> Any:
             keys = quadrature_keys(inputs, np.int32(0), jnp.arange(len(positions)))
-            return [
-                self._system.hamiltonian.local(network.bind(parameters, context), positions, keys)[0].energy
-            ]
+            found = self._system.hamiltonian.local(network.bind(parameters, context), positions, keys)[0]
+            return [found.energy if found.imaginary is None else found.energy + 1j * found.imaginary]
 
         def moved(parameters: Any, walkers: Walkers, key: jax.Array, step: jax.Array) -> Walkers:
             sweep = partial(self._system.sampler.sweep, network.bind(parameters, context))

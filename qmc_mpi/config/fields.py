@@ -4,7 +4,7 @@ import os
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import number
@@ -12,6 +12,10 @@ from qmc_mpi.molecule.elements import element_symbol
 from qmc_mpi.molecule.nwchem import without_zero_terms
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 def _as_typed(value: Any) -> Any:
@@ -119,6 +123,7 @@ Integer = Annotated[int, BeforeValidator(_as_typed), Field(gt=-(2**31), lt=2**31
 FrameNumber = Annotated[Integer, BeforeValidator(_frame)]
 Count = Annotated[Integer, Field(ge=0)]
 PositiveCount = Annotated[Integer, Field(ge=1)]
+Number = Annotated[float, BeforeValidator(_as_typed), Field(allow_inf_nan=False)]
 Positive = Annotated[float, BeforeValidator(_as_typed), Field(gt=0, allow_inf_nan=False)]
 StepsOrDuration = Annotated[int | str, BeforeValidator(_steps_or_duration)]
 Duration = Annotated[str, BeforeValidator(_duration)]

@@ -214,6 +214,11 @@ def _drop_outdated_geometry(sections: Sections, changes: Sections) -> list[str]:
     old, new = ({key: x[key] for key in SOURCES if x.get(key) is not None} for x in (molecule, asked))
     if not old or not new or _is_same_geometry(old, new):
         return []
+    if sections.get("crystal", {}).get("lattice") is not None and "lattice" not in changes.get("crystal", {}):
+        raise InputError(
+            "the input's crystal.lattice belongs to its old atoms and their unit. Give it again with the new "
+            "ones, or set crystal.lattice=null."
+        )
     scan = sections.get("scan", {})
     scan.pop("frames", None)
     if _SCAN_LENGTHS & scan.keys() and not _SCAN_LENGTHS & changes.get("scan", {}).keys():

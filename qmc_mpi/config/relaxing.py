@@ -16,6 +16,7 @@ MOST_ATOMS = 40
 def load_relaxation(source: str, overrides: Sequence[str] = ()) -> Calculation:
     calculation = load(source, overrides)
     settings, atoms = calculation.settings, len(calculation.molecule.symbols)
+    refuse_any("relax", {"a periodic cell": calculation.molecule.cell})
     if not 2 <= atoms <= MOST_ATOMS:
         raise InputError(f"relax takes 2 to {MOST_ATOMS} atoms, not {atoms}. Use 'qmc-mpi run' for this one.")
     others = {

@@ -3,17 +3,20 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from qmc_mpi.config.crystal_settings import CrystalSettings, ElectronGasSettings
+from qmc_mpi.config.crystals import cell_sections, check_suits_cell, electron_gas
 from qmc_mpi.config.pseudopotentials import each_source, located, saved_tables, with_pseudopotentials
 from qmc_mpi.config.settings import MoleculeSettings, Settings
 from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.yaml_text import parse_yaml
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.crystal_reading import CrystalInterpretation
 from qmc_mpi.molecule.formats import read_geometry
 from qmc_mpi.molecule.formats.documents import from_document, is_molecule
 from qmc_mpi.molecule.formats.frames import Frame, chosen_frame
 from qmc_mpi.molecule.geometry import WARNING, Geometry, format_atoms, parse_atoms
-from qmc_mpi.molecule.interpretation import Interpretation
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.presets import find_preset
 from qmc_mpi.text_files import read_text
@@ -44,7 +47,8 @@ def warnings_among(notes: tuple[str, ...]) -> list[str]:
 
 
 def resolve(settings: Settings) -> Calculation:
-    molecule, is_assumed = read_molecule(settings.molecule)
+    molecule, is_assumed = read_system(settings)
+    check_suits_cell(molecule, settings)
     if settings.starts_from_hartree_fock and settings.pretrain.method == "rhf" and molecule.multiplicity > 1:
         raise InputError(
             f"pretrain.method=rhf needs a singlet, not multiplicity {molecule.multiplicity}. Use uhf or rohf."
@@ -57,12 +61,26 @@ def resolve(settings: Settings) -> Calculation:
     below = tuple(os.path.realpath(os.path.expanduser(path)) for path in settings.states.below)
     states = settings.states.model_copy(update={"below": below})
     settings = settings.model_copy(
-        update={"molecule": as_settings(molecule), "states": states, "pretrain": pretrain, "run": run}
+        update=as_system(molecule, settings) | {"states": states, "pretrain": pretrain, "run": run}
     )
     return Calculation(sized_for([molecule], settings), molecule, is_assumed, molecule.notes)
 
 
+def as_system(molecule: Molecule, settings: Settings | None = None) -> dict[str, Any]:
+    """All the sections that describe it, with the grid of twists that `settings` have."""
+    return {"molecule": as_settings(molecule)} | cell_sections(molecule, settings and settings.crystal.twists)
+
+
+def read_system(settings: Settings, geometry: Geometry | None = None) -> tuple[Molecule, bool]:
+    """As `read_molecule`, for any kind of system."""
+    if settings.electron_gas != ElectronGasSettings():
+        return electron_gas(settings.electron_gas, settings.molecule, settings.crystal), False
+    return read_molecule(settings.molecule, geometry, settings.crystal)
+
+
 def as_settings(molecule: Molecule) -> MoleculeSettings:
+    if molecule.is_gas:
+        return MoleculeSettings()
     atoms = format_atoms(molecule.symbols, molecule.coordinates)
     return MoleculeSettings(
         atoms=atoms,
@@ -73,7 +91,9 @@ def as_settings(molecule: Molecule) -> MoleculeSettings:
     )
 
 
-def read_molecule(given: MoleculeSettings, geometry: Geometry | None = None) -> tuple[Molecule, bool]:
+def read_molecule(
+    given: MoleculeSettings, geometry: Geometry | None = None, crystal: CrystalSettings | None = None
+) -> tuple[Molecule, bool]:
     """Also whether its multiplicity was assumed. A `geometry` stands in for atoms, file and preset."""
     if geometry is None and sum(getattr(given, source) is not None for source in SOURCES) != 1:
         raise InputError("give exactly one of molecule.atoms, molecule.file and molecule.preset.")
@@ -88,8 +108,15 @@ def read_molecule(given: MoleculeSettings, geometry: Geometry | None = None) -> 
         charge = preset.charge if charge is None else charge
     elif given.file is not None and geometry is None:
         geometry = _read_file(Path(os.path.expanduser(given.file)), given.frame)
-    interpretation = Interpretation(geometry or parse_atoms(given.atoms or ""))
-    molecule = interpretation.molecule(unit, charge, given.multiplicity)
+    interpretation = CrystalInterpretation(geometry or parse_atoms(given.atoms or ""))
+    crystal = crystal or CrystalSettings()
+    if crystal.lattice or interpretation.geometry.lattice:
+        cell = crystal.lattice, crystal.supercell, crystal.twist
+        molecule = interpretation.crystal(unit, charge, given.multiplicity, *cell)
+    elif crystal != CrystalSettings():
+        raise InputError("the crystal section has no lattice. Add crystal.lattice, or leave the section out.")
+    else:
+        molecule = interpretation.molecule(unit, charge, given.multiplicity)
     molecule = replace(molecule, notes=tuple(interpretation.notes))
     molecule = with_pseudopotentials(molecule, given, interpretation.geometry.pseudopotentials)
     return molecule, molecule.multiplicity_assumed

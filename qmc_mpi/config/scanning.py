@@ -11,7 +11,14 @@ import numpy as np
 
 from qmc_mpi.config.loading import apply_changes, parse_overrides, read_source
 from qmc_mpi.config.pseudopotentials import saved_tables
-from qmc_mpi.config.resolution import YAML_SUFFIXES, Calculation, as_settings, read_molecule, resolve
+from qmc_mpi.config.resolution import (
+    YAML_SUFFIXES,
+    Calculation,
+    as_settings,
+    as_system,
+    read_molecule,
+    resolve,
+)
 from qmc_mpi.config.settings import MOST_POINTS, EvaluateSettings, Pass, ScanSettings, Settings
 from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
@@ -23,6 +30,7 @@ from qmc_mpi.molecule.bonds import moving_atoms, with_bond_length
 from qmc_mpi.molecule.formats import read_geometries
 from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, WARNING, Geometry, format_atoms, parse_atoms
 from qmc_mpi.molecule.molecule import Molecule
+from qmc_mpi.molecule.twists import distinct_twists
 
 NETWORK = "network"  # the folder of a shared scan's training
 _RANGE = ("start", "stop", "points")
@@ -48,6 +56,7 @@ class Scan(Calculation):
     """The settings' molecule is the input's, or its first frame."""
 
     geometries: tuple[Molecule, ...]
+    weights: tuple[float, ...] = ()  # of its points, if they are twists
 
     @property
     def molecules(self) -> tuple[Molecule, ...]:
@@ -82,7 +91,9 @@ class Scan(Calculation):
         before, after = self.geometries[last.number], self.geometries[number]
         asked = self.settings.scan
         return (
-            not asked.shared and last.direction != "fresh" and share_of_reach(before, after, asked.reach) <= 1
+            not (asked.shared or self.weights)
+            and last.direction != "fresh"
+            and share_of_reach(before, after, asked.reach) <= 1
         )
 
     def calculation(self, point: Point, origin: str | None) -> Calculation:
@@ -100,7 +111,7 @@ class Scan(Calculation):
             before = self.geometries[point.number + (1 if point.direction == "backward" else -1)]
             steps = following_steps(settings, before, molecule)
         changes = {
-            "molecule": as_settings(molecule),
+            **as_system(molecule),
             "train": settings.train.model_copy(update={"steps": steps}),
             "evaluate": evaluate,
             "scan": ScanSettings(),
@@ -153,7 +164,7 @@ def load_scan(source: str, overrides: Sequence[str] = ()) -> Scan:
     is_bond = any((asked_scan.bond, asked_scan.lengths, *(getattr(asked_scan, key) for key in _RANGE)))
     if is_bond and asked_scan.frames:
         raise InputError("give scan.frames or a bond's lengths, not both.")
-    found = _bond_scan(settings) if is_bond else _frame_scan(settings)
+    found = (_twist_scan if settings.crystal.twists else _bond_scan if is_bond else _frame_scan)(settings)
     if asked_scan.shared and len(found.geometries) == 1 and not settings.run.start_from:
         raise InputError("scan.shared needs two points or more. Give further lengths, or use 'qmc-mpi run'.")
     sized = sized_for(found.geometries, found.settings.model_copy(update={"ansatz": settings.ansatz}))
@@ -173,10 +184,25 @@ def _check_can_share(settings: Settings) -> None:
 
 
 def _scan(base: Calculation, geometries: list[Molecule], note: str, **resolved: object) -> Scan:
+    if any(each.cell for each in geometries):
+        raise InputError(
+            "a scan in a periodic cell takes only crystal.twists. For other cells or atoms, use a campaign."
+        )
     blank = ScanSettings().model_dump(include={"frames", "bond", "lengths", *_RANGE})
     scan = base.settings.scan.model_copy(update=blank | {"unit": "bohr"} | resolved)
     settings = base.settings.model_copy(update={"scan": scan})
     return Scan(settings, base.molecule, base.multiplicity_assumed, (*base.notes, note), tuple(geometries))
+
+
+def _twist_scan(settings: Settings) -> Scan:
+    base, grid = resolve(settings), settings.crystal.twists or ()
+    refuse_any("crystal.twists", {f"scan.{x}": True for x in settings.scan.model_dump(exclude_defaults=True)})
+    cell = base.molecule.cell
+    assert cell is not None
+    weights = distinct_twists(base.molecule, grid)
+    points = tuple(replace(base.molecule, cell=replace(cell, twist=each)) for each in weights)
+    note = f"Symmetry leaves {len(points)} of the grid's {math.prod(grid)} twists."
+    return Scan(base.settings, base.molecule, False, (*base.notes, note), points, tuple(weights.values()))
 
 
 def _bond_scan(settings: Settings) -> Scan:
@@ -223,14 +249,15 @@ def _frame_scan(settings: Settings) -> Scan:
         frames = read_geometries(path, MOST_POINTS)
         # The tables have been read, and need not be for each frame.
         given = given.model_copy(update=saved_tables(base.molecule))
-        found = [read_molecule(given, _inheriting(frame, frames[0]))[0] for frame in frames]
+        found = [read_molecule(given, _inheriting(frame, frames[0]), settings.crystal)[0] for frame in frames]
         base = replace(base, notes=(*base.notes, *_later_warnings(found)))
     else:
         found = []
     if not 2 <= len(found) <= MOST_POINTS:
         raise InputError(
             "there is nothing to scan. Give a geometry file with several frames and no molecule.frame, or a "
-            "bond's lengths, as in 'scan.bond=[1,2] scan.start=0.6 scan.stop=3 scan.points=9'."
+            "bond's lengths, as in 'scan.bond=[1,2] scan.start=0.6 scan.stop=3 scan.points=9', or in a "
+            "periodic cell crystal.twists."
         )
     for number, molecule in enumerate(found):
         for what in ("symbols", "charge", "multiplicity"):

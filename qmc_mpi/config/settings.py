@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_serializer, model_validator
+from pydantic import Field, field_validator, model_serializer, model_validator
 
 from qmc_mpi.config.choices import (
     DEFAULT_LEARNING_RATES,
@@ -13,6 +13,7 @@ from qmc_mpi.config.choices import (
     own_defaults,
     tolerated_keys,
 )
+from qmc_mpi.config.crystal_settings import CrystalSettings, ElectronGasSettings
 from qmc_mpi.config.fields import (
     Address,
     AnyCase,
@@ -25,6 +26,7 @@ from qmc_mpi.config.fields import (
     PathText,
     Positive,
     PositiveCount,
+    Section,
     StepOrPath,
     StepsOrDuration,
     TableSource,
@@ -33,15 +35,13 @@ from qmc_mpi.config.fields import (
 )
 from qmc_mpi.config.recipes import defaults_beneath
 
-Observable = Literal["forces", "dipole", "spin_squared", "energy_terms", "density"]
+Observable = Literal[
+    "forces", "dipole", "spin_squared", "energy_terms", "density", "structure_factor", "pair_correlation"
+]
 Pass = Literal["forward", "backward", "fresh"]
 MOST_POINTS = 1000  # of a scan
 MOST_DMC_STEPS = 10**7  # each takes 80 bytes, in memory and in every checkpoint
 _LONGEST_EXTENSION = 100  # times evaluate.steps, in pursuit of evaluate.target_error
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class SavedTable(Section):
@@ -389,6 +389,8 @@ class Settings(Section):
         Literal["quick", "standard", "production", "ferminet-2020", "psiformer-2023"], AnyCase
     ] = "production"
     molecule: MoleculeSettings = MoleculeSettings()
+    crystal: CrystalSettings = CrystalSettings()
+    electron_gas: ElectronGasSettings = ElectronGasSettings()
     potential: PotentialSettings = PotentialSettings()
     states: StatesSettings = StatesSettings()
     ansatz: AnsatzSettings = AnsatzSettings()

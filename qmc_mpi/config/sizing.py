@@ -35,6 +35,10 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
     molecule, ansatz, start = geometries[0], settings.ansatz, settings.pretrain
     if ansatz.name != "anchored":
         return with_suited_methods(molecule, settings)
+    if molecule.cell:
+        return with_suited_methods(
+            molecule, settings.model_copy(update={"ansatz": _in_a_cell(molecule, ansatz)})
+        )
     ansatz = _with_range(molecule, settings)
     if settings.states.are_several:
         ansatz = _for_several_states(molecule, ansatz)
@@ -70,6 +74,11 @@ def sized_for(geometries: Sequence[Molecule], settings: Settings) -> Settings:
         if has_2s_pair and ansatz.determinants >= _DETERMINANTS_FOR_FEW:
             start = _unless_stated(start, "method", "casscf")
     return with_suited_methods(molecule, settings.model_copy(update={"ansatz": ansatz, "pretrain": start}))
+
+
+def _in_a_cell(molecule: Molecule, ansatz: AnsatzSettings) -> AnsatzSettings:
+    is_small = 2 < molecule.n_electrons <= _FEW_ELECTRONS
+    return _unless_stated(ansatz, "determinants", _DETERMINANTS_FOR_FEW if is_small else 1)
 
 
 def _with_terms(geometries: Sequence[Molecule], settings: Settings) -> Settings:
@@ -136,12 +145,15 @@ def with_suited_methods(molecule: Molecule, settings: Settings) -> Settings:
         sampler = _unless_stated(sampler, key, value if sampler.name == "sweep" else getattr(usual, key))
     if ansatz.name == "anchored" and optimizer.name == "kfac":
         unlimited = OptimizerSettings(**beneath["optimizer"])
-        share = (_LIGHT_CHARGE / max(*molecule.cusp_charges, _LIGHT_CHARGE)) ** 2
+        share = (_LIGHT_CHARGE / max([*molecule.cusp_charges, _LIGHT_CHARGE])) ** 2
         # The cap is on the mean over the geometries, and one noisy walker can spend it all on its own. On a
         # long path, such steps also bring ionic arrangements to the far end, whose walkers seldom meet them.
         share /= ansatz.terms**2 if settings.trains_one_network else 1
         for key, ranged in _OF_RANGED_KFAC.items():
             chosen = ranged if ansatz.range else getattr(unlimited, key)
+            if key == "learning_rate" and molecule.cell and molecule.cell.rs:
+                # A rate is a time, and a gas's is the period of its plasma oscillation.
+                chosen = float(f"{chosen * molecule.cell.rs**1.5:.2g}")
             is_length = chosen and key.endswith("_constraint")
             optimizer = _unless_stated(
                 optimizer, key, float(f"{chosen * share:.2g}") if is_length else chosen
@@ -155,7 +167,8 @@ def with_suited_methods(molecule: Molecule, settings: Settings) -> Settings:
 def usual_virtuals(molecule: Molecule) -> int:
     """0 where one restricted determinant may be a poor start, or where whole determinants do better."""
     is_suited = (
-        _FEW_ELECTRONS < molecule.n_electrons <= _MOST_ELECTRONS_FOR_DOUBLES
+        molecule.cell is None
+        and _FEW_ELECTRONS < molecule.n_electrons <= _MOST_ELECTRONS_FOR_DOUBLES
         and all(map(is_main_group, molecule.symbols))
         and len(fragments(molecule, _STRETCHED_BOND)) == 1
     )

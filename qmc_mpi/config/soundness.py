@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 from qmc_mpi.config.identity import LENGTHS
 from qmc_mpi.config.resolution import Calculation
+from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import parse_atoms
@@ -26,6 +27,8 @@ def check_sound(calculation: Calculation, stored: Settings | None) -> None:
             "these are the settings of a network that a scan's points share. Give 'scan' or 'resume' that "
             "scan, or for one geometry add run.start_from=SCAN_DIR train.steps=0."
         )
+    if asked.crystal.twists and not isinstance(calculation, Scan):
+        raise InputError("crystal.twists makes one run for each twist. Give this input to 'qmc-mpi scan'.")
     if asked.evaluate.neighbours:
         check_neighbours(calculation)
     tables_in_use = (stored and stored.molecule.ecp_tables) or {}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qmc_mpi.config.relaxing import MOST_ATOMS
+from qmc_mpi.estimators.periodic import pair_correlations, potential_corrections, structure_factors
 from qmc_mpi.estimators.reblocking import covariance_of_means, reblock
 from qmc_mpi.estimators.spin_hold import allowance_for
 from qmc_mpi.estimators.trust import Columns, Doubt
@@ -41,6 +42,15 @@ def estimate_observables(
         found["energy_terms"]["unit"] = "Ha"
     if "density" in asked:
         found["density"] = _estimate(series["density/inside"]) | {"unit": "electrons"}
+    if "structure_factor" in asked:
+        wavenumbers, factors = structure_factors(molecule, series["structure_factor/waves"])
+        found["structure_factor"] = _estimate(factors) | {"unit": "", "wavenumbers": wavenumbers.tolist()}
+        corrections = potential_corrections(molecule, wavenumbers[0], factors[:, 0])
+        estimate = {"value": None, "error": None} if corrections is None else _estimate(corrections)
+        found["finite_size_correction"] = estimate | {"unit": "Ha"}
+    if "pair_correlation" in asked:
+        distances, values = pair_correlations(molecule, series["pair_correlation/counts"])
+        found["pair_correlation"] = _estimate(values) | {"unit": "", "distances": distances.tolist()}
     return found
 
 
@@ -113,7 +123,7 @@ def _energy_terms(series: Columns, molecule: Molecule, is_coulombs: bool) -> dic
     kinetic = series["energy"] - potential
     terms = {"kinetic": kinetic, "potential": potential} | parts
     # The virial theorem needs a Coulomb potential.
-    if is_coulombs and not molecule.pseudopotentials:
+    if is_coulombs and not molecule.pseudopotentials and not molecule.cell:
         # To first order in the fluctuations, so that this series' mean is the ratio of the means.
         ratio = -potential.mean() / kinetic.mean()
         terms["virial_ratio"] = ratio - (potential + ratio * kinetic) / kinetic.mean()

@@ -7,11 +7,13 @@ from operator import add
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from qmc_mpi import jets
 from qmc_mpi.ansatz.psi import Context, Psi
 from qmc_mpi.chunks import ChunkSizes, map_in_chunks
 from qmc_mpi.hamiltonian.forces import Slopes, local_slopes, warped_slope
+from qmc_mpi.hamiltonian.periodic import periodic_coulomb
 from qmc_mpi.hamiltonian.pseudopotential import Pseudopotentials, random_grids
 from qmc_mpi.hamiltonian.terms import Terms, coulomb, loop_laplacian
 
@@ -24,10 +26,11 @@ class LocalValues(NamedTuple):
     log_abs: Any
     gradient: Any  # (N, 3), of log|ψ|; under a pseudo-Hamiltonian, along its directions and not the axes
     energy: Any
+    imaginary: Any = None  # that part of the energy, if ψ is complex
 
 
 def coulomb_potential(context: Context, electrons: jax.Array) -> Terms:
-    return coulomb(electrons, context.nuclei)
+    return (periodic_coulomb if context.nuclei.cell else coulomb)(electrons, context.nuclei)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,7 @@ class Hamiltonian:
         self, psi: Psi, electrons: jax.Array, of_tables: Callable[[Pseudopotentials], jax.Array]
     ) -> tuple[LocalValues, Terms]:
         """The one place where the energy is summed. `of_tables` gives the pseudopotentials' share."""
+        sign: Any
         jet: Any
         tables = self.pseudopotentials
         kinetic = tables.kinetic_terms(psi.context.nuclei, electrons) if tables else ()
@@ -123,5 +127,11 @@ class Hamiltonian:
         energy = -0.5 * (trace + gradient @ gradient) + reduce(add, terms.values())
         if tables:
             pseudo = of_tables(tables)
-            energy, terms = energy + pseudo, terms | {"pseudopotential": pseudo}
-        return LocalValues(sign, log_abs, gradient.reshape(electrons.shape), energy), terms
+            energy, terms = energy + pseudo, terms | {"pseudopotential": pseudo.real}
+        found = LocalValues(jets.value_of(sign), log_abs, gradient.reshape(electrons.shape), energy)
+        if jnp.iscomplexobj(found.sign):
+            # The gradient and the Laplacian of the phase.
+            twisting, bending = ((x / found.sign).imag for x in (sign.gradient, sign.laplacian))
+            energy += twisting @ twisting / 2 - 1j * (bending / 2 + twisting @ gradient)
+            found = found._replace(energy=energy.real, imaginary=energy.imag)
+        return found, terms

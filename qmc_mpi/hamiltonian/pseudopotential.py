@@ -85,7 +85,7 @@ class Pseudopotentials:
         self, nuclei: Nuclei, place: jax.Array, grid: jax.Array, row: Any
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """All of a `Sphere` but its ratios."""
-        centre = jnp.asarray(nuclei.positions)[jnp.asarray(self._semilocal.atoms)[row]]
+        centre = self._semilocal.centre(nuclei, place, row)
         vector = place - centre
         distance = jnp.linalg.norm(vector)
         return (

@@ -29,14 +29,14 @@ def log_determinant_sum(orbitals: Value) -> tuple[jax.Array, Value]:
     if orbitals.sparsity is Sparsity.NEIGHBOURS:
         gradients, laplacians = _listed_derivatives(orbitals, *inverses)
     else:
-        gradients, laplacians = _log_determinant_derivatives(orbitals.dense(), *inverses)
+        gradients, laplacians = log_determinant_derivatives(orbitals.dense(), *inverses)
     weights = terms / total
     gradient = weights @ gradients
     laplacian = weights @ (laplacians + (gradients**2).sum(1)) - gradient @ gradient
     return jnp.sign(total), Jet(value, gradient, laplacian, Sparsity.DENSE, orbitals.n_electrons)
 
 
-def _log_determinant_derivatives(orbitals: Jet, inverses: jax.Array) -> tuple[jax.Array, jax.Array]:
+def log_determinant_derivatives(orbitals: Jet, inverses: jax.Array) -> tuple[jax.Array, jax.Array]:
     """∇ log|det A| = tr(A⁻¹∇A), as (determinant, slot), and its Laplacian, as (determinant,)."""
     # k: determinant; c: slot; i, l: electrons; j: orbital. With the slots last, the traces vectorise.
     slopes = materialised(materialised(orbitals.gradient).transpose(2, 3, 1, 0))

@@ -35,6 +35,14 @@ def slogdet_and_inverse(matrices: jax.Array) -> tuple[jax.Array, jax.Array, jax.
     return _side_by_side(matrices, inverts=True)
 
 
+def complex_logarithms(matrices: jax.Array, inverts: bool) -> tuple[jax.Array, ...]:
+    """Of the determinants of complex matrices, and if it `inverts` their inverses. It has no derivative."""
+    if matrices.shape[-1] == 1:
+        return (jnp.log(matrices[..., 0, 0]), *[1 / matrices] * inverts)
+    signs, logs, *inverses = _by_lapack(partial(_factorised, inverts=inverts), matrices)
+    return (logs + 1j * jnp.angle(signs), *inverses)
+
+
 def eliminated_in_order(matrices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """As `slogdet_and_inverse`, but with no derivative, and on a CPU with no pivoting and far quicker.
 

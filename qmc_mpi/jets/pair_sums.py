@@ -39,3 +39,13 @@ def pair_sums(function: Callable[[jax.Array], jax.Array], electrons: Value) -> V
         laplacian += jnp.einsum("fai,ia->f", gradient, electrons.laplacian)
         gradient = jnp.einsum("cia,fai->fci", seeds, gradient)
     return Jet(value.sum((1, 2)), gradient.T.reshape(-1, len(value)), laplacian, Sparsity.DENSE, len(own))
+
+
+def summed_over_pairs(pairs: Value) -> Value:
+    """(N, N, feature) -> (1, feature), for pairs whose slots lie along the axes."""
+    if not isinstance(pairs, Jet):
+        return pairs.sum((0, 1))[None]
+    assert pairs.sparsity is Sparsity.PAIR and pairs.stretches is None
+    slots = (pairs.gradient.sum(2) - pairs.gradient.sum(1)).swapaxes(0, 1).reshape(-1, 1, pairs.shape[-1])
+    value, laplacian = (x.sum((0, 1))[None] for x in (pairs.value, pairs.laplacian))
+    return Jet(value, slots, laplacian, Sparsity.DENSE, pairs.n_electrons)

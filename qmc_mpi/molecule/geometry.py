@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import Atom, fields_of, read_atom
+from qmc_mpi.molecule.lattice import Vectors
 from qmc_mpi.molecule.molecule import MOST_ELECTRONS, Position
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
 from qmc_mpi.molecule.zmatrix import read_zmatrix
@@ -38,6 +39,7 @@ class Geometry:
     stated: tuple[Stated, ...] = field(default=(), compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)  # on how it was read, for the user
     pseudopotentials: tuple[Pseudopotential, ...] = ()  # that came with it
+    lattice: Vectors | None = None  # of a crystal, in the unit of the input
 
     @classmethod
     def of(cls, atoms: Iterable[Atom], stated: Iterable[Stated] = (), notes: Iterable[str] = ()) -> Self:
@@ -58,9 +60,17 @@ def check_atom_count(count: int, place: str) -> None:
 
 def periodic(place: str) -> InputError:
     return InputError(
-        f"{place}: there is a periodic cell, and only molecules are supported. If this is one molecule in a "
-        "box, remove the cell."
+        f"{place}: there is a periodic cell, which is read only from CIF, POSCAR and extended XYZ files. "
+        "Give one of those. If this is one molecule in a box, remove the cell."
     )
+
+
+def check_periodic_in_all(directions: int, place: str) -> None:
+    if directions < 3:
+        raise InputError(
+            f"{place}: this is a {'slab' if directions == 2 else 'wire'}, and a periodic cell must repeat "
+            "along all three vectors. Make it so, or for one molecule in a box along none."
+        )
 
 
 def parse_atoms(text: str) -> Geometry:

@@ -7,7 +7,7 @@ import numpy as np
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.bases import Basis, described
-from qmc_mpi.molecule.gaussians import GaussianOrbitals
+from qmc_mpi.molecule.free_electrons import plane_waves
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.restriction import MOST_RESTRICTION_COST
 
@@ -19,7 +19,7 @@ class HartreeFock(NamedTuple):
     converged: bool
     stable: bool  # False if UHF's instabilities did not come to an end
     populations: np.ndarray  # (spin, atom): Mulliken's electron counts, up first
-    orbitals: GaussianOrbitals
+    orbitals: Any  # GaussianOrbitals, or in a cell BlochOrbitals
 
 
 def solve_hartree_fock(
@@ -29,6 +29,8 @@ def solve_hartree_fock(
 
     If it `prefers_restricted`, it is RHF or ROHF wherever that lies little above UHF.
     """
+    if molecule.cell:
+        return _in_a_cell(molecule, basis)
     pyscf_bridge = _bridge()
     solver, stable, chosen = pyscf_bridge.bound_scf(molecule, method, basis)
     if prefers_restricted:
@@ -36,6 +38,21 @@ def solve_hartree_fock(
         if restricted.converged and restricted.e_tot - solver.e_tot <= MOST_RESTRICTION_COST:
             solver = restricted
     return solution_of(solver, stable), described(chosen)
+
+
+def _in_a_cell(molecule: Molecule, basis: Basis) -> tuple[HartreeFock, str]:
+    """Its spin is not measured, and its stability is not tested."""
+    assert molecule.cell is not None
+    if molecule.is_gas:
+        energy, orbitals = plane_waves(molecule.cell, molecule.n_up, molecule.n_down)
+        highest, converged, name = 0.0, True, "plane waves"
+    else:
+        check_has_pyscf()
+        from qmc_mpi.molecule.bands import solve_bands
+
+        energy, highest, converged, orbitals, name = solve_bands(molecule, basis)
+    pure = (molecule.multiplicity**2 - 1) / 4
+    return HartreeFock(energy, pure, highest, converged, True, np.zeros((2, 0)), orbitals), name
 
 
 def solution_of(solver: Any, stable: bool) -> HartreeFock:

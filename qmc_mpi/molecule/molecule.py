@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qmc_mpi.errors import InputError
+from qmc_mpi.molecule.cell import Cell
 from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.formula import formula_of
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
@@ -26,10 +27,13 @@ class Nuclei(NamedTuple):
 
     positions: Any  # (M, 3), bohr, from the molecule's centroid
     charges: Any  # (M,), less the cores that pseudopotentials replace
+    cell: Cell | None = None  # if they repeat; they are then those of the primitive cell
 
 
 @dataclass(frozen=True)
 class Molecule:
+    """In a `cell`, the atoms are those of the primitive cell, and the electrons those of the simulation's."""
+
     symbols: tuple[str, ...]
     coordinates: tuple[Position, ...]  # bohr
     charge: int
@@ -38,6 +42,7 @@ class Molecule:
     pseudopotentials: tuple[Pseudopotential, ...] = ()  # of the elements that have one
     input_unit: str = field(default="bohr", compare=False, repr=False)  # what the coordinates were given in
     multiplicity_assumed: bool = field(default=False, compare=False, repr=False)  # nobody stated it
+    cell: Cell | None = None
 
     def __post_init__(self) -> None:
         if (count := self.n_electrons) < 1:
@@ -85,7 +90,20 @@ class Molecule:
     @property
     def n_electrons(self) -> int:
         """Without the cores that pseudopotentials replace."""
-        return electron_count(self.symbols, self.charge) - sum(self.cores)
+        return electron_count(self.symbols, self.charge, self.copies) - self.copies * sum(self.cores)
+
+    @property
+    def copies(self) -> int:
+        """Of its atoms in the simulation."""
+        return self.cell.copies if self.cell else 1
+
+    @property
+    def is_gas(self) -> bool:
+        return not self.symbols
+
+    @property
+    def is_complex(self) -> bool:
+        return self.cell is not None and not self.cell.is_real
 
     @property
     def diffuse_atoms(self) -> list[int]:
@@ -103,27 +121,48 @@ class Molecule:
 
     @property
     def formula(self) -> str:
-        return formula_of(self.symbols)
+        return "electron gas" if self.is_gas else formula_of(self.symbols)
 
     @property
     def description(self) -> str:
-        cores = f", outside cores of {sum(self.cores)}" if any(self.cores) else ""
+        cores = f", outside cores of {self.copies * sum(self.cores)}" if any(self.cores) else ""
+        state = self.periodicity or f"charge {self.charge}"
         return (
-            f"{self.formula}: charge {self.charge}, multiplicity {self.multiplicity}, "
+            f"{self.formula}: {state}, multiplicity {self.multiplicity}, "
             f"{self.n_up} up and {self.n_down} down electrons{cores}"
         )
 
     @property
+    def periodicity(self) -> str:
+        if (cell := self.cell) is None:
+            return ""
+        size = f"rs {cell.rs:g}" if cell.rs else f"{cell.copies} x {cell.primitive.volume:.5g} bohr^3"
+        return f"{size}, twist {' '.join(f'{each:.4g}' for each in cell.twist)}"
+
+    @property
     def nuclear_repulsion(self) -> float:
-        """Hartree."""
+        """Hartree. In a cell, with a neutralising background."""
+        if self.cell:
+            from qmc_mpi.molecule.ewald import Ewald
+
+            return self.copies * float(Ewald(self.cell.primitive).energy(*self.nuclei(np.float64)[:2]))
         atoms = zip(self.valence_charges, self.coordinates, strict=True)
         return math.fsum(a * b / math.dist(here, there) for (a, here), (b, there) in combinations(atoms, 2))
 
     @property
     def centred_coordinates(self) -> np.ndarray:
         """(M, 3), bohr. Calculations use this frame, since float32 loses the cusps far from the origin."""
-        coordinates = np.array(self.coordinates, np.float64)
-        return coordinates - coordinates.mean(0)
+        return np.array(self.coordinates, np.float64).reshape(-1, 3) - self.centre
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.zeros(3) if self.is_gas else np.mean(np.array(self.coordinates, np.float64), 0)
+
+    @property
+    def tiled_coordinates(self) -> np.ndarray:
+        """(copy × M, 3): the centred ones of the whole simulation."""
+        shifts = self.cell.translations() if self.cell else np.zeros((1, 3))
+        return (shifts[:, None] + self.centred_coordinates).reshape(-1, 3)
 
     def at(self, coordinates: np.ndarray) -> "Molecule":
         """The same atoms elsewhere: (M, 3) or (3M,), in bohr."""
@@ -132,16 +171,16 @@ class Molecule:
     def nuclei(self, dtype: DTypeLike, axes: np.ndarray | None = None) -> Nuclei:
         """Along a network's own `axes`, if it has any: see `alignment`."""
         positions = self.centred_coordinates if axes is None else self.centred_coordinates @ axes
-        return Nuclei(positions.astype(dtype), np.array(self.valence_charges, dtype))
+        return Nuclei(positions.astype(dtype), np.array(self.valence_charges, dtype), self.cell)
 
 
-def electron_count(symbols: tuple[str, ...], charge: int) -> int:
-    protons = sum(ATOMIC_NUMBERS[symbol] for symbol in symbols)
+def electron_count(symbols: tuple[str, ...], charge: int, copies: int = 1) -> int:
+    protons = copies * sum(ATOMIC_NUMBERS[symbol] for symbol in symbols)
     if charge >= protons:
         raise InputError(f"charge {charge} leaves no electrons. Set molecule.charge below {protons}.")
     if max(protons, protons - charge) > MOST_ELECTRONS:
         raise InputError(
             f"{protons} protons and {protons - charge} electrons are past the limit of {MOST_ELECTRONS}. "
-            "Check the atoms and molecule.charge."
+            f"Check the atoms and {'crystal.supercell' if copies > 1 else 'molecule.charge'}."
         )
     return protons - charge

@@ -64,6 +64,8 @@ def known_reference(molecule: Molecule) -> Reference | None:
     """For this charge, multiplicity and geometry, however it is turned and its atoms are ordered."""
     if molecule.pseudopotentials:
         return None
+    if molecule.cell:
+        return None
     if len(molecule.symbols) == 1 and molecule.n_electrons == 1:
         return Reference(-(molecule.atomic_numbers[0] ** 2) / 2, "exact", "analytic")
     known = [(*PRESETS[name], multiplicity, found) for (name, multiplicity), found in _PRESETS.items()]

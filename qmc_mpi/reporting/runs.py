@@ -123,10 +123,14 @@ class Run:
     def nuclei(self) -> Counter[tuple[str, Potential]]:
         """How many there are of each element with each pseudopotential. Energies compare only if these do."""
         tables = {x.symbol: x.identity for x in self.molecule.pseudopotentials}
-        return Counter((symbol, tables.get(symbol)) for symbol in self.molecule.symbols)
+        return Counter(
+            (symbol, tables.get(symbol)) for symbol in self.molecule.symbols * self.molecule.copies
+        )
 
     @property
     def system(self) -> str:
+        if self.molecule.cell:
+            return f"{self.molecule.formula} ({self.molecule.periodicity})"
         charge = self.molecule.charge
         name = self.molecule.formula + (f"({abs(charge)}{'-+'[charge > 0]})" if charge else "")
         return name if self.settings.potential.is_coulombs else f"{name} in a script's potential"

@@ -8,9 +8,9 @@ from typing import Any
 
 from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.errors import InputError
-from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.features import Feature, relaxation_features
 from qmc_mpi.reporting.runs import key_of
+from qmc_mpi.reporting.twists import curve_of
 from qmc_mpi.storage.results import standing_result
 from qmc_mpi.storage.run_directory import RunDirectory
 from qmc_mpi.storage.scan_directory import relaxation_files
@@ -45,7 +45,7 @@ def _of_a_scan(directory: RunDirectory) -> list[Feature]:
     scan = load_scan(str(directory.scan_config))
     found = {x: standing_result(RunDirectory(directory.path / x.name), furthest=True) for x in scan.points()}
     results = {point: each[1] for point, each in found.items() if each and each[1]["energy"] is not None}
-    return Curve(scan, results).features() if results else []
+    return curve_of(scan, results).features() if results else []
 
 
 def _of_a_relaxation(directory: RunDirectory) -> list[Feature]:

@@ -85,7 +85,7 @@ class Sum:
     def warnings(self) -> list[str]:
         atoms: dict[str, float] = defaultdict(float)
         for group, factor in self.factors.items():
-            for symbol in group.first.molecule.symbols:
+            for symbol in group.first.molecule.symbols * group.first.molecule.copies:
                 atoms[symbol] += factor
         found = []
         if left := ", ".join(f"{count:g} {symbol}" for symbol, count in atoms.items() if abs(count) > 1e-9):
@@ -120,6 +120,8 @@ def obvious_sums(groups: Sequence[Group]) -> list[Sum]:
     """Differences from the first run with the same atoms and cores, and molecules less their atoms."""
     # Only the user knows what a script's potential may be compared with.
     groups = [group for group in groups if group.first.settings.potential.is_coulombs]
+    # A cell's energy holds an error from its size, which no other run shares.
+    groups = [group for group in groups if not group.first.molecule.cell]
     # A run above others only measures their ground state again.
     groups = [group for group in groups if not group.first.settings.states.below]
     by_atoms: dict[frozenset[object], list[Group]] = defaultdict(list)

@@ -89,7 +89,7 @@ def _system(run: Run) -> Hashable:
     molecule = run.molecule
     # The quadrature of a pseudopotential adds a variance of its own.
     rule = run.settings.potential.quadrature if molecule.pseudopotentials else None
-    state = (molecule.charge, molecule.multiplicity, frozenset(run.nuclei))
+    state = (molecule.charge, molecule.cell, molecule.multiplicity, frozenset(run.nuclei))
     return molecule.symbols, np.round(molecule.coordinates, 4).tobytes(), state, rule
 
 

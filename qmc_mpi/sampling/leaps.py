@@ -49,7 +49,10 @@ class Leaps(NamedTuple):
 
     def jump(self, uniforms: jax.Array, positions: jax.Array) -> tuple[jax.Array, ...]:
         """Likewise. The place does not depend on where the electron was."""
-        centres, charges = jax.tree.map(jnp.asarray, self.nuclei)
+        centres, charges, cell = jax.tree.map(jnp.asarray, self.nuclei)
+        if cell:
+            anywhere = (uniforms[2:5] - 0.5) @ cell.simulation.reduced.astype(positions.dtype)
+            return _pick(uniforms[0], len(positions))[None], anywhere[None], jnp.zeros((), positions.dtype)
         radii = _VALENCE_RADIUS / jnp.stack([jnp.ones_like(charges), charges], 1)  # (M, 2)
         electron, cloud = _pick(uniforms[0], len(positions)), _pick(uniforms[1], radii.size)
         distance = radii.ravel()[cloud] * jnp.sqrt(uniforms[2] / (1 - uniforms[2]))

@@ -67,6 +67,13 @@ def nearest_nuclei(positions: jax.Array, nuclei: Nuclei) -> tuple[jax.Array, jax
     """For each electron, its position (N, 3) and charge (N, 1)."""
     nuclei = jax.tree.map(jnp.asarray, nuclei)
     vectors = jets.value_of(jets.electron_nucleus(positions, nuclei.positions))
+    if nuclei.cell and nuclei.cell.rs:
+        # A far one with no charge stands in.
+        return positions + 10 * nuclei.cell.simulation.outer_radius, jnp.zeros_like(positions[:, :1])
+    if nuclei.cell:
+        vectors -= nuclei.cell.primitive.nearest_points(vectors, jnp)
+        nearest = (vectors**2).sum(-1).argmin(1)
+        return positions - vectors[jnp.arange(len(nearest)), nearest], nuclei.charges[nearest, None]
     nearest = (vectors**2).sum(-1).argmin(1)
     return nuclei.positions[nearest], nuclei.charges[nearest, None]
 

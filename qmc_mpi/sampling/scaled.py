@@ -18,8 +18,12 @@ def scaled_proposals(
 
     def scales(at: jax.Array) -> jax.Array:
         vectors = jets.value_of(jets.electron_nucleus(at, psi.context.nuclei.positions))
+        if cell := psi.context.nuclei.cell:
+            vectors -= cell.primitive.nearest_points(vectors, jnp)
         distances = jnp.linalg.norm(vectors, axis=-1) + psi.context.constants["core_radii"]
-        return jnp.minimum(distances.min(1, keepdims=True), _LARGEST_SCALE)
+        return jnp.minimum(
+            distances.min(1, keepdims=True, initial=None if distances.size else jnp.inf), _LARGEST_SCALE
+        )
 
     proposal = positions + (here := scales(positions)) * displacement
     shrinking = here / scales(proposal)

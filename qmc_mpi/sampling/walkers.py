@@ -1,5 +1,6 @@
 """Walkers and their first positions."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,21 @@ def initial_walkers(
     `populations` (spin, atom) are Hartree-Fock's mean electron counts. Following them matters for a
     stretched bond, since an electron that starts on the wrong fragment rarely crosses over.
     """
-    positions = []
+    positions, cell = [], molecule.cell
+    if cell and cell.rs:
+        shape = molecule.n_electrons, 3
+        fractions = [host_generator(seed, Stream.PLACEMENT, walker).random(shape) for walker in range(count)]
+        return Walkers(
+            (np.array(fractions) @ cell.simulation.reduced).astype(dtype), np.zeros(count, np.int32)
+        )
+    if cell:
+        # As a cluster of all the simulation's atoms, which has a centre of its own.
+        tiled = molecule.tiled_coordinates
+        symbols, places = molecule.symbols * cell.copies, tuple(map(tuple, tiled.tolist()))
+        found = initial_walkers(
+            replace(molecule, symbols=symbols, coordinates=places, cell=None), count, seed, dtype
+        )
+        return found._replace(positions=(found.positions + tiled.mean(0)).astype(dtype))
     for walker in range(count):
         rng = host_generator(seed, Stream.PLACEMENT, walker)
         if populations is None:

@@ -20,7 +20,8 @@ _STEPS_TO_EQUILIBRATE = 10
 
 def checked(job: Job, watch: EnergyWatch, step: int, report: Mapping[str, Any]) -> EnergyWatch:
     """The watch after this step. Every process must call this; `report` is the same on all."""
-    floor = energy_floor(job.molecule.atomic_numbers) if job.settings.potential.is_coulombs else -math.inf
+    has_floor = job.settings.potential.is_coulombs and not job.molecule.cell
+    floor = energy_floor(job.molecule.atomic_numbers) if has_floor else -math.inf
     if job.settings.states.count > 1 or job.geometries:
         # A state that runs away soon passes the highest, or the floor.
         energies = np.array(of_all_states(report, "clipped_energy"))

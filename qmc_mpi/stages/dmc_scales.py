@@ -10,6 +10,7 @@ from qmc_mpi.molecule.molecule import Molecule
 # The largest time step is this over Z², so that a move is shorter than the innermost orbital.
 _TIME_STEP_AT_UNIT_CHARGE = 0.2
 _LARGEST_TIME_STEP = 0.04
+_TIME_STEP_OF_A_GAS = 0.02  # times rs²
 # The smallest time step is measured for this many equilibration times, and for no fewer than so many steps.
 _EQUILIBRATIONS_MEASURED, _FEWEST_STEPS = 3, 10_000
 
@@ -22,6 +23,8 @@ class Scales(NamedTuple):
 def scales_of(molecule: Molecule, asked: DmcSettings) -> Scales:
     if asked.scales == "fixed":
         return Scales(1.0, molecule.n_electrons)
+    if molecule.cell and molecule.cell.rs:
+        return Scales(molecule.cell.rs**1.5, molecule.n_electrons)
     # An outer electron sees at least this charge. Gaps within a shell grow only as its first power.
     outer = max(min(molecule.valence_charges) - molecule.n_electrons + 1, 1)
     # Two electrons feel the whole of each nucleus.
@@ -43,6 +46,9 @@ def with_lengths(molecule: Molecule, asked: DmcSettings) -> DmcSettings:
 
 
 def _time_steps(molecule: Molecule) -> tuple[float, ...]:
+    if molecule.cell and molecule.cell.rs:
+        largest = float(f"{min(_TIME_STEP_OF_A_GAS * molecule.cell.rs**2, 1):.1g}")
+        return largest, largest / 2, largest / 4
     # All electrons move at once, and each nucleus adds (Z²τ)³ to the variance of the log of the acceptance.
     squared_charge = sum(z**6 for z in _inner_charges(molecule)) ** (1 / 3)
     largest = float(f"{min(_TIME_STEP_AT_UNIT_CHARGE / squared_charge, _LARGEST_TIME_STEP):.1g}")
@@ -52,4 +58,6 @@ def _time_steps(molecule: Molecule) -> tuple[float, ...]:
 def _inner_charges(molecule: Molecule) -> list[float]:
     """By atom, Z/n of the innermost shell that no pseudopotential replaces: that orbital's decay rate."""
     shells = (1 + (core >= 2) + (core >= 10) + (core >= 28) for core in molecule.cores)
-    return [charge / shell for charge, shell in zip(molecule.valence_charges, shells, strict=True)]
+    return [
+        charge / shell for charge, shell in zip(molecule.valence_charges, shells, strict=True)
+    ] * molecule.copies

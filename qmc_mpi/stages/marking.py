@@ -37,9 +37,10 @@ class Marked(NamedTuple):
 def probes(molecule: Molecule) -> np.ndarray:
     """(probe, N, 3): each electron near a nucleus, from a tenth of a bohr in the first to ten in the last."""
     shape = (_PROBES, molecule.n_electrons)
-    atoms = np.indices(shape).sum(0) % len(molecule.symbols)
+    centres = np.zeros((1, 3)) if molecule.is_gas else molecule.centred_coordinates
+    atoms = np.indices(shape).sum(0) % len(centres)
     scatter = _scatter(3 * math.prod(shape)).reshape(*shape, 3)
-    return molecule.centred_coordinates[atoms] + np.geomspace(0.1, 10, _PROBES)[:, None, None] * scatter
+    return centres[atoms] + np.geomspace(0.1, 10, _PROBES)[:, None, None] * scatter
 
 
 def marked_potential(potential: Callable[..., Any], molecule: Molecule) -> Marked:

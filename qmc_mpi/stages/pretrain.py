@@ -49,6 +49,17 @@ def hartree_fock_start(job: Job) -> HartreeFock:
             job.molecule, settings.method, settings.basis, prefers_restricted=may_restrict
         )
     )
+    if job.molecule.cell:
+        job.journal.say(f"Hartree-Fock in {basis}: energy {solution.energy:.6f} Ha")
+    else:
+        _describe(job, solution, basis, may_restrict)
+    if not (solution.converged and solution.stable):
+        job.journal.warn(UNCONVERGED_START.text)
+    return solution
+
+
+def _describe(job: Job, solution: HartreeFock, basis: str, may_restrict: bool) -> None:
+    settings = job.settings.pretrain
     spin, (up, down) = (job.molecule.multiplicity - 1) / 2, (solution.orbitals.up, solution.orbitals.down)
     # The energy and S² are the determinant's, before any projection.
     method = "UHF" if settings.method in ("puhf", "casscf") else settings.method.upper()
@@ -58,9 +69,6 @@ def hartree_fock_start(job: Job) -> HartreeFock:
         f"{method}/{basis}: energy {solution.energy:.6f} Ha, "
         f"S^2 = {solution.spin_squared:.4f} (a pure spin state has {spin * (spin + 1):g})"
     )
-    if not (solution.converged and solution.stable):
-        job.journal.warn(UNCONVERGED_START.text)
-    return solution
 
 
 def hartree_fock_reference(job: Job) -> HartreeFock | None:

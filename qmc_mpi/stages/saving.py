@@ -14,6 +14,7 @@ from qmc_mpi.errors import InputError, Parted
 from qmc_mpi.estimators.pooling import Pool
 from qmc_mpi.estimators.runaway import EnergyWatch
 from qmc_mpi.estimators.spin_hold import SpinHold
+from qmc_mpi.molecule.bloch_orbitals import BlochOrbitals
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.optimizers.stacked import stacked
@@ -170,9 +171,8 @@ def _hartree_fock(arrays: Mapping[str, np.ndarray]) -> HartreeFock:
         name: arrays[f"hartree_fock/{name}"].item()
         for name in ("energy", "spin_squared", "highest_orbital_energy", "converged", "stable")
     }
-    orbitals = GaussianOrbitals(
-        *(arrays[f"hartree_fock/orbitals/{name}"] for name in GaussianOrbitals._fields)
-    )
+    kind = BlochOrbitals if "hartree_fock/orbitals/lattice" in arrays else GaussianOrbitals
+    orbitals = kind(*(arrays[f"hartree_fock/orbitals/{name}"] for name in kind._fields))
     return HartreeFock(**scalars, populations=arrays["hartree_fock/populations"], orbitals=orbitals)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from qmc_mpi.ansatz.bloch import ModulusOrPhase
 from qmc_mpi.ansatz.shared import SharedWavefunction, WithOwnNuclei
 from qmc_mpi.estimators.spin_hold import SpinHold
 from qmc_mpi.estimators.state_columns import of_all_states, picked, plain_name
@@ -39,6 +40,8 @@ def job_optimizer(job: Job) -> Optimizer:
     network, groups = job.wavefunction, len(job.geometries) or 1
     if job.geometries and isinstance(network, SharedWavefunction):
         network = WithOwnNuclei(network.inner, job.settings.ansatz, len(job.molecule.symbols))
+    if job.molecule.is_complex:
+        network, groups = ModulusOrPhase(network), 2
     return build_optimizer(
         settings, network, chunks.gradient, job.own.optimizer, tile=chunks.kernel, groups=groups
     )

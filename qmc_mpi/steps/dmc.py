@@ -13,6 +13,7 @@ from qmc_mpi.chunks import map_where
 from qmc_mpi.hamiltonian.local_energy import LocalValues
 from qmc_mpi.hamiltonian.t_moves import HopDraws, energies_and_stayers, t_moves
 from qmc_mpi.molecule import Nuclei
+from qmc_mpi.molecule.cell import Cell
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.sampling.branching import copy_walkers, most_copies, plan_branching
 from qmc_mpi.sampling.drift_diffusion import Proposal
@@ -82,7 +83,8 @@ def dmc_step(
     inputs: Inputs,
 ) -> tuple[DmcState, DmcWalkers, dict[str, Any]]:
     ids, count = system.walker_ids(collectives), system.n_walkers
-    cusps = Nuclei(inputs.context.nuclei.positions, jnp.asarray(cusp_charges, walkers.positions.dtype))
+    cusps = inputs.context.nuclei._replace(charges=jnp.asarray(cusp_charges, walkers.positions.dtype))
+    walkers = _wrapped(cusps.cell, walkers) if cusps.cell else walkers
     walkers, own = _move(system, cusps, state, walkers, inputs, ids)
     outcome, wishes = collectives.gather((own, inputs.checkpoint_due[None]))
     state, columns = _reweight(state, jax.tree.map(lambda rows: rows[:count], outcome), squared_charges)
@@ -94,6 +96,14 @@ def dmc_step(
     walkers = copy_walkers(collectives, plan, walkers, ids[0])
     report = columns | {"branched": (plan.sources < count).sum(), "checkpoint_due": wishes.any()}
     return state._replace(weights=plan.weights, step=state.step + 1), walkers, report
+
+
+def _wrapped(cell: Cell, walkers: DmcWalkers) -> DmcWalkers:
+    """Back into the cell. At a twist of a half that flips the sign, which must not pass for a node."""
+    shifts = cell.simulation.nearest_points(walkers.positions, jnp)
+    flips = jnp.sign(jnp.cos(shifts.sum(1) @ cell.wavevectors(np.zeros(3)).astype(shifts.dtype)))
+    values = walkers.values._replace(sign=walkers.values.sign * flips)
+    return DmcWalkers(walkers.positions - shifts, walkers.ages, values)
 
 
 def _after_t_moves(system: System, psi: Psi, walkers: DmcWalkers, positions: jax.Array) -> DmcWalkers:

@@ -31,6 +31,7 @@ class Measurement(NamedTuple):
     riders: list[tuple[Samples, Samples]]  # for each, this shard's values and everyone's
     census: Census
     columns: dict[str, jax.Array]  # for the CSV log
+    imaginary: tuple[Samples, Samples] | None = None  # those parts of the energies, if ψ is complex
 
 
 def local_half(group: Group, riders: Sequence[Rider], *, gathers: bool = True) -> tuple[Tree, Tree]:
@@ -43,6 +44,9 @@ def local_half(group: Group, riders: Sequence[Rider], *, gathers: bool = True) -
     energies = values.energy.astype(jnp.float64)
     own = [energies, *(rider(psi, positions, ids, state) for rider in riders)]
     finite = jnp.isfinite(energies)
+    if values.imaginary is not None:
+        own.append(values.imaginary.astype(jnp.float64))
+        finite &= jnp.isfinite(values.imaginary)
     valid = are_valid(system, collectives, moved, finite)
     kept, sent = census_entry(
         system, collectives, moved, inputs, finite, (valid, own) if gathers else (), crowding
@@ -65,6 +69,7 @@ def measurement_of(group: Group, local: Tree, gathered: Tree) -> Measurement:
     else:
         pooled = [Samples(here, valid, collectives) for here in own]
     (own_energies, everyone), *ridden = zip((Samples(here, valid) for here in own), pooled, strict=True)
+    imaginary = ridden.pop() if system.is_complex else None
 
     energy, samples = everyone.mean(), everyone.count()
     columns = {
@@ -77,6 +82,18 @@ def measurement_of(group: Group, local: Tree, gathered: Tree) -> Measurement:
         "max_age": census.max_age,
         **census.crowding,
     }
+    if imaginary:
+        # An eigenstate's energy is real, so this part's square measures the error too.
+        columns["variance"] += imaginary[1].mean(imaginary[1].values ** 2)
     return Measurement(
-        group.psi, moved.walkers.positions, keys, terms, own_energies, everyone, ridden, census, columns
+        group.psi,
+        moved.walkers.positions,
+        keys,
+        terms,
+        own_energies,
+        everyone,
+        ridden,
+        census,
+        columns,
+        imaginary,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from qmc_mpi.ansatz.periodic import shortest
 from qmc_mpi.ansatz.psi import Psi
 from qmc_mpi.chunks import map_in_chunks
 from qmc_mpi.parallel.collectives import Collectives
@@ -52,6 +53,10 @@ def _moved(
     walkers: Walkers,
 ) -> Sweep:
     psi, keys = sampled(state, inputs), walker_keys(inputs.key, state.step, system.walker_ids(collectives))
+
+    if cell := inputs.context.nuclei.cell:
+        # Or they would diffuse so far that float32 loses the cusps.
+        walkers = walkers._replace(positions=shortest(cell.simulation, walkers.positions))
 
     def move_one(keyed: tuple[jax.Array, Walkers]) -> Sweep:
         return system.sampler.sweep(psi, *keyed, state.move_width)

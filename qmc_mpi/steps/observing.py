@@ -12,6 +12,7 @@ from qmc_mpi.hamiltonian.warp import warped
 from qmc_mpi.parallel.collectives import Collectives
 from qmc_mpi.steps.measurement import Measurement
 from qmc_mpi.steps.objective import ABSENT
+from qmc_mpi.steps.periodic_observables import density_waves, pair_counts
 from qmc_mpi.steps.system import System
 
 # The parts whose last axis is x, y and z, along the network's axes.
@@ -57,6 +58,8 @@ _BUILT_IN: dict[str, Observable] = {
     "dipole": of_one_walker("electrons", lambda _, electrons: electrons.sum(0)),
     "energy_terms": lambda _, found: found.terms,
     "forces": _force_parts,
+    "structure_factor": of_one_walker("waves", density_waves),
+    "pair_correlation": of_one_walker("counts", pair_counts),
 }
 
 

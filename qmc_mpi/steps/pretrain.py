@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
 from qmc_mpi.chunks import Tree, sum_in_chunks
-from qmc_mpi.jets import log_determinant_sum
+from qmc_mpi.jets.complex_determinants import signed_determinant_sum
 from qmc_mpi.molecule.gaussians import GaussianOrbitals
 from qmc_mpi.molecule.spin_projection import StartingState
 from qmc_mpi.optimizers.first_order import descend
@@ -65,7 +65,7 @@ def determinant_psi(layout: GaussianOrbitals, n_up: int, _: State, inputs: Input
     """What pretraining samples."""
 
     def amplitude(context: Context, electrons: Any) -> Amplitude:
-        return Amplitude(*log_determinant_sum(_matrices(layout, "sampled_shares", context, electrons)))
+        return Amplitude(*signed_determinant_sum(_matrices(layout, "sampled_shares", context, electrons)))
 
     return Psi(amplitude, inputs.context, n_up)
 
@@ -109,7 +109,8 @@ def _misfit(
 
     def misfit(parameters: Parameters, electrons: jax.Array) -> jax.Array:
         wanted = _matrices(layout, "fitted_shares", inputs.context, electrons)
-        return ((system.wavefunction.orbitals(parameters, inputs.context, electrons) - wanted) ** 2).mean()
+        miss = system.wavefunction.orbitals(parameters, inputs.context, electrons) - wanted
+        return (miss.real**2 + miss.imag**2 if system.is_complex else miss**2).mean()
 
     def chunk_loss(parameters: Parameters, positions: jax.Array, included: jax.Array) -> jax.Array:
         return (

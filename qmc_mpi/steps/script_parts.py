@@ -72,7 +72,7 @@ def scripts_observable(name: str, function: Callable[..., Any], psi: Psi, electr
 
 
 def _input_nuclei(context: Context) -> Nuclei:
-    positions, charges = context.nuclei
+    positions, charges, _ = context.nuclei
     return Nuclei(context.to_input(positions), jnp.asarray(charges, jnp.float64))
 
 

@@ -69,6 +69,7 @@ class System:
     # Those of the finished runs whose states lie below, each with the number of its states.
     frozen: tuple[tuple["System", int], ...] = ()
     n_geometries: int = 1  # that train one network together, each with `n_walkers` of its own
+    is_complex: bool = False
 
     @classmethod
     def of(
@@ -99,6 +100,7 @@ class System:
             chunks,
             n_walkers,
             observables,
+            is_complex=molecule.is_complex,
         )
 
     @property

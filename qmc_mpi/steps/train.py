@@ -68,6 +68,11 @@ def _weighed(
         found.own.valid,
         found.columns["samples"],
     )
+    if found.imaginary:
+        own, everyone = found.imaginary
+        weighted = with_phase(
+            weighted, clipping(everyone, settings.clip, settings.clip_floor).weights(own.values)
+        )
     state = state._replace(move_width=system.adapted_width(state, census.acceptance, SLOW_ADAPTATION))
     report |= {
         "clipped_energy": window.mean,
@@ -75,6 +80,15 @@ def _weighed(
         "checkpoint_due": census.checkpoint_due,
     }
     return state, census.healed, report, weighted
+
+
+def with_phase(walkers: WeightedWalkers, phase_weights: jax.Array) -> WeightedWalkers:
+    """For `ModulusOrPhase`: each walker is followed by its copy for the phase."""
+    context, positions, weights, included, total = walkers
+    both = jnp.stack([weights, jnp.where(included, phase_weights, 0).astype(weights.dtype)], 1).ravel()
+    kinds = jnp.broadcast_to((jnp.arange(len(both)) % 2)[:, None, None], (len(both), 1, 3))
+    positions = jnp.concatenate([positions.repeat(2, 0), kinds.astype(positions.dtype)], 1)
+    return WeightedWalkers(context, positions, math.sqrt(2) * both, included.repeat(2), 2 * total)
 
 
 def _descended(

@@ -96,6 +96,10 @@ def plan_dmc(calculation: Calculation, directory: RunDirectory) -> Plan:
             f"DMC cannot take the pseudo-Hamiltonian of {', '.join(symbols)}, whose mass varies from place "
             "to place. Train a run with a semi-local pseudopotential, such as molecule.ecp=ccecp."
         )
+    if calculation.molecule.is_complex:
+        raise InputError(
+            "DMC needs a real wavefunction, and so a twist whose parts are all 0 or 0.5. Train a run at one."
+        )
     if asked.states.below:
         raise InputError(
             f"{directory.path} trained an excited state, whose DMC energy is no bound and may fall towards a "

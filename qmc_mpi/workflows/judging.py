@@ -43,7 +43,7 @@ def earlier_reference(job: Job) -> dict[str, Any] | None:
 def new_reference(job: Job, start: HartreeFock | None) -> dict[str, Any] | None:
     """result.json's `reference`, if there is time for one."""
     method, molecule = job.settings.reference.method, job.molecule
-    if method is None or not job.settings.potential.is_coulombs or not find_spec("pyscf"):
+    if method is None or molecule.cell or not job.settings.potential.is_coulombs or not find_spec("pyscf"):
         return None
     times = np.zeros(0)
     with suppress(InputError):
@@ -91,7 +91,7 @@ def _detached(molecule: Molecule) -> list[Molecule]:
 def is_unbound(job: Job, start: HartreeFock | None, result: dict[str, Any]) -> bool:
     """Only where the run's own energy, which is an upper bound, does not prove the opposite."""
     reference = result["reference"]
-    if job.molecule.charge >= 0 or not job.settings.potential.is_coulombs:
+    if job.molecule.charge >= 0 or job.molecule.cell or not job.settings.potential.is_coulombs:
         return False
     if not reference or (threshold := reference["detached_energy"]) is None:
         # Correlation binds an electron whose orbital lies a little above zero, as in Ca-.

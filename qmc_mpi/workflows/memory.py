@@ -56,7 +56,8 @@ def memory_need(
     walkers = own * 2 * 3 * wavefunction.n_electrons * size + 32 * total
     if name in ("spring", "minsr"):
         # A strip of the kernel and of its factor, and a panel of the other shards' rows.
-        count = settings.sampler.walkers * groups
+        # A complex ψ has a second row for each walker's phase.
+        count = settings.sampler.walkers * groups * (1 + any(2 * x % 1 for x in settings.crystal.twist))
         walkers += (
             16 * count * (-(-count // shards) + (shards > 1) * count // (2 * panel_count(count, shards)))
         )

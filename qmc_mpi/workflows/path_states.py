@@ -36,8 +36,10 @@ def _solved(geometries: tuple[Molecule, ...], settings: str) -> OrbitalPath:
 def state_changes(scan: Scan) -> list[str]:
     """Warnings. A scan of several states follows each of them instead."""
     settings = scan.settings
-    if settings.states.are_several or not (
-        settings.starts_from_hartree_fock and settings.potential.is_coulombs
+    if (
+        scan.weights
+        or settings.states.are_several
+        or not (settings.starts_from_hartree_fock and settings.potential.is_coulombs)
     ):
         return []
     # A shared network's path was followed when it was trained.

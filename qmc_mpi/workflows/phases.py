@@ -18,7 +18,7 @@ from qmc_mpi.stages.job import Job
 from qmc_mpi.stages.train import job_optimizer
 from qmc_mpi.steps.holding import deal_step
 from qmc_mpi.steps.system import Inputs, State, System, quadrature_keys
-from qmc_mpi.steps.train import guarded
+from qmc_mpi.steps.train import guarded, with_phase
 from qmc_mpi.workflows.tally import Message
 
 Phase = Callable[[], Any]  # starts the work, and returns arrays to wait for
@@ -47,7 +47,8 @@ def compute_phases(job: Job, chain: Chain) -> dict[str, Phase]:
     def weighted(positions: jax.Array, found: jax.Array, inputs: Inputs) -> WeightedWalkers:
         valid = jnp.isfinite(found)
         weights = jnp.where(valid, found, 0)
-        return WeightedWalkers(inputs.context, positions, weights - weights.mean(), valid, valid.sum())
+        walkers = WeightedWalkers(inputs.context, positions, weights - weights.mean(), valid, valid.sum())
+        return with_phase(walkers, walkers.weights) if system.is_complex else walkers
 
     def statistics(collectives: Collectives, state: State, own: Tree, inputs: Inputs) -> Tree:
         return optimizer.statistics(

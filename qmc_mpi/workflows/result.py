@@ -16,6 +16,7 @@ from qmc_mpi.estimators.spectra import with_transitions
 from qmc_mpi.estimators.state_columns import by_state, of_all_states
 from qmc_mpi.estimators.trust import SAMPLING_DOUBTS, UNCONVERGED_START, Columns, Doubt, doubts, stuck_walkers
 from qmc_mpi.estimators.walker_scatter import energy_error, trapped_walkers
+from qmc_mpi.reporting.cells import cell_fields, cell_lines
 from qmc_mpi.reporting.observables import observable_lines
 from qmc_mpi.reporting.states import HEADER, state_rows
 from qmc_mpi.reporting.tables import Table
@@ -107,6 +108,8 @@ def build_result(
     if training and "states" in result:
         training = by_state(training).get(number_of_state(result, 0))
     result["verdict"] = verdict_on(result, replace(adviser, training=training)) if is_judged else None
+    if job.molecule.cell:
+        result["cell"] = cell_fields(job.molecule, result)
     if job.probed.potential_marks:
         result["potential_marks"] = job.probed.potential_marks
     earlier = results_of(job.directory, step, measured.parameters_sha256).values()
@@ -170,6 +173,8 @@ def announce(journal: Journal, result: dict[str, Any], symbols: Sequence[str]) -
             f"  variance {result['variance']:.3g} Ha^2, "
             f"autocorrelation time {result['autocorrelation_time']:.2g} steps{reference}"
         )
+    for line in cell_lines(result):
+        journal.say(line)
     if (combined := result.get("combined")) and combined["evaluations"] > 1:
         doubted = f" ({', '.join(combined['warning_kinds'])} in some)" if combined["warning_kinds"] else ""
         journal.say(

@@ -11,9 +11,9 @@ from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.spin_check import check_assumed_multiplicity
 from qmc_mpi.parallel.team import Team
-from qmc_mpi.reporting.curve import Curve
 from qmc_mpi.reporting.features import features_table
 from qmc_mpi.reporting.text import aligned
+from qmc_mpi.reporting.twists import curve_of
 from qmc_mpi.storage.atomic import writing_to
 from qmc_mpi.storage.lock import is_held
 from qmc_mpi.storage.run_directory import RunDirectory
@@ -36,7 +36,7 @@ def run_scan(
     overlaps = Follower(scan, directory.path, options["own"]).overlaps if is_followed else None
 
     def draw() -> tuple[str, list[str]]:
-        curve, (table, picture) = Curve(scan, results, overlaps), curve_files(directory)
+        curve, (table, picture) = curve_of(scan, results, overlaps), curve_files(directory)
         series.write({table.name: curve.csv().encode(errors="replace"), picture.name: curve.picture()})
         tables = [curve.table(), features_table({"": curve.features()})]
         return "\n\n".join(aligned(each) for each in tables if each.rows), curve.warnings()
@@ -57,7 +57,7 @@ def run_scan(
     for text in warnings:
         journal.warn(text)
     return [
-        (RunDirectory(directory.path / row.best[0].name), row.best[1]) for row in Curve(scan, results).rows
+        (RunDirectory(directory.path / row.best[0].name), row.best[1]) for row in curve_of(scan, results).rows
     ]
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from qmc_mpi.ansatz.anchoring import anchored_parameters, parameters_with_doubles
 from qmc_mpi.ansatz.orbitals import fitted_envelopes
+from qmc_mpi.ansatz.periodic import WAVES
+from qmc_mpi.ansatz.periodic_anchoring import periodic_parameters
 from qmc_mpi.molecule.hartree_fock import HartreeFock
 from qmc_mpi.sampling.streams import Stream, host_generator
 from qmc_mpi.sampling.walkers import initial_walkers
@@ -91,11 +93,21 @@ def _started(job: Job, start: Snapshot, below: Sequence[FoundState]) -> Snapshot
         return with_all_states(job, start, below)
     if (hartree_fock := start.hartree_fock) is None:
         return start
-    if job.settings.pretrain.steps:
-        parameters: Any = fitted_envelopes(start.state.parameters, -hartree_fock.highest_orbital_energy)
+    if job.molecule.cell:
+        parameters: Any = _in_a_cell(job, start.state.parameters, hartree_fock)
+    elif job.settings.pretrain.steps:
+        parameters = fitted_envelopes(start.state.parameters, -hartree_fock.highest_orbital_energy)
     else:
         parameters = _anchored(job, start.state.parameters, hartree_fock)
     return start._replace(state=start.state._replace(parameters=parameters))
+
+
+def _in_a_cell(job: Job, parameters: Any, hartree_fock: HartreeFock) -> dict[str, np.ndarray]:
+    if WAVES in parameters:
+        parameters = parameters | {WAVES: hartree_fock.orbitals.waves.astype(parameters[WAVES].dtype)}
+    if job.settings.pretrain.steps:
+        return parameters
+    return periodic_parameters(parameters, job.molecule, starting_state(job, hartree_fock))
 
 
 def _anchored(job: Job, random: Any, hartree_fock: HartreeFock) -> dict[str, np.ndarray]:

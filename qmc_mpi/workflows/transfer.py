@@ -10,7 +10,7 @@ import numpy as np
 from qmc_mpi.ansatz.shared import NUCLEI
 from qmc_mpi.config.carrying_on import C, with_network_of
 from qmc_mpi.config.identity import differences, first_few
-from qmc_mpi.config.resolution import Calculation, read_molecule
+from qmc_mpi.config.resolution import Calculation, read_system
 from qmc_mpi.config.scanning import Scan
 from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
@@ -101,9 +101,11 @@ def _check_fits(origin: Checkpoint, calculation: Calculation, source: Path) -> N
             f"run.start_from: {source} is a run of one geometry, and scan.shared takes only the directory of "
             "the scan that trained a shared network. Give that, or leave one of the two settings out."
         )
-    there, here = read_molecule(origin.settings.molecule)[0], calculation.molecule
+    there, here = read_system(origin.settings)[0], calculation.molecule
     others = frozenset(key for key in calculation.settings.flat() if not key.startswith("ansatz."))
-    if there.symbols != here.symbols:
+    if there.cell:
+        cause = "a periodic cell"
+    elif there.symbols != here.symbols:
         cause = f"other elements, or another order of them ({_listed(there)} there, not {_listed(here)})"
     elif there.cores != here.cores:
         cause = "other core electrons (they follow from molecule.ecp)"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qmc_mpi.errors import InputError
-from qmc_mpi.molecule.formats import by_ase, gaussian, molden, orca, turbomole, xyz
+from qmc_mpi.molecule.formats import by_ase, crystals, gaussian, molden, orca, turbomole, xyz
 from qmc_mpi.molecule.formats.frames import Choice, Frame, chosen_frame
 from qmc_mpi.molecule.formats.statements import from_key
 from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count
@@ -30,6 +30,8 @@ def read_geometries(path: Path, most: int) -> list[Geometry]:
 
 def frames_in(path: Path) -> Sequence[Frame]:
     text = read_text(path)
+    if crystals.is_crystal(path):
+        return crystals.frames(text, path)
     if path.suffix.lower() in by_ase.READERS:
         return by_ase.frames(text, path)
     if path.suffix.lower() in gaussian.SUFFIXES:

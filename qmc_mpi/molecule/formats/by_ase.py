@@ -47,7 +47,7 @@ def frames(text: str, path: Path) -> list[Frame]:
     ]
 
 
-def _by_ase(read: Callable[[io.StringIO], Any], text: str, place: str) -> Geometry:
+def read_by_ase(read: Callable[[io.StringIO], Any], text: str, place: str) -> Geometry:
     """Not through ase.io.read: once mpi4py is loaded that calls MPI, which aborts if it has not started."""
     if len(text) > _LARGEST_FRAME:
         raise InputError(f"{place}: the frame is over {_LARGEST_FRAME >> 20} MB. Give one molecule.")
@@ -77,7 +77,7 @@ def _pdb(text: str, place: str) -> Geometry:
         ]
     symbols = ["H" if symbol in ("D", "T") else symbol for symbol in symbols]
     filled = "".join(f"{line[:76]}{symbol:>2}\n" for line, symbol in zip(records, symbols, strict=True))
-    geometry = _by_ase(read_proteindatabank, filled, place)
+    geometry = read_by_ase(read_proteindatabank, filled, place)
     if len(geometry.symbols) != len(records):
         raise InputError(f"{place}: some atoms' lines are out of their columns. Correct them, or give XYZ.")
     given = (line[78:80] if re.fullmatch("[0-9][-+]|[-+][0-9]", line[78:80]) else "0" for line in records)
@@ -120,7 +120,7 @@ def _molfile(text: str, place: str) -> Geometry:
     if "V3000" in "".join(text.split("\n")[3:4]):
         raise InputError(f"{place}: ASE reads V2000 molfiles, and this is V3000. Save it as V2000 or XYZ.")
     text = re.sub(r"^(.{30} )[DT] ", r"\1H ", text, flags=re.MULTILINE)
-    geometry, lines = _by_ase(read_sdf, text, place), text.split("\n")
+    geometry, lines = read_by_ase(read_sdf, text, place), text.split("\n")
     count = len(geometry.symbols)
     if lines[3][:3].strip() != str(count):
         raise InputError(f"{place}: {lines[3][:3].strip()} atoms are announced, but {count} follow. Mend it.")

@@ -1,4 +1,4 @@
-"""Molecules that come as Python objects: ASE's Atoms and PySCF's Mole."""
+"""Molecules that come as Python objects: ASE's Atoms and PySCF's Mole and Cell."""
 
 import re
 from collections.abc import Iterable
@@ -11,8 +11,9 @@ from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import Atom, read_atom
 from qmc_mpi.molecule.elements import ATOMIC_NUMBERS
 from qmc_mpi.molecule.formats.statements import from_atoms, from_key, in_entries
-from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count, periodic
+from qmc_mpi.molecule.geometry import Geometry, Stated, check_atom_count, check_periodic_in_all
 from qmc_mpi.molecule.ground_terms import ground_term
+from qmc_mpi.molecule.lattice import Lattice
 from qmc_mpi.molecule.pseudopotential import Pseudopotential
 
 
@@ -28,20 +29,22 @@ def from_object(given: Any) -> Geometry:
 
 
 def from_ase(atoms: Any, place: str) -> Geometry:
-    if atoms.pbc.any():
-        raise periodic(place)
+    if directions := int(atoms.pbc.sum()):
+        check_periodic_in_all(directions, place)
     stated = [each for each in in_entries(atoms.info.items(), f"{place}'s info") if each.what != "unit"]
     moments = atoms.get_initial_magnetic_moments()
     by_atom = from_atoms(atoms.get_initial_charges(), moments if moments.ndim == 1 else (), place)
     stated += [each for each in by_atom if each.what not in {given.what for given in stated}]
     found = listed_atoms(atoms.get_chemical_symbols(), atoms.positions.tolist(), place)
-    return Geometry.of(found, [Stated("unit", "angstrom", place, "ASE's unit"), *stated])
+    geometry = Geometry.of(found, [Stated("unit", "angstrom", place, "ASE's unit"), *stated])
+    return replace(geometry, lattice=Lattice.of(atoms.cell.array).vectors) if directions else geometry
 
 
 def _from_pyscf(mole: Any) -> Geometry:
-    place = "the PySCF Mole"
-    if hasattr(mole, "lattice_vectors"):
-        raise periodic(place)
+    is_periodic = hasattr(mole, "lattice_vectors") and mole.dimension > 0
+    place = f"the PySCF {'Cell' if is_periodic else 'Mole'}"
+    if is_periodic:
+        check_periodic_in_all(mole.dimension, place)
     if not mole.natm:
         raise InputError(f"{place} has no atoms, or is not built. Make it with pyscf.gto.M, or call build().")
     if mole._pseudo:
@@ -58,6 +61,10 @@ def _from_pyscf(mole: Any) -> Geometry:
     geometry = Geometry.of(listed_atoms(symbols, np.asarray(mole.atom_coords()).tolist(), place), stated)
     geometry = replace(geometry, pseudopotentials=_tables_of(mole, geometry.symbols, place))
     _check_hamiltonian(mole, geometry, place)
+    if is_periodic:
+        # PySCF's default spin says nothing, and it takes that even for an odd cell.
+        stated = stated if mole.spin else stated[:2]
+        return replace(geometry, stated=tuple(stated), lattice=Lattice.of(mole.lattice_vectors()).vectors)
     if mole.spin == 0 and mole.nelectron > 0:
         term = ground_term(geometry.symbols, geometry.coordinates, stated[1].value)
         if term.multiplicity > 1:

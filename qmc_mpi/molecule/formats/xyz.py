@@ -6,13 +6,23 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
+
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.atom_lines import fields_of, is_element, number
 from qmc_mpi.molecule.formats import xyz_columns
 from qmc_mpi.molecule.formats.comments import in_comment
 from qmc_mpi.molecule.formats.frames import Frame, Line
 from qmc_mpi.molecule.formats.statements import entries
-from qmc_mpi.molecule.geometry import MOST_ATOMS, WARNING, Geometry, check_atom_count, periodic
+from qmc_mpi.molecule.geometry import (
+    MOST_ATOMS,
+    WARNING,
+    Geometry,
+    check_atom_count,
+    check_periodic_in_all,
+    periodic,
+)
+from qmc_mpi.molecule.lattice import Lattice, Vectors
 
 LONGEST_LINE, MOST_LINES = 100_000, 500_000
 _COUNT = re.compile(r'\s*"?(\d{1,9})(?:\.0)?"?(?: atoms?| ?[#!].*|[\s,;"]*)', re.ASCII | re.IGNORECASE)
@@ -110,12 +120,14 @@ def _read(
 ) -> Geometry:
     check_atom_count(len(atoms), str(path))
     _check_no_cell(path, atoms)
-    columns = None
+    columns = lattice = None
     for comment in comments:
         given = entries(comment.text, place := f"{path}, line {comment.number}")
         has_cell = "lattice" in given or re.search(r"\bCELL[({]", comment.text)  # the latter is i-PI's
-        if re.search("[t1]", given.get("pbc", "t" if has_cell else ""), re.IGNORECASE):
-            raise periodic(place)
+        if directions := len(re.findall("[t1]", given.get("pbc", "t" if has_cell else ""), re.IGNORECASE)):
+            # One word stands for all three directions.
+            check_periodic_in_all(directions if " " in given.get("pbc", "") else 3, place)
+            lattice = _lattice_in(comment.text, place)
         columns = (given["properties"], place) if ":" in given.get("properties", "") else columns
     if columns:
         geometry = xyz_columns.by_properties(path, atoms, *columns)
@@ -131,9 +143,16 @@ def _read(
     known = {each.what for each in stated if not each.is_doubted}
     by_atom = [each for each in geometry.stated if each.what not in known]
     after = [f"{WARNING}{path}, line {line.number}: what follows the atoms is not read." for line in rest[:1]]
-    return replace(
-        geometry, unread_comment=unread, stated=(*stated, *by_atom), notes=(*geometry.notes, *after)
-    )
+    notes = (*geometry.notes, *after)
+    return replace(geometry, unread_comment=unread, stated=(*stated, *by_atom), notes=notes, lattice=lattice)
+
+
+def _lattice_in(comment: str, place: str) -> Vectors:
+    given = re.search(r"""lattice\W* ?= ?["'{\[]([-+\d.e\s,\[\]]+)""", comment, re.IGNORECASE)
+    numbers = [number(word) for word in re.findall(r"[^\s,\[\]]+", given[1] if given else "")][:9]
+    if len(numbers) < 9 or None in numbers:
+        raise periodic(place)
+    return Lattice.of(np.array(numbers, float).reshape(3, 3)).vectors
 
 
 def _check_no_cell(path: Path, lines: list[Line]) -> None:
