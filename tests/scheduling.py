@@ -14,6 +14,7 @@ LONGEST_FILES = [
     "ranged_runs",
     "states",
     "shared_scans",
+    "solids",
     "dmc",
     "debug",
     "bench",
@@ -34,8 +35,9 @@ LONGEST_FILES = [
 ]
 # The mathematics, the readers, and real jobs on two ranks that stop and resume.
 QUICK_FILES = """
-    attention_networks choices differences ferminet geometries kfac local_energy placement plain_data progress
-    pseudopotentials recipes resume right_molecule sampling spring statistics text_files training_step
+    attention_networks choices crystal_input differences ferminet geometries kfac local_energy placement
+    plain_data progress pseudopotentials recipes resume right_molecule sampling spring statistics
+    text_files training_step
 """
 MOST_PROCESSES = 8
 

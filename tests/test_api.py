@@ -55,8 +55,8 @@ def test_a_molecule_comes_from_pyscf_ase_text_or_a_file():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: ase.Atoms("He", cell=[9, 9, 9], pbc=True), "periodic"),
-        (lambda: periodic.M(atom="He 0 0 0", a=9 * np.eye(3)), "periodic"),
+        (lambda: ase.Atoms("He", cell=[9, 9, 9], pbc=[True, False, False]), "a wire"),
+        (lambda: periodic.M(atom="He 0 0 0", a=np.diag([4, 4, 30]), dimension=2), "a slab"),
         (lambda: gto.M(atom="C 0 0 0", pseudo="gth-pade", basis="gth-szv"), "GTH"),
         (lambda: gto.M(atom="He 0 0 0; ghost-He 0 0 3"), "ghost atom"),
         (lambda: gto.Mole(), "not built"),

@@ -164,7 +164,7 @@ def test_a_frame_must_be_chosen(tmp_path, name, frame):
         ("a.xyz", "O,0,0,0,0,1,5\n", "line 1: expected a symbol and three"),
         ("a.xyz", rows("{s} -1 {x} {y} {z}"), "line 1: '-1' may be a coordinate or a flag"),
         ("a.xyz", xyz().replace("H ", "H: "), "line 4: 'H:' is a ghost atom"),
-        ("a.xyz", xyz('pbc="F T F"'), "line 2: there is a periodic cell"),
+        ("a.xyz", xyz('pbc="F T F"'), "line 2: this is a wire"),
         ("a.xyz", xyz() + "VEC1 9 0 0\n", "line 6: there is a periodic cell"),
         ("a.xyz", TINKER.replace("\n", "\n 9.0 9.0 9.0 90.0 90.0 90.0\n", 1), "line 2: there is a periodic"),
         ("a.xyz", xyz("Properties=species:S:1:pos:R:3:q:R:1"), "line 3: Properties announces 5 columns"),

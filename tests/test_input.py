@@ -88,7 +88,7 @@ def test_an_xyz_file_reads_the_same_however_it_was_saved(tmp_path, data):
         (LIH.replace("-1.6", "nan"), "line 4: 'nan'"),
         (LIH.replace("-1.6", "-1,6"), "line 4: '-1,6'"),
         (LIH.replace("0.0 -1.6", "1,6"), "line 4: expected a symbol and three"),
-        (LIH.replace("lithium hydride", 'Lattice="9 0 0 0 9 0 0 0 9"'), "periodic"),
+        (LIH.replace("lithium hydride", 'Lattice="9 0 0 0 9 0 0 0 9" pbc="T T F"'), "a slab"),
         ("", "no atoms"),
         (b"\x89PNG\0", "not a text file"),
     ],

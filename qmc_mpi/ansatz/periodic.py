@@ -60,7 +60,8 @@ def with_phases(cell: Cell, waves: jax.Array, electrons: Value, parts: Value) ->
     """Periodic parts (N, 2 × determinant, N), the real ones first -> orbitals (N, determinant, N)."""
     dtype, count = jets.value_of(parts).dtype, parts.shape[1] // 2
     reciprocal = np.array(cell.simulation.reciprocal.vectors, dtype)
-    wavevectors = (jax.lax.stop_gradient(waves) + np.array(cell.twist, dtype)) @ reciprocal
+    # Rounded, since ψ is periodic only if they are whole, and a mean over the steps may not keep them so.
+    wavevectors = (jnp.round(jax.lax.stop_gradient(waves)) + np.array(cell.twist, dtype)) @ reciprocal
     angles = jets.per_feature(lambda array: (array @ wavevectors.T)[:, None], electrons)
     cosines, sines = (jets.stored(jets.elementwise(x, angles)) for x in (jnp.cos, jnp.sin))
     parts = jets.stored(parts)

@@ -55,7 +55,7 @@ def make_molecule(
         if unit is not None:
             raise InputError("a Molecule is in bohr already. Give the unit with its source, or leave it out.")
         sections = _system_sections(source)
-        if charge not in (None, source.charge):
+        if charge not in (None, source.charge) or _has_other_copies(source, crystal or {}):
             del sections["molecule"]["multiplicity"]
     elif (
         isinstance(source, str) and len(source.replace(",", " ").split()) >= 4 and not os.path.exists(source)
@@ -76,6 +76,13 @@ def make_molecule(
     for text in warnings_among(molecule.notes):
         warnings.warn(text, stacklevel=2)
     return molecule
+
+
+def _has_other_copies(molecule: Molecule, crystal: Mapping[str, Any]) -> bool:
+    if not molecule.cell or "supercell" not in crystal:
+        return False
+    supercell = validate({"crystal": plain(crystal)}).crystal.supercell
+    return replace(molecule.cell, supercell=supercell).copies != molecule.copies
 
 
 def make_electron_gas(rs: float, n_up: int, n_down: int, *, twist: Any = 0) -> Molecule:
@@ -105,13 +112,15 @@ def calculation_of(
     has_geometry = any(getattr(given, key) is not None for key in SOURCES)
     keys = given.model_dump(include={"charge", "multiplicity", "unit", "frame"}, exclude_none=True)
     keys = {} if has_geometry else keys
-    cell = validate({"crystal": sections.get("crystal", {})}).crystal.model_dump(exclude_defaults=True)
-    if "lattice" in cell and (has_geometry or isinstance(source, Molecule)):
-        # It is in the unit of other atoms, or of atoms that are in bohr by now.
-        del cell["lattice"]
-        molecule = source if isinstance(source, Molecule) else make_molecule(source)
-        if molecule.cell is None:
-            raise InputError("the settings have a lattice, and the molecule none. Give it to make_molecule.")
+    periodic = validate({name: sections.get(name, {}) for name in ("crystal", "electron_gas")})
+    gas = periodic.electron_gas.model_dump(exclude_none=True)
+    # A stored run's settings spell out the defaults, which are no wish for another system.
+    cell = periodic.crystal.model_dump(exclude_unset=True, exclude_defaults=has_geometry or bool(gas))
+    lattice = cell.pop("lattice", None)
+    if lattice and not has_geometry:
+        if isinstance(source, Molecule):
+            raise InputError("the settings have a lattice without atoms. Give it to make_molecule instead.")
+        cell["lattice"] = lattice
     keys |= {"crystal": cell} if cell else {}
     molecule = source if isinstance(source, Molecule) and not keys else make_molecule(source, **keys)
     unused = [
@@ -119,6 +128,9 @@ def calculation_of(
         for key in ("charge", "multiplicity")
         if getattr(given, key) not in (None, getattr(molecule, key))
     ]
+    own_gas = as_system(molecule)["electron_gas"].model_dump()
+    if (lattice and not molecule.cell) or any(own_gas[key] != x for key, x in gas.items()):
+        unused.append(f"{WARNING}The settings' {'electron gas' if gas else 'lattice'} is left out.")
     if given.ecp is not None:
         molecule = with_pseudopotentials(molecule, given, ())
     sections |= _system_sections(molecule)

@@ -11,18 +11,21 @@ from qmc_mpi.cli.bench import bench
 from qmc_mpi.cli.compare import compare
 from qmc_mpi.config.grid import parse_axes
 from qmc_mpi.config.loading import load
+from qmc_mpi.config.scanning import load_scan
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.team import Team
 from qmc_mpi.storage.journal import show
 from qmc_mpi.workflows.commands import carry_out
 from qmc_mpi.workflows.many_runs import is_tree, resume_tree, run_campaign
-from qmc_mpi.workflows.preflight import check_would_run
-from qmc_mpi.workflows.requests import Command, as_a_new_run
+from qmc_mpi.workflows.preflight import as_run_takes_it, check_would_run
+from qmc_mpi.workflows.requests import Command, as_a_new_run, load_input
 
 
 def inspect(team: Team, command: Command, options: Namespace) -> None:
     def present() -> None:
         calculation = as_a_new_run(command)
+        if calculation.settings.crystal.twists:
+            calculation = as_run_takes_it(load_input(command, loader=load_scan), None)
         check_would_run(calculation, None, options.ranks)
         from qmc_mpi.cli.inspection import describe, facts
 

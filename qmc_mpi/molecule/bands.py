@@ -23,18 +23,17 @@ _FITTING_BASIS = "def2-universal-jkfit"
 
 class Bands(NamedTuple):
     energy: float  # hartree, of the simulation cell
+    spin_squared: float
     highest_orbital_energy: float
     converged: bool
     orbitals: BlochOrbitals
     basis: str
 
 
-def solve_bands(molecule: Molecule, basis: Basis) -> Bands:
-    """Restricted for a singlet, and otherwise unrestricted."""
+def solve_bands(molecule: Molecule, basis: Basis, *, is_restricted: bool) -> Bands:
     cell, chosen = molecule.cell, chosen_bases(molecule, basis, diffuse=False)
     assert cell is not None
     waves, counts = cell.zone_waves(), (molecule.n_up, molecule.n_down)
-    is_restricted = molecule.multiplicity == 1
     # PySCF warns of its own spin, which does not count the copies of the cell.
     with lib.with_omp_threads(1), threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         primitive = _primitive(molecule, cell, chosen)
@@ -54,7 +53,7 @@ def solve_bands(molecule: Molecule, basis: Basis) -> Bands:
         if not is_restricted:
             solver.nelec = counts
         solver.kernel()
-        overlaps = solver.get_ovlp()
+        overlaps, spin_squared = solver.get_ovlp(), 0 if is_restricted else solver.spin_square()[0]
     spins = (
         [(solver.mo_coeff, solver.mo_occ)] * 2
         if is_restricted
@@ -66,6 +65,7 @@ def solve_bands(molecule: Molecule, basis: Basis) -> Bands:
     gaussians = gaussian_orbitals(primitive.to_mol(), found[0][0], found[1][0])
     return Bands(
         float(solver.e_tot) * cell.copies,
+        float(np.real(spin_squared)),
         float(np.asarray(solver.mo_energy)[np.asarray(solver.mo_occ) > 0].max()),
         bool(solver.converged),
         BlochOrbitals.of(gaussians, cell, np.vstack([x for _, x in found]), molecule.centred_coordinates),

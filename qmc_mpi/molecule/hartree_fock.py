@@ -30,7 +30,7 @@ def solve_hartree_fock(
     If it `prefers_restricted`, it is RHF or ROHF wherever that lies little above UHF.
     """
     if molecule.cell:
-        return _in_a_cell(molecule, basis)
+        return _in_a_cell(molecule, method, basis)
     pyscf_bridge = _bridge()
     solver, stable, chosen = pyscf_bridge.bound_scf(molecule, method, basis)
     if prefers_restricted:
@@ -40,19 +40,21 @@ def solve_hartree_fock(
     return solution_of(solver, stable), described(chosen)
 
 
-def _in_a_cell(molecule: Molecule, basis: Basis) -> tuple[HartreeFock, str]:
-    """Its spin is not measured, and its stability is not tested."""
+def _in_a_cell(molecule: Molecule, method: str, basis: Basis) -> tuple[HartreeFock, str]:
+    """A singlet is restricted unless UHF is asked for. The stability is not tested."""
     assert molecule.cell is not None
     if molecule.is_gas:
         energy, orbitals = plane_waves(molecule.cell, molecule.n_up, molecule.n_down)
-        highest, converged, name = 0.0, True, "plane waves"
+        spin, highest, converged, name = (molecule.multiplicity**2 - 1) / 4, 0.0, True, "plane waves"
     else:
         check_has_pyscf()
         from qmc_mpi.molecule.bands import solve_bands
 
-        energy, highest, converged, orbitals, name = solve_bands(molecule, basis)
-    pure = (molecule.multiplicity**2 - 1) / 4
-    return HartreeFock(energy, pure, highest, converged, True, np.zeros((2, 0)), orbitals), name
+        is_restricted = molecule.multiplicity == 1 and method != "uhf"
+        energy, spin, highest, converged, orbitals, name = solve_bands(
+            molecule, basis, is_restricted=is_restricted
+        )
+    return HartreeFock(energy, spin, highest, converged, True, np.zeros((2, 0)), orbitals), name
 
 
 def solution_of(solver: Any, stable: bool) -> HartreeFock:

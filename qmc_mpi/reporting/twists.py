@@ -30,13 +30,13 @@ class Twists(Curve):
         if len(self.rows) < len(weights):
             return []
         results = [row.best[1] for row in self.rows]
-        unit = ("electron", molecule.n_electrons) if molecule.is_gas else ("primitive cell", molecule.copies)
+        unit, parts = (
+            ("electron", molecule.n_electrons) if molecule.is_gas else ("primitive cell", molecule.copies)
+        )
 
         def averaged(name: str, pairs: list[tuple[float, float]], per: str, count: int) -> Feature:
             values, errors = np.array(pairs).T / count
-            return Feature(
-                name, weights @ values, float(np.linalg.norm(weights * errors)), "Ha", f"per {per}"
-            )
+            return Feature(name + per, weights @ values, float(np.linalg.norm(weights * errors)), "Ha", "")
 
         kinds = {"twist average": [(x["energy"], x["energy_error"]) for x in results]}
         corrections = [x["observables"].get("finite_size_correction", {}) for x in results]
@@ -44,7 +44,7 @@ class Twists(Curve):
             kinds["finite-size correction"] = [(x["value"], x["error"]) for x in corrections]
         if all(x.get("dmc") for x in results):
             kinds["twist average by DMC"] = [(x["dmc"]["energy"], x["dmc"]["energy_error"]) for x in results]
-        return [averaged(*kind, *per) for kind in kinds.items() for per in (("simulation cell", 1), unit)]
+        return [averaged(*kind, *per) for kind in kinds.items() for per in (("", 1), (f" per {unit}", parts))]
 
     def csv(self) -> str:
         header = ["point", "twist_1", "twist_2", "twist_3", "weight", "energy", "energy_error", "hf_energy"]

@@ -30,7 +30,7 @@ def verdict_lines(result: Mapping[str, Any]) -> list[str]:
         if verdict["share"] is not None:
             line += f", which is {verdict['share']:.1%} of that to {verdict['target']}"
             line += f", {verdict['target_energy']:.4f} Ha"
-        elif not result.get("reference"):
+        elif not (result.get("reference") or result.get("cell", {}).get("rs")):
             line += ", with the error of Hartree-Fock's small basis"
         lines.append(line + ".")
     return [

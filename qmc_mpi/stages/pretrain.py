@@ -94,8 +94,8 @@ def starting_state(job: Job, solution: HartreeFock) -> StartingState:
         )
         job.journal.say(found.description)
         return found.state
-    # Block determinants cannot hold a projection.
-    projects = job.settings.pretrain.method == "puhf" and not job.settings.ansatz.blocks
+    # Block determinants cannot hold a projection, and it would mix orbitals of different wavevectors.
+    projects = settings.method == "puhf" and not (job.settings.ansatz.blocks or job.molecule.cell)
     if projects and (needed := determinants_to_project(solution)) > job.wavefunction.determinants:
         # A size without a name would choose FermiNet.
         remedy = f"ansatz.name={job.settings.ansatz.name} ansatz.determinants={needed}"

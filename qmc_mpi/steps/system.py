@@ -70,6 +70,7 @@ class System:
     frozen: tuple[tuple["System", int], ...] = ()
     n_geometries: int = 1  # that train one network together, each with `n_walkers` of its own
     is_complex: bool = False
+    widest_move: float | None = None  # bohr
 
     @classmethod
     def of(
@@ -101,6 +102,7 @@ class System:
             n_walkers,
             observables,
             is_complex=molecule.is_complex,
+            widest_move=molecule.cell.simulation.outer_radius if molecule.cell else None,
         )
 
     @property
@@ -119,7 +121,9 @@ class System:
         return self.wavefunction.bind(state.parameters, inputs.context)
 
     def adapted_width(self, state: State, acceptance: jax.Array, rate: float) -> jax.Array:
-        return adapted_width(state.move_width, acceptance, rate, self.sampler.target_acceptance)
+        width = adapted_width(state.move_width, acceptance, rate, self.sampler.target_acceptance)
+        # Where ψ fills a cell evenly, moves of any length are accepted, until rounding puts them on a grid.
+        return width if self.widest_move is None else jnp.minimum(width, self.widest_move)
 
     def acceptance(self, accepted: jax.Array) -> jax.Array:
         """From the accepted moves of all walkers in one step."""

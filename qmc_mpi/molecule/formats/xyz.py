@@ -126,7 +126,9 @@ def _read(
         has_cell = "lattice" in given or re.search(r"\bCELL[({]", comment.text)  # the latter is i-PI's
         if directions := len(re.findall("[t1]", given.get("pbc", "t" if has_cell else ""), re.IGNORECASE)):
             # One word stands for all three directions.
-            check_periodic_in_all(directions if " " in given.get("pbc", "") else 3, place)
+            check_periodic_in_all(
+                3 if given.get("pbc", "t").strip().lower() in ("t", "true", "1") else directions, place
+            )
             lattice = _lattice_in(comment.text, place)
         columns = (given["properties"], place) if ":" in given.get("properties", "") else columns
     if columns:
