@@ -8,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from periodic_systems import DIAMOND, GAS, HYDROGEN, LIH, sampled_hartree_fock
-from systems import CHUNKS, dense_derivatives, molecule, one_key, positive_psi, trial
+from systems import CHUNKS, dense_derivatives, molecule, one_key, positive_psi, psi_from, trial
 
 from qmc_mpi.ansatz.bloch import ModulusOrPhase
 from qmc_mpi.estimators.periodic import pair_correlations, potential_corrections, structure_factors
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.periodic import periodic_coulomb
 from qmc_mpi.hamiltonian.pseudopotential import POINTS, pseudopotentials_of
+from qmc_mpi.hamiltonian.spin import local_spin_squared
 from qmc_mpi.molecule.ewald import Ewald
 from qmc_mpi.molecule.free_electrons import plane_waves
+from qmc_mpi.molecule.hartree_fock import solve_hartree_fock
 from qmc_mpi.molecule.lattice import Lattice
 from qmc_mpi.molecule.twists import distinct_twists
 from qmc_mpi.steps.periodic_observables import density_waves, pair_counts
@@ -79,6 +81,31 @@ def test_the_sampled_determinant_of_a_gas_has_its_exact_energy():
     assert formula == pytest.approx(8.491480604, abs=1e-8)
     assert 4 * error < 0.25  # the exchange energy is 2.1 Ha, and Madelung's 5.1
     assert sampled == pytest.approx(formula, abs=4 * error)
+
+
+def test_a_supercell_has_the_hartree_fock_energy_of_its_atoms_written_out():
+    tiled = molecule("He", "crystal={lattice: 4, supercell: 1 1 0; 1 -1 0; 0 0 1}")
+    whole = molecule(
+        "He", "molecule={atoms: He 0 0 0; He 4 0 0, unit: bohr}", "crystal.lattice=4 4 0; 4 -4 0; 0 0 4"
+    )
+    energies = [solve_hartree_fock(each, "rhf", "sto-3g")[0].energy for each in (tiled, whole)]
+    assert energies[0] == pytest.approx(energies[1], abs=1e-4)
+
+
+def test_the_spins_of_far_atoms_part():
+    apart = molecule("H", "molecule={atoms: H 0 0 0; H 5 5 5, unit: bohr}", "crystal.lattice=10")
+    solution = solve_hartree_fock(apart, "uhf", "sto-3g")[0]
+    # Two free atoms have -0.933 Ha in this basis.
+    assert (solution.energy, solution.spin_squared) == pytest.approx((-0.933, 1), abs=0.015)
+
+
+def test_an_imaginary_share_of_a_triplet_shows_in_the_local_spin():
+    def amplitude(electrons):
+        psi = 1 + 0.1j * (electrons[0, 0] - electrons[1, 0])
+        return psi / abs(psi), jnp.log(abs(psi))
+
+    found = local_spin_squared(psi_from(amplitude), jnp.eye(2, 3), jnp.array(0))
+    assert complex(found) == pytest.approx(2 * 0.1j / (1 + 0.1j))
 
 
 SMALL_GAS = [GAS, "electron_gas={rs: 2, n_up: 2, n_down: 1}"]

@@ -51,7 +51,9 @@ REPULSION = -3.4132007
         ("a.extxyz", EXTENDED.replace(' pbc="T T T"', ""), 1),
         ("POSCAR", POSCAR, 1),
         ("a.vasp", POSCAR.replace("1.0\n", "2.0305\n").replace(ROWS, "0 1 1\n1 0 1\n1 1 0\n"), 1),
-        ("a.cif", CIF, 4),
+        ("LiH_CONTCAR", POSCAR + "\n0 0 0\n0 0 0\n", 1),
+        ("a.cif", CIF.replace("Li1", "LI1"), 4),
+        ("a.cif", CIF.replace("_label", "_type_symbol").replace("Li1", "LI1+"), 4),
     ],
 )
 def test_every_programs_file_gives_the_same_crystal(tmp_path, name, text, cells):
@@ -71,6 +73,7 @@ def test_objects_give_the_same_crystal():
 def test_a_molecule_in_a_box_is_a_molecule(tmp_path):
     boxed = '2\nLattice="9.0 0.0 0.0 0.0 9.0 0.0 0.0 0.0 9.0" pbc="F F F"\nLi 0 0 0\nH 0 0 1.6\n'
     assert from_file(tmp_path, boxed).molecule.cell is None
+    assert "17 bohr of vacuum" in from_file(tmp_path, boxed.replace("F F F", "T T T")).warnings[0]
     assert qmc_mpi.make_molecule(ase.Atoms("He", cell=[9, 9, 9])).cell is None
 
 
@@ -79,9 +82,15 @@ def test_a_molecule_in_a_box_is_a_molecule(tmp_path):
     [
         ("a.xyz", EXTENDED.replace("T T T", "T T F"), "a slab"),
         ("a.xyz", EXTENDED.replace("T T T", "TFF"), "a wire"),
-        ("a.xyz", EXTENDED.replace("H 2.0305", "H 0"), "one lattice vector apart"),
+        ("a.xyz", EXTENDED.replace("H 2.0305", "H 0"), "on an image of it"),
         ("a.cif", CIF.replace("0.5 1.0", "0.5 0.5"), "partly occupied"),
         ("POSCAR", POSCAR.replace("2.0305 2.0305 0\n", "0 2.0305 2.0305\n"), "no volume"),
+        ("a.cif", CIF + "Na1 0 0 0 1.0\n", "partly occupied"),
+        ("a.cif", CIF.replace("Li1", "NA1"), "either of two elements"),
+        ("a.cif", CIF.replace("F m -3 m", "F d -3 m"), "List the symmetry"),
+        ("a.cif", CIF.replace("H-M 'F m -3 m'", "Hall '-F 4 2 3'"), "List the symmetry"),
+        ("POSCAR", POSCAR.replace("rock salt", "B1 LiH").replace("Li H\n", ""), "not named"),
+        ("POSCAR", POSCAR + "0.2 0.2 0.2\n", "line 11: there are more atoms"),
         ("POSCAR", POSCAR.removesuffix("0.5 0.5 0.5\n"), "cannot read"),
     ],
 )

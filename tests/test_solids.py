@@ -27,7 +27,7 @@ TWISTED = [
     "crystal.twist=[0.3, 0.1, -0.2]",
     "pretrain.basis=sto-3g",
     "sampler={walkers: 11, moves: 2, burn_in: 2}",
-    "train.steps=6",
+    "train={steps: 6, spin_penalty: 0.2}",
     "evaluate={steps: 4, observables: [structure_factor, pair_correlation]}",
     "run.precision=float64",
 ]

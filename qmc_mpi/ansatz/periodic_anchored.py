@@ -25,6 +25,8 @@ from qmc_mpi.molecule.cell import Cell
 _WAVE_CUTOFF = 9.0
 # The fewest waves of the primitive cell among an electron's features, and of the simulation in the factor.
 _SEEN_WAVES, _JASTROW_WAVES = 6, 30
+# Times rs. The narrowest pair features suit a core. In a gas they are seldom met, and would fit noise.
+_GAS_STRETCH = 4
 
 
 class PeriodicAnchored(Anchored):
@@ -64,7 +66,8 @@ def _pairs(cell: Cell, electrons: Value, signs: np.ndarray) -> Pairs:
 
 
 def _features(cell: Cell, vectors: Value, lengths: Value, alike: np.ndarray, others: Any) -> Value:
-    own, lengths = columns_of(vectors, 0, 3) * (1 / cell.scale), jets.stored(lengths * (1 / cell.scale))
+    shrink = 1 / (_GAS_STRETCH * cell.rs) if cell.rs else 1.0
+    own, lengths = columns_of(vectors, 0, 3) * shrink, jets.stored(lengths * shrink)
     far = vectors * (1 / cell.simulation.inner_radius)
     return jets.concatenate([pair_features(own, lengths, alike, others), far, far * alike])
 

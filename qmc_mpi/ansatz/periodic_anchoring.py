@@ -28,7 +28,7 @@ def periodic_parameters(
     parameters: dict[str, np.ndarray], molecule: Molecule, start: StartingState
 ) -> dict[str, np.ndarray]:
     """`parameters` are the network's random first ones."""
-    cell, orbitals, found = molecule.cell, start.orbitals, {}
+    cell, orbitals, found = molecule.cell, start.orbitals, dict[str, np.ndarray]()
     assert cell is not None and isinstance(orbitals, BlochOrbitals)
     parts, envelopes, slopes = _of_a_gas(cell, orbitals) if cell.rs else _fitted(molecule, cell, orbitals)
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from qmc_mpi.config.fields import Count, Integer, Number, Positive, PositiveCount, Section
 from qmc_mpi.molecule.cell import IDENTITY, Matrix
@@ -43,9 +43,15 @@ def _fraction(value: Any) -> Any:
     return value
 
 
+def _near_halves(value: float) -> float:
+    """What is printed as a real twist is one."""
+    half = round(2 * value) / 2
+    return half if abs(value - half) < 1e-5 else value
+
+
 _Length = Annotated[Number, Field(ge=-1e4, le=1e4)]
 _Multiple = Annotated[Integer, Field(ge=-1000, le=1000)]
-_Fraction = Annotated[Number, Field(ge=-1, le=1), BeforeValidator(_fraction)]
+_Fraction = Annotated[Number, Field(ge=-1, le=1), BeforeValidator(_fraction), AfterValidator(_near_halves)]
 
 
 class CrystalSettings(Section):

@@ -68,7 +68,8 @@ def resolve(settings: Settings) -> Calculation:
 
 def as_system(molecule: Molecule, settings: Settings | None = None) -> dict[str, Any]:
     """All the sections that describe it, with the grid of twists that `settings` have."""
-    return {"molecule": as_settings(molecule)} | cell_sections(molecule, settings and settings.crystal.twists)
+    twists = settings.crystal.twists if settings else None
+    return {"molecule": as_settings(molecule)} | cell_sections(molecule, twists)
 
 
 def read_system(settings: Settings, geometry: Geometry | None = None) -> tuple[Molecule, bool]:

@@ -28,7 +28,7 @@ def local_spin_squared(psi: Psi, electrons: jax.Array, turn: jax.Array) -> jax.A
     else:
         # Its exchange with itself is the walker as it is, so that the network is compiled once.
         signs, logs = jax.vmap(exchanged)(jnp.append(rows[:n_up], down))
-        ratios = (signs[:-1] * signs[-1].conj()).real * jnp.exp(logs[:-1] - logs[-1])
+        ratios = signs[:-1] * signs[-1].conj() * jnp.exp(logs[:-1] - logs[-1])
     return least * (least + 1) + n_down * (1 - ratios.sum())
 
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pyscf import lib
-from pyscf.pbc import gto, scf
+from pyscf.pbc import gto, scf, tools
 from threadpoolctl import threadpool_limits
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.bases import Basis, described
 from qmc_mpi.molecule.bloch_orbitals import BlochOrbitals
 from qmc_mpi.molecule.cell import Cell
+from qmc_mpi.molecule.ewald import Ewald
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.molecule.pyscf_bridge import basis_shells, chosen_bases, gaussian_orbitals
 
@@ -52,7 +53,10 @@ def solve_bands(molecule: Molecule, basis: Basis, *, is_restricted: bool) -> Ban
         solver.get_occ = filling
         if not is_restricted:
             solver.nelec = counts
-        solver.kernel()
+        solver.kernel(None if is_restricted or counts[0] > counts[1] else _staggered(solver, molecule, cell))
+        # PySCF guesses the simulation cell from the wavevectors, and often wrongly.
+        guessed = -tools.madelung(primitive, solver.kpts) / 2
+        madelung = Ewald(cell.simulation).energy(np.zeros((1, 3)), np.ones(1))
         overlaps, spin_squared = solver.get_ovlp(), 0 if is_restricted else solver.spin_square()[0]
     spins = (
         [(solver.mo_coeff, solver.mo_occ)] * 2
@@ -64,7 +68,7 @@ def solve_bands(molecule: Molecule, basis: Basis, *, is_restricted: bool) -> Ban
     ]
     gaussians = gaussian_orbitals(primitive.to_mol(), found[0][0], found[1][0])
     return Bands(
-        float(solver.e_tot) * cell.copies,
+        float(solver.e_tot * cell.copies + molecule.n_electrons * (madelung - guessed)),
         float(np.real(spin_squared)),
         float(np.asarray(solver.mo_energy)[np.asarray(solver.mo_occ) > 0].max()),
         bool(solver.converged),
@@ -86,6 +90,16 @@ def _primitive(molecule: Molecule, cell: Cell, chosen: dict[str, str]) -> Any:
     )
     primitive.exp_to_discard = _LEAST_EXPONENT
     return primitive.build()
+
+
+def _staggered(solver: Any, molecule: Molecule, cell: Cell) -> np.ndarray:
+    """A first density in which near atoms have opposite spins. From an even one, the spins never part."""
+    vectors = molecule.centred_coordinates[:, None] - molecule.centred_coordinates
+    nearness = np.exp(-np.linalg.norm(vectors - cell.primitive.nearest_points(vectors), axis=-1))
+    signs = np.where(np.linalg.eigh(nearness)[1][:, 0] > 0, 1, -1)
+    by_function = np.repeat(signs, np.diff(solver.cell.aoslice_by_atom()[:, 2:]).ravel())
+    shares = np.sqrt(1 + np.outer([1, -1], by_function))
+    return np.mean(solver.get_init_guess(), 0) * shares[:, None, :, None] * shares[:, None, None]
 
 
 def _lowest(energies: Any, count: int) -> np.ndarray:

@@ -8,9 +8,11 @@ from qmc_mpi.molecule.elements import covalent_radius
 from qmc_mpi.molecule.geometry import BOHR_IN_ANGSTROM, WARNING, Stated
 from qmc_mpi.molecule.interpretation import Interpretation
 from qmc_mpi.molecule.lattice import Lattice, Vectors
-from qmc_mpi.molecule.molecule import CLOSEST_NUCLEI, Molecule, electron_count
+from qmc_mpi.molecule.molecule import Molecule, electron_count
 
 _SHORTEST_VECTOR = 0.5  # bohr
+# Bohr. Layered crystals leave half as much between their sheets.
+_WIDEST_GAP = 12.0
 # Of the sum of two covalent radii. Only a pressure of terapascals, or the wrong unit, gives less.
 _SHORTEST_BOND = 0.65
 
@@ -50,6 +52,11 @@ class CrystalInterpretation(Interpretation):
             geometry.symbols, geometry.in_bohr(unit), 0, multiplicity, input_unit=unit, cell=cell
         )
         self._check_distances(found, lattice, unit)
+        if (gap := _widest_gap(found, lattice)) > _WIDEST_GAP:
+            self.notes.append(
+                f"{WARNING}The cell has {gap:.0f} bohr of vacuum, and is computed as a crystal that repeats "
+                'across it. If this is one molecule in a box, remove the cell or set pbc="F F F".'
+            )
         return found
 
     def _stated_spins(self) -> list[Stated]:
@@ -60,8 +67,11 @@ class CrystalInterpretation(Interpretation):
         vectors = crystal.centred_coordinates[:, None] - crystal.centred_coordinates
         distances = np.linalg.norm(vectors - lattice.nearest_points(vectors), axis=-1)
         np.fill_diagonal(distances, 2 * lattice.inner_radius)
-        for first, second in np.argwhere(distances < CLOSEST_NUCLEI)[:1] + 1:
-            raise InputError(f"atoms {first} and {second} are one lattice vector apart. Remove one of them.")
+        for first, second in np.argwhere(distances < _SHORTEST_VECTOR)[:1] + 1:
+            raise InputError(
+                f"atom {first} lies on atom {second}, or on an image of it. Remove one of them, or give "
+                "a CIF's fractions to six digits."
+            )
         closest = distances.min() * (BOHR_IN_ANGSTROM if unit == "angstrom" else 1)
         self.notes.append(
             f"The atoms and the lattice are taken to be in {unit}; the closest atoms are {closest:.4g} apart."
@@ -72,3 +82,10 @@ class CrystalInterpretation(Interpretation):
                 f"{WARNING}The tightest bond is {tightest:.2g} times a usual single bond. Check "
                 "molecule.unit, and that the coordinates are not fractions of the lattice vectors."
             )
+
+
+def _widest_gap(crystal: Molecule, lattice: Lattice) -> float:
+    """Bohr, between planes of atoms that lie along a face of the cell."""
+    normals = np.linalg.inv(lattice.reduced)
+    heights = np.sort(crystal.centred_coordinates @ normals % 1, axis=0)
+    return float((np.diff(heights, axis=0, append=heights[:1] + 1) / np.linalg.norm(normals, axis=0)).max())

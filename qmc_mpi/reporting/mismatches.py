@@ -22,7 +22,12 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
         if len(names) > 1 and not (trait == "network" and _are_sized_alike(runs)):
             listed = "; ".join(f"{kind} for {', '.join(each)}" for kind, each in names.items())
             found.append(f"The runs differ in {trait}, and their energy differences reflect that: {listed}.")
-    return found + _pseudopotential_mismatches(runs)
+    return found + _pseudopotential_mismatches(runs) + _cell_mismatches(runs)
+
+
+def _cell_mismatches(runs: Sequence[Run]) -> list[str]:
+    kinds = {(cell.supercell, cell.twist) for run in runs if (cell := run.molecule.cell)}
+    return ["The runs differ in supercell or twist, and so in their finite-size errors."] * (len(kinds) > 1)
 
 
 def _are_sized_alike(runs: Sequence[Run]) -> bool:

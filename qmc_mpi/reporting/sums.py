@@ -87,6 +87,9 @@ class Sum:
         for group, factor in self.factors.items():
             for symbol in group.first.molecule.symbols * group.first.molecule.copies:
                 atoms[symbol] += factor
+            atoms["electrons of a gas"] += (
+                factor * group.first.molecule.is_gas * group.first.molecule.n_electrons
+            )
         found = []
         if left := ", ".join(f"{count:g} {symbol}" for symbol, count in atoms.items() if abs(count) > 1e-9):
             found.append(f"The atoms of {self.text} do not balance: {left} left over.")

@@ -50,7 +50,9 @@ def hartree_fock_start(job: Job) -> HartreeFock:
         )
     )
     if job.molecule.cell:
-        job.journal.say(f"Hartree-Fock in {basis}: energy {solution.energy:.6f} Ha")
+        job.journal.say(
+            f"Hartree-Fock in {basis}: energy {solution.energy:.6f} Ha, S^2 = {solution.spin_squared:.4f}"
+        )
     else:
         _describe(job, solution, basis, may_restrict)
     if not (solution.converged and solution.stable):

@@ -50,7 +50,8 @@ def recognition_marks(job: Job, checkpoint: Checkpoint) -> list[float]:
 
 def _marks(wavefunction: Wavefunction, checkpoint: Checkpoint) -> list[float]:
     arrays = first_trained(checkpoint).arrays
-    parameters, nuclei = array_group(arrays, "parameters"), Nuclei(**array_group(arrays, "nuclei"))
+    parameters = array_group(arrays, "parameters")
+    nuclei = Nuclei(arrays["nuclei/positions"], arrays["nuclei/charges"])
     shapes = wavefunction.parameter_shapes
     if {name: array.size for name, array in parameters.items()} != {n: np.prod(s) for n, s in shapes.items()}:
         return []

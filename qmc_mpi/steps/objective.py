@@ -17,7 +17,7 @@ ABSENT = jnp.inf
 class Share(NamedTuple):
     """A penalty's part in one step."""
 
-    weights: jax.Array  # (walker,), of this shard; they are added to the energy's
+    weights: jax.Array  # (walker,), of this shard; they are added to the energy's, and complex if ψ is
     columns: dict[str, jax.Array]  # for the log
     state: State  # with what the penalty keeps in it brought up to date
 

@@ -1,6 +1,6 @@
 """S² of a step's walkers, and the penalties on it that hold training to the lowest spin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -15,19 +15,24 @@ from qmc_mpi.steps.system import State, System
 
 
 def spins_squared(system: System, psi: Psi, positions: jax.Array, ids: jax.Array, state: State) -> jax.Array:
-    """(walker,), float64."""
-    return map_in_chunks(
+    """(walker,), float64; or of a complex ψ, (walker, real or imaginary)."""
+    found = map_in_chunks(
         lambda each: local_spin_squared(psi, *each),
         (positions, ids + state.step),
         1
         << (
             (system.chunks.updates if psi.listed else system.chunks.sampling) // (2 * psi.n_up + 2)
         ).bit_length(),
-    ).astype(jnp.float64)
+    )
+    return (jnp.stack([found.real, found.imag], 1) if system.is_complex else found).astype(jnp.float64)
+
+
+def _part(samples: Samples, which: int = 0) -> Samples:
+    return samples if samples.values.ndim == 1 else replace(samples, values=samples.values[:, which])
 
 
 def mean_spin_squared(everyone: Samples) -> jax.Array:
-    return everyone.finite().mean()
+    return _part(everyone).finite().mean()
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class GrowingSpinPenalty:
         return jax.lax.cond(
             state.spin_hold.is_due(state.step),
             lambda: spins_squared(self.system, psi, positions, ids, state),
-            lambda: jnp.zeros(len(positions), jnp.float64),
+            lambda: jnp.zeros((len(positions), *[2] * self.system.is_complex), jnp.float64),
         )
 
     def weights(self, own: Samples, everyone: Samples, state: State) -> Share:
@@ -80,6 +85,9 @@ def spin_penalties(system: System) -> list[Penalty]:
 
 def _clipped(system: System, own: Samples, everyone: Samples) -> tuple[jax.Array, ...]:
     """This shard's weights, and the mean of all clipped values with its standard error."""
+    if own.values.ndim > 1:
+        (real, *rest), (imaginary, *_) = (_clipped(system, _part(own, x), _part(everyone, x)) for x in (0, 1))
+        return real + 1j * imaginary, *rest
     everyone = everyone.finite()
     window = clipping(everyone, system.settings.optimizer.clip)
     error = jnp.sqrt(everyone.mean(window.weights(everyone.values) ** 2) / everyone.count())

@@ -64,15 +64,14 @@ def _weighed(
         inputs.context,
         # A zero weight is not enough to leave a walker out, since 0 × NaN is NaN.
         jnp.where(found.own.valid[:, None, None], positions, census.valid_position),
-        jnp.where(found.own.valid, weights, 0).astype(positions.dtype),
+        jnp.where(found.own.valid, weights.real, 0).astype(positions.dtype),
         found.own.valid,
         found.columns["samples"],
     )
     if found.imaginary:
         own, everyone = found.imaginary
-        weighted = with_phase(
-            weighted, clipping(everyone, settings.clip, settings.clip_floor).weights(own.values)
-        )
+        turning = clipping(everyone, settings.clip, settings.clip_floor).weights(own.values)
+        weighted = with_phase(weighted, turning + weights.imag)
     state = state._replace(move_width=system.adapted_width(state, census.acceptance, SLOW_ADAPTATION))
     report |= {
         "clipped_energy": window.mean,

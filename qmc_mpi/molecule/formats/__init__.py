@@ -30,7 +30,7 @@ def read_geometries(path: Path, most: int) -> list[Geometry]:
 
 def frames_in(path: Path) -> Sequence[Frame]:
     text = read_text(path)
-    if crystals.is_crystal(path):
+    if crystals.is_crystal(text, path):
         return crystals.frames(text, path)
     if path.suffix.lower() in by_ase.READERS:
         return by_ase.frames(text, path)
