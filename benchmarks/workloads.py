@@ -36,6 +36,10 @@ NAMES = {
         for count in (4, 10, 20, 40, 80, 160)
     },
     **{f"c{count}h4": _cumulene(count) for count in (2, 4, 8, 16, 24, 32)},
+    "lih_crystal": [
+        "molecule={atoms: Li 0 0 0; H 3.8371 3.8371 3.8371, unit: bohr}",
+        "crystal.lattice=0 3.8371 3.8371; 3.8371 0 3.8371; 3.8371 3.8371 0",
+    ],
     "defaults": [
         "ansatz.cusp=true",
         "sampler={jumps: 1, exchanges: 1}",

@@ -22,7 +22,7 @@ DIAMOND = [
 
 def sampled_hartree_fock(molecule, walkers, rounds, width):
     """The solver's energy, the sampled one, and its error. The twist is real, and moves are `width` bohr."""
-    solution = solve_hartree_fock(molecule, "rhf", None)[0]
+    solution = solve_hartree_fock(molecule, "rhf", "auto")[0]
     nuclei, n_up = molecule.nuclei(np.float64), molecule.n_up
 
     def amplitude(electrons):
