@@ -185,6 +185,7 @@ METHODS = {
     "shared": ("scan", "H2", _ANCHORED, "scan={lengths: [1.4, 1.45, 2.6], shared: true, walkers: 7}"),
     "spring": ("run", "Li", _TINY, "ansatz.name=psiformer", "optimizer.name=spring", "pretrain.steps=3"),
     "mala": ("run", "Li", _TINY, "ansatz.name=lapnet", "sampler.name=mala", "pretrain.steps=0"),
+    "crystal": ("run", "H", _ANCHORED, "crystal={lattice: 4, supercell: 2 1 1, twist: 0.2}"),
     "pmap": ("run", "Li", _ANCHORED, "run.backend=pmap"),
 }
 
@@ -192,7 +193,7 @@ METHODS = {
 @pytest.mark.skipif(not PRETRAINING, reason="there is no PySCF; ci/gpu --gather brings it")
 @pytest.mark.parametrize("case", METHODS)
 def test_methods(found, tmp_path, case):
-    """The other networks, optimizers and samplers, excited states and a scan give the CPU's energies."""
+    """Other networks, optimizers and samplers, excited states, a scan and a crystal agree with the CPU."""
     job = [*METHODS[case], "recipe=quick", "sampler={walkers: 7, burn_in: 2}", "run.precision=float64"]
     job += ["train.steps=4", "evaluate.steps=4"]
     on_device(*job, "-o", tmp_path / "card")
