@@ -31,7 +31,7 @@ def sampled_hartree_fock(molecule, walkers, rounds, width):
         return up[0] * down[0], up[1] + down[1]
 
     psi = psi_from(amplitude, nuclei, n_up)
-    hamiltonian = Hamiltonian(CHUNKS, "loop", pseudopotentials_of(molecule))
+    hamiltonian = Hamiltonian(CHUNKS, "loop", pseudopotentials_of(molecule), is_thin=True)
 
     @jax.jit
     def swept(positions, key):

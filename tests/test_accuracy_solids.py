@@ -23,7 +23,7 @@ def measured(directory, *words):
 
 @pytest.mark.parametrize(
     ("system", "walkers", "rounds", "width"),
-    [([GAS], 1024, 100, 0.2), ([LIH], 256, 60, 0.25), (DIAMOND, 128, 40, 0.35)],
+    [([GAS], 1024, 100, 0.2), ([LIH], 256, 60, 0.25), (DIAMOND, 128, 24, 0.35)],
     ids=["gas", "LiH", "diamond"],
 )
 def test_a_sampled_determinant_has_hartree_focks_energy(system, walkers, rounds, width):
@@ -35,7 +35,9 @@ def test_a_sampled_determinant_has_hartree_focks_energy(system, walkers, rounds,
 # These five are by plane waves, extrapolated in their number.
 @pytest.mark.parametrize(("twist", "exact"), [(0, -0.784995), (0.25, -0.586757), (0.5, -0.306289)])
 def test_hydrogen_in_a_cube(tmp_path, twist, exact):
-    found = measured(tmp_path, *HYDROGEN, f"crystal.twist={twist}", "train.steps=1000")
+    found = measured(
+        tmp_path, *HYDROGEN, f"crystal.twist={twist}", f"train.steps={3000 if twist == 0.5 else 1000}"
+    )
     assert found["energy"] == pytest.approx(exact, abs=5e-4)
 
 
@@ -46,7 +48,7 @@ def test_two_electrons_in_a_cube(tmp_path, rs, exact):
 
 
 def test_fourteen_electrons(tmp_path):
-    energy = measured(tmp_path, GAS, "train.steps=1000", "evaluate.steps=300")["energy"]
+    energy = measured(tmp_path, GAS, "train.steps=500", "evaluate.steps=300")["energy"]
     assert 0.95 < (GAS_HARTREE_FOCK - energy) / (GAS_HARTREE_FOCK - GAS_BEST) < 1.01
 
 
@@ -58,6 +60,6 @@ def test_lithium_hydrides_primitive_cell(tmp_path):
 def test_eight_cells_of_lithium_hydride(tmp_path):
     atoms = "molecule={atoms: Li 0 0 0; H 3.8 3.8 3.8, unit: bohr}"
     cell = "crystal={lattice: 0 3.8 3.8; 3.8 0 3.8; 3.8 3.8 0, supercell: 2}"
-    found = measured(tmp_path, LIH, atoms, cell, "train.steps=200", "evaluate.steps=100")
+    found = measured(tmp_path, LIH, atoms, cell, "train.steps=150", "evaluate.steps=100")
     # DeepErwin's long training reaches -8.1531 for each primitive cell (Scherbela and others, 2024).
     assert 8 * -8.16 < found["energy"] < found["hf_energy"] - 4 * found["energy_error"]

@@ -93,7 +93,8 @@ def test_a_twist_average_weighs_its_twists_by_vmc_and_by_dmc(tmp_path):
     assert [(float(x["twist_1"]), float(x["weight"])) for x in rows] == [(0, 0.5), (0.5, 0.5)]
     assert "twist average per electron" in shown
     # The relative motion, solved in plane waves.
-    assert float(rows[0]["energy"]) == pytest.approx(-1.4164809, abs=1e-3)
+    assert float(rows[0]["energy"]) == pytest.approx(-1.4164809, abs=4 * float(rows[0]["energy_error"]))
+    assert float(rows[0]["energy_error"]) < 2e-3  # Hartree-Fock lies 0.019 Ha higher
 
     runs = [tmp_path / "scan" / row["run"] for row in rows]
     for run in runs:

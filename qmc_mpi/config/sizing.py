@@ -19,6 +19,8 @@ _MOST_ELECTRONS_FOR_DOUBLES, _FEWEST_VIRTUALS = 20, 12
 _STRETCHED_BOND = 1.15
 # Past this charge, a step that is short in the Fisher metric upsets the core, by an energy that grows as Z².
 _LIGHT_CHARGE = 5
+# Of the cap on a step's length. With all of it, the steps' noise keeps a crystal's variance high.
+_SHARE_IN_A_CRYSTAL = 0.1
 # With many electrons or several states, the first steps' noise costs more than their length gains.
 _NOISY_STEPS = 600
 _MOST_ELECTRONS_UNLIMITED, _USUAL_RANGE = 24, 3.0
@@ -146,6 +148,8 @@ def with_suited_methods(molecule: Molecule, settings: Settings) -> Settings:
     if ansatz.name == "anchored" and optimizer.name == "kfac":
         unlimited = OptimizerSettings(**beneath["optimizer"])
         share = (_LIGHT_CHARGE / max([*molecule.cusp_charges, _LIGHT_CHARGE])) ** 2
+        if molecule.cell and not molecule.is_gas:
+            share = min(share, _SHARE_IN_A_CRYSTAL)
         # The cap is on the mean over the geometries, and one noisy walker can spend it all on its own. On a
         # long path, such steps also bring ionic arrangements to the far end, whose walkers seldom meet them.
         share /= ansatz.terms**2 if settings.trains_one_network else 1

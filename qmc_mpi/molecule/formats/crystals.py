@@ -25,7 +25,7 @@ def is_crystal(text: str, path: Path) -> bool:
     # A file that was converted from a POSCAR often keeps the word in its name.
     is_named = re.search("(POS|CONT)CAR(?!.*xyz$)", path.name, re.IGNORECASE)
     is_vasps = is_named and re.match(r".*\n[ \t]*[-+.\d]", text)
-    return path.suffix.lower() in (".cif", ".vasp", ".poscar") or bool(is_vasps)
+    return bool(is_vasps or (path.suffix.lower() in (".cif", ".vasp", ".poscar") and text.strip()))
 
 
 def frames(text: str, path: Path) -> list[Frame]:
