@@ -20,7 +20,7 @@ from qmc_mpi.config.resolution import (
     resolve,
     warnings_among,
 )
-from qmc_mpi.config.settings import Settings
+from qmc_mpi.config.settings import MoleculeSettings, Settings
 from qmc_mpi.config.validation import validate
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.formats.objects import from_object
@@ -113,24 +113,12 @@ def calculation_of(
     keys = given.model_dump(include={"charge", "multiplicity", "unit", "frame"}, exclude_none=True)
     keys = {} if has_geometry else keys
     periodic = validate({name: sections.get(name, {}) for name in ("crystal", "electron_gas")})
-    gas = periodic.electron_gas.model_dump(exclude_none=True)
-    # A stored run's settings spell out the defaults, which are no wish for another system.
-    cell = periodic.crystal.model_dump(exclude_unset=True, exclude_defaults=has_geometry or bool(gas))
-    lattice = cell.pop("lattice", None)
-    if lattice and not has_geometry:
-        if isinstance(source, Molecule):
-            raise InputError("the settings have a lattice without atoms. Give it to make_molecule instead.")
-        cell["lattice"] = lattice
+    cell = _asked_cell(periodic, has_geometry=has_geometry)
+    if cell.get("lattice") and isinstance(source, Molecule):
+        raise InputError("the settings have a lattice without atoms. Give it to make_molecule instead.")
     keys |= {"crystal": cell} if cell else {}
     molecule = source if isinstance(source, Molecule) and not keys else make_molecule(source, **keys)
-    unused = [
-        f"{WARNING}The settings' molecule.{key}={getattr(given, key)} is left out with their geometry."
-        for key in ("charge", "multiplicity")
-        if getattr(given, key) not in (None, getattr(molecule, key))
-    ]
-    own_gas = as_system(molecule)["electron_gas"].model_dump()
-    if (lattice and not molecule.cell) or any(own_gas[key] != x for key, x in gas.items()):
-        unused.append(f"{WARNING}The settings' {'electron gas' if gas else 'lattice'} is left out.")
+    unused = _left_out(given, periodic, molecule)
     if given.ecp is not None:
         molecule = with_pseudopotentials(molecule, given, ())
     sections |= _system_sections(molecule)
@@ -144,6 +132,30 @@ def calculation_of(
         multiplicity_assumed=molecule.multiplicity_assumed,
         notes=(*(molecule.notes or calculation.notes), *unused, *dropped),
     )
+
+
+def _asked_cell(settings: Settings, *, has_geometry: bool) -> dict[str, Any]:
+    """The keys of their crystal section that also apply to another source's atoms."""
+    has_gas = bool(settings.electron_gas.model_dump(exclude_none=True))
+    # A stored run's settings spell out the defaults, which are no wish for another system.
+    cell = settings.crystal.model_dump(exclude_unset=True, exclude_defaults=has_geometry or has_gas)
+    if has_geometry or not cell.get("lattice"):
+        cell.pop("lattice", None)
+    return cell
+
+
+def _left_out(given: MoleculeSettings, periodic: Settings, molecule: Molecule) -> list[str]:
+    """Warnings of what the settings say about a system other than this one."""
+    notes = [
+        f"{WARNING}The settings' molecule.{key}={getattr(given, key)} is left out with their geometry."
+        for key in ("charge", "multiplicity")
+        if getattr(given, key) not in (None, getattr(molecule, key))
+    ]
+    gas = periodic.electron_gas.model_dump(exclude_none=True)
+    own_gas = as_system(molecule)["electron_gas"].model_dump()
+    if (periodic.crystal.lattice and not molecule.cell) or any(own_gas[key] != x for key, x in gas.items()):
+        notes.append(f"{WARNING}The settings' {'electron gas' if gas else 'lattice'} is left out.")
+    return notes
 
 
 def _as_given(base: Settings | PathLike | None) -> Sections:

@@ -56,7 +56,7 @@ def solve_bands(molecule: Molecule, basis: Basis, *, is_restricted: bool) -> Ban
         solver.kernel(None if is_restricted or counts[0] > counts[1] else _staggered(solver, molecule, cell))
         # PySCF guesses the simulation cell from the wavevectors, and often wrongly.
         guessed = -tools.madelung(primitive, solver.kpts) / 2
-        madelung = Ewald(cell.simulation).energy(np.zeros((1, 3)), np.ones(1))
+        madelung = Ewald(cell.simulation).madelung
         overlaps, spin_squared = solver.get_ovlp(), 0 if is_restricted else solver.spin_square()[0]
     spins = (
         [(solver.mo_coeff, solver.mo_occ)] * 2
@@ -94,8 +94,7 @@ def _primitive(molecule: Molecule, cell: Cell, chosen: dict[str, str]) -> Any:
 
 def _staggered(solver: Any, molecule: Molecule, cell: Cell) -> np.ndarray:
     """A first density in which near atoms have opposite spins. From an even one, the spins never part."""
-    vectors = molecule.centred_coordinates[:, None] - molecule.centred_coordinates
-    nearness = np.exp(-np.linalg.norm(vectors - cell.primitive.nearest_points(vectors), axis=-1))
+    nearness = np.exp(-cell.primitive.distances(molecule.centred_coordinates))
     signs = np.where(np.linalg.eigh(nearness)[1][:, 0] > 0, 1, -1)
     by_function = np.repeat(signs, np.diff(solver.cell.aoslice_by_atom()[:, 2:]).ravel())
     shares = np.sqrt(1 + np.outer([1, -1], by_function))

@@ -64,8 +64,7 @@ class CrystalInterpretation(Interpretation):
         return [each._replace(value=None) for each in self._stated("spin")]
 
     def _check_distances(self, crystal: Molecule, lattice: Lattice, unit: str) -> None:
-        vectors = crystal.centred_coordinates[:, None] - crystal.centred_coordinates
-        distances = np.linalg.norm(vectors - lattice.nearest_points(vectors), axis=-1)
+        distances = lattice.distances(crystal.centred_coordinates)
         np.fill_diagonal(distances, 2 * lattice.inner_radius)
         for first, second in np.argwhere(distances < _SHORTEST_VECTOR)[:1] + 1:
             raise InputError(

@@ -33,6 +33,11 @@ class Ewald:
         distances = np.linalg.norm(self._images[1:], axis=1)
         self._own = float((special.erfc(kappa * distances) / distances).sum()) - 2 * kappa / math.pi**0.5
 
+    @property
+    def madelung(self) -> float:
+        """The energy of one unit charge with its own images."""
+        return float(self.energy(np.zeros((1, 3)), np.ones(1)))
+
     def energy(self, positions: Any, charges: Any) -> Any:
         """Of charges (n,) at (n, 3), with one another and with their own images."""
         first, second = np.triu_indices(len(positions), 1)

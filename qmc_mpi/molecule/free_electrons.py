@@ -13,7 +13,7 @@ def plane_waves(cell: Cell, n_up: int, n_down: int) -> tuple[float, BlochOrbital
     """The energy in hartree, and the orbitals."""
     waves = [cell.lowest_waves(n_up)[:count] for count in (n_up, n_down)]
     by_spin = [*map(cell.wavevectors, waves)]
-    energy = (n_up + n_down) * Ewald(cell.simulation).energy(np.zeros((1, 3)), np.ones(1))
+    energy = (n_up + n_down) * Ewald(cell.simulation).madelung
     for own in by_spin:
         energy += (own**2).sum() / 2 - 4 * np.pi / cell.simulation.volume * (1 / pdist(own) ** 2).sum()
 

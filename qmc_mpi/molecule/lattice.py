@@ -76,6 +76,11 @@ class Lattice:
         members = numbers[numbers <= numbers[least - 1], None] == np.arange(numbers[least - 1] + 1)
         return waves[: len(members)], members / members.sum(0)
 
+    def distances(self, places: np.ndarray) -> np.ndarray:
+        """(n, 3) -> (n, n): from each place to the nearest image of each."""
+        vectors = places[:, None] - places
+        return np.linalg.norm(vectors - self.nearest_points(vectors), axis=-1)
+
     def nearest_points(self, places: Any, xp: Any = np) -> Any:
         """(..., 3) -> the point that is nearest to each, in their precision. `xp` is NumPy or JAX's."""
         rows = self.reduced.astype(places.dtype)

@@ -54,6 +54,8 @@ def read_by_ase(read: Callable[[io.StringIO], Any], text: str, place: str) -> Ge
     try:
         with warnings.catch_warnings(action="ignore"):
             atoms = read(io.StringIO(text))
+    except InputError:
+        raise
     # ASE's readers raise whatever their parsing runs into.
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:150].rstrip(".")

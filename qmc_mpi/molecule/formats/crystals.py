@@ -55,8 +55,6 @@ def _poscar(text: str, place: str) -> Geometry:
 def _cif(text: str, place: str) -> Geometry:
     from ase.io.cif import CIFBlock, parse_cif
 
-    faults: list[str | None] = []
-
     def read(file: io.StringIO) -> Any:
         tags: dict[str, Any] = dict(next(parse_cif(io.BytesIO(file.getvalue().encode()))))
         if _TYPES in tags:
@@ -64,13 +62,11 @@ def _cif(text: str, place: str) -> Geometry:
         else:
             tags[_LABELS] = [x if x[0] in ATOMIC_NUMBERS else x.capitalize() for x in tags[_LABELS]]
         atoms = (block := CIFBlock("", tags)).get_atoms(fractional_occupancies=False)
-        faults.append(_fault_in(block, atoms))
+        if fault := _fault_in(block, atoms):
+            raise InputError(f"{place}: {fault}")
         return atoms
 
-    geometry = read_by_ase(read, text, place)
-    if faults[0]:
-        raise InputError(f"{place}: {faults[0]}")
-    return geometry
+    return read_by_ase(read, text, place)
 
 
 def _fault_in(block: Any, atoms: Any) -> str | None:
