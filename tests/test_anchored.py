@@ -14,7 +14,7 @@ from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.ansatz.anchoring import anchored_parameters
 from qmc_mpi.ansatz.atomic_basis import atoms_by_element, basis_values, neighbourhoods
 from qmc_mpi.ansatz.psi import Context
-from qmc_mpi.config.settings import AnsatzSettings
+from qmc_mpi.config.method_settings import AnsatzSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.hamiltonian.local_energy import Hamiltonian
 from qmc_mpi.hamiltonian.spin import local_spin_squared

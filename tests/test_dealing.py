@@ -12,7 +12,7 @@ from systems import trial
 from test_kfac import batch
 
 from qmc_mpi.ansatz.layers import DenseShape
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.optimizers import build_optimizer, curvature, dealing, stacks
 from qmc_mpi.optimizers.interface import WeightedWalkers
 from qmc_mpi.optimizers.triangles import folded, unfolded

@@ -10,7 +10,7 @@ import pytest
 from systems import trial
 
 from qmc_mpi.ansatz.layers import DenseShape, Layers
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.jets import log_determinant_sum
 from qmc_mpi.optimizers import build_optimizer, stacks
 from qmc_mpi.optimizers.interface import WeightedWalkers

@@ -11,7 +11,7 @@ from processes import ROOT, arrays, columns, python, result
 
 from qmc_mpi.config.choices import NETWORK_KEYS, OPTIMIZER_KEYS
 from qmc_mpi.config.loading import load
-from qmc_mpi.config.settings import SamplerSettings
+from qmc_mpi.config.method_settings import SamplerSettings
 
 # Ranks, and overrides.
 LAUNCHES = {

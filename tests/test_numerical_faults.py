@@ -14,7 +14,7 @@ from systems import trial
 from test_kfac import batch
 
 from qmc_mpi.config.loading import load
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.estimators.runaway import EnergyWatch, energy_floor
 from qmc_mpi.optimizers import build_optimizer
 from qmc_mpi.parallel.collectives import Collectives

@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 from mock_shards import on_shards
 from systems import trial
 
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers import build_optimizer, kernel_solve
 from qmc_mpi.optimizers.interface import WeightedWalkers

@@ -16,7 +16,7 @@ from qmc_mpi.ansatz.psiformer import Psiformer
 from qmc_mpi.ansatz.ranged import RangedWavefunction
 from qmc_mpi.ansatz.shared import SharedWavefunction
 from qmc_mpi.ansatz.wavefunction import Network, Wavefunction
-from qmc_mpi.config.settings import AnsatzSettings
+from qmc_mpi.config.method_settings import AnsatzSettings
 from qmc_mpi.molecule.molecule import Molecule
 
 __all__ = ["Layers", "PlainFunction", "electron_features", "enveloped_orbitals"]

@@ -19,7 +19,7 @@ from qmc_mpi.ansatz.orbitals import spin_signs
 from qmc_mpi.ansatz.pairs import Pairs, columns_of, pairs_of
 from qmc_mpi.ansatz.psi import Amplitude
 from qmc_mpi.ansatz.wavefunction import Expansion, FactoredOrbitals
-from qmc_mpi.config.settings import AnsatzSettings
+from qmc_mpi.config.method_settings import AnsatzSettings
 from qmc_mpi.jets import Value
 from qmc_mpi.jets.functions import spread
 from qmc_mpi.molecule import Nuclei

@@ -7,7 +7,7 @@ from qmc_mpi import jets
 from qmc_mpi.ansatz.layers import Layers
 from qmc_mpi.ansatz.orbitals import enveloped_orbitals
 from qmc_mpi.ansatz.periodic import pair_vectors
-from qmc_mpi.config.settings import AnsatzSettings
+from qmc_mpi.config.method_settings import AnsatzSettings
 from qmc_mpi.jets import Value
 from qmc_mpi.jets.partner_means import partner_means
 from qmc_mpi.molecule import Nuclei

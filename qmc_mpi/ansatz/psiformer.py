@@ -6,7 +6,7 @@ from functools import partial
 from qmc_mpi import jets
 from qmc_mpi.ansatz.layers import Layers
 from qmc_mpi.ansatz.orbitals import electron_features, enveloped_orbitals
-from qmc_mpi.config.settings import AnsatzSettings
+from qmc_mpi.config.method_settings import AnsatzSettings
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule import Nuclei
 

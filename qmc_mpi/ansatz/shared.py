@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from qmc_mpi.ansatz.layers import Parameters, side_by_side
 from qmc_mpi.ansatz.psi import Amplitude, Context, Psi
 from qmc_mpi.ansatz.wavefunction import Wavefunction
-from qmc_mpi.config.settings import AnsatzSettings
+from qmc_mpi.config.method_settings import AnsatzSettings
 from qmc_mpi.jets import Value
 from qmc_mpi.molecule.shapes import fitted_terms, terms_at
 

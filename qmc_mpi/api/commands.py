@@ -14,7 +14,8 @@ from qmc_mpi.api.results import Result, load_result, path_of, result_from, store
 from qmc_mpi.api.running import Step, joined
 from qmc_mpi.config.loading import as_overrides, as_sections
 from qmc_mpi.config.own_parts import OwnParts
-from qmc_mpi.config.settings import RunSettings, by_dotted_key
+from qmc_mpi.config.run_settings import RunSettings
+from qmc_mpi.config.settings import by_dotted_key
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel import stop_signals

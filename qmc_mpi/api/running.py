@@ -11,7 +11,8 @@ from qmc_mpi.api.building import PathLike, calculation_of, make_settings
 from qmc_mpi.api.results import Result, result_from, stored_calculation
 from qmc_mpi.config.fields import duration_seconds
 from qmc_mpi.config.own_parts import OwnParts
-from qmc_mpi.config.settings import RunSettings, Settings
+from qmc_mpi.config.run_settings import RunSettings
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.parallel import stop_signals

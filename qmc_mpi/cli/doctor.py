@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from functools import partial
 
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.doctor import Examination, Findings
 from qmc_mpi.parallel.hardware import describe_rank

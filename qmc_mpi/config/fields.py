@@ -11,6 +11,7 @@ from qmc_mpi.molecule.atom_lines import number
 from qmc_mpi.molecule.elements import element_symbol
 from qmc_mpi.molecule.nwchem import without_zero_terms
 
+MOST_POINTS = 1000  # of a scan
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 

@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from qmc_mpi.config.settings import DmcSettings, OptimizerSettings, RelaxSettings, ScanSettings, Settings
+from qmc_mpi.config.method_settings import OptimizerSettings
+from qmc_mpi.config.settings import DmcSettings, RelaxSettings, ScanSettings, Settings
 from qmc_mpi.molecule.nwchem import without_fitted_terms
 
 # Where and how long one command runs. A later command on the same directory starts from their defaults.

@@ -12,10 +12,12 @@ from typing import Any
 from qmc_mpi.config.choices import chosen_name, idle_keys, own_defaults, tolerated_keys
 from qmc_mpi.config.foreign import check_not_a_program
 from qmc_mpi.config.identity import LENGTHS
+from qmc_mpi.config.method_settings import SamplerSettings
 from qmc_mpi.config.pseudopotentials import each_source, located
 from qmc_mpi.config.recipes import defaults_beneath, has_several_states, network_of
 from qmc_mpi.config.resolution import SOURCES, YAML_SUFFIXES, Calculation, resolve
-from qmc_mpi.config.settings import RunSettings, SamplerSettings, Settings, by_dotted_key
+from qmc_mpi.config.run_settings import RunSettings
+from qmc_mpi.config.settings import Settings, by_dotted_key
 from qmc_mpi.config.stored import DMC_HEADER, completed, is_stored
 from qmc_mpi.config.validation import unknown_key, validate
 from qmc_mpi.config.yaml_text import parse_yaml

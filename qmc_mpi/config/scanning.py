@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from qmc_mpi.config.fields import MOST_POINTS
 from qmc_mpi.config.loading import apply_changes, parse_overrides, read_source
 from qmc_mpi.config.pseudopotentials import saved_tables
 from qmc_mpi.config.resolution import (
@@ -19,7 +20,7 @@ from qmc_mpi.config.resolution import (
     read_molecule,
     resolve,
 )
-from qmc_mpi.config.settings import MOST_POINTS, EvaluateSettings, Pass, ScanSettings, Settings
+from qmc_mpi.config.settings import EvaluateSettings, Pass, ScanSettings, Settings
 from qmc_mpi.config.sizing import sized_for
 from qmc_mpi.config.validation import validate
 from qmc_mpi.config.yaml_text import LONGEST_TEXT

@@ -1,25 +1,16 @@
-"""Every setting, with its type and its default under recipe=production."""
+"""All the sections together. Each setting's default is that of recipe=production."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_serializer, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from qmc_mpi.config.choices import (
-    DEFAULT_LEARNING_RATES,
-    chosen_name,
-    does_not_apply,
-    idle_keys,
-    own_defaults,
-    tolerated_keys,
-)
 from qmc_mpi.config.crystal_settings import CrystalSettings, ElectronGasSettings
 from qmc_mpi.config.fields import (
-    Address,
+    MOST_POINTS,
     AnyCase,
     Count,
     Distinct,
-    Duration,
     FrameNumber,
     Integer,
     OneOrSeveral,
@@ -28,18 +19,22 @@ from qmc_mpi.config.fields import (
     PositiveCount,
     Section,
     StepOrPath,
-    StepsOrDuration,
     TableSource,
     TableText,
-    duration_seconds,
+)
+from qmc_mpi.config.method_settings import (
+    AnsatzSettings,
+    OptimizerSettings,
+    PretrainSettings,
+    SamplerSettings,
 )
 from qmc_mpi.config.recipes import defaults_beneath
+from qmc_mpi.config.run_settings import RunSettings
 
 Observable = Literal[
     "forces", "dipole", "spin_squared", "energy_terms", "density", "structure_factor", "pair_correlation"
 ]
 Pass = Literal["forward", "backward", "fresh"]
-MOST_POINTS = 1000  # of a scan
 MOST_DMC_STEPS = 10**7  # each takes 80 bytes, in memory and in every checkpoint
 _LONGEST_EXTENSION = 100  # times evaluate.steps, in pursuit of evaluate.target_error
 
@@ -78,81 +73,6 @@ class PotentialSettings(Section):
         return self.name == "coulomb"
 
 
-class Choice(Section):
-    """A section whose `name` decides which other keys apply. Those that do not are written as null."""
-
-    section: ClassVar[str]
-    name: str
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _only_what_applies(cls, given: Any, validate: Any) -> Any:
-        if not isinstance(given, dict):
-            return validate(given)
-        name = chosen_name(cls.section, given)
-        idle, defaults = idle_keys(cls.section, name), own_defaults(cls.section, name)
-        for key in idle:
-            is_tolerated = key in tolerated_keys(cls.section, name)
-            if given.get(key) is not None and not is_tolerated:
-                raise does_not_apply(cls.section, key, name)
-        stated = {
-            key: value for key, value in given.items() if value is not None or key not in (*idle, *defaults)
-        }
-        section = validate(defaults | tolerated_keys(cls.section, name) | stated)
-        section.model_fields_set.intersection_update(stated)
-        return section
-
-    @model_validator(mode="after")
-    def _tolerated_keys_are_at_their_defaults(self) -> Self:
-        for key, value in tolerated_keys(self.section, self.name).items():
-            if getattr(self, key) != value:
-                raise does_not_apply(self.section, key, self.name)
-        return self
-
-    @model_serializer(mode="wrap")
-    def _idle_is_null(self, dump: Any) -> dict[str, Any]:
-        idle = {*idle_keys(self.section, self.name)} - {*tolerated_keys(self.section, self.name)}
-        return {key: None if key in idle else value for key, value in dump(self).items()}
-
-
-class AnsatzSettings(Choice):
-    section = "ansatz"
-    name: Annotated[Literal["ferminet", "psiformer", "lapnet", "anchored", "custom", "function"], AnyCase] = (
-        "ferminet"
-    )
-    layers: Annotated[PositiveCount, Field(le=1000)] = 4
-    width: PositiveCount = 256
-    pair_width: PositiveCount = 32
-    heads: PositiveCount = 4
-    determinants: PositiveCount = 16
-    virtuals: Annotated[Count, Field(le=200)] = 0
-    range: Annotated[Positive, Field(ge=1)] | None = None  # bohr
-    diffuse: bool = False
-    mirrored: bool = False
-    jastrow: bool = False
-    cusp: bool = True
-    blocks: bool = False
-    anisotropic: bool = False
-    # Of a network that scan.shared trains: its geometries, and the functions of them in its parameters.
-    geometries: Annotated[Count, Field(le=MOST_POINTS)] = 0
-    terms: Count = 0
-
-    @model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
-        if "heads" not in idle_keys("ansatz", self.name) and self.width % self.heads:
-            raise ValueError(
-                f"ansatz.heads ({self.heads}) must divide ansatz.width ({self.width}), since each head takes "
-                "an equal share of it; change one of them"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _one_cusp(self) -> Self:
-        if self.anisotropic and self.cusp:
-            raise ValueError("anisotropic envelopes have cusps of their own; add ansatz.cusp=false")
-        return self
-
-
 class StatesSettings(Section):
     count: Annotated[PositiveCount, Field(le=100)] = 1  # of those that are trained
     below: Annotated[tuple[PathText, ...], OneOrSeveral] = ()
@@ -166,44 +86,6 @@ class StatesSettings(Section):
     @property
     def are_several(self) -> bool:
         return self.count > 1 or bool(self.below)
-
-
-class SamplerSettings(Section):
-    name: Annotated[Literal["metropolis", "scaled", "single", "sweep", "mala"], AnyCase] = "metropolis"
-    walkers: PositiveCount = 4096
-    moves: PositiveCount = 10
-    jumps: Count = 1
-    exchanges: Count = 1
-    burn_in: Count = 100
-    initial_width: Positive = 0.3
-    max_age: PositiveCount | None = 200
-
-
-class PretrainSettings(Section):
-    steps: Count = 1000
-    method: Annotated[Literal["puhf", "uhf", "rhf", "rohf", "casscf"], AnyCase] = "puhf"
-    active_space: tuple[PositiveCount, PositiveCount] | None = None  # electrons and orbitals
-    basis: TableSource = "auto"
-    optimizer: Annotated[Literal["adam", "lamb"], AnyCase] = "adam"
-    learning_rate: Positive = 3e-3
-
-
-class OptimizerSettings(Choice):
-    section = "optimizer"
-    name: Annotated[Literal["kfac", "spring", "minsr", "adam", "lamb", "optax"], AnyCase] = "kfac"
-    learning_rate: Positive = DEFAULT_LEARNING_RATES["kfac"]
-    decay_steps: Positive = 10_000.0
-    anneal_steps: Positive | None = None
-    anneal_start: Count = 0
-    clip: Positive | None = 5.0
-    clip_floor: Positive | None = 1.0
-    damping: Positive = 1e-3
-    norm_constraint: Positive = 1e-3
-    layer_constraint: Positive | None = None
-    curvature_decay: Annotated[float, Field(ge=0, lt=1)] = 0.95
-    inverse_period: PositiveCount = 1
-    input_period: PositiveCount = 10
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.99
 
 
 class TrainSettings(Section):
@@ -311,76 +193,6 @@ class RelaxSettings(Section):
     angle_tolerance: Positive = 0.4  # degrees
     max_steps: Annotated[Integer, Field(ge=1, le=MOST_POINTS)] = 30
     retrain_steps: PositiveCount | None = None
-
-
-class RunSettings(Section):
-    backend: Annotated[Literal["auto", "serial", "mpi", "pmap"], AnyCase] = "auto"
-    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
-    local_devices: PositiveCount | None = None
-    share_gpus: bool = False
-    cuda_aware_mpi: bool | None = None
-    coordinator: Address | None = None
-    processes: PositiveCount | None = None
-    process_id: Count | None = None
-    connect_timeout: Duration = "5m"
-    seed: Count = 0
-    precision: Annotated[Literal["float32", "float64"], AnyCase] = "float32"
-    matmul_precision: Annotated[Literal["highest", "high", "default"], AnyCase] = "highest"
-    laplacian: Annotated[Literal["forward", "loop"], AnyCase] = "forward"
-    chunk_size: PositiveCount | None = None
-    compilation_cache: PathText | None = "auto"
-    checkpoint_every: StepsOrDuration = "10m"
-    keep_last: Annotated[Integer, Field(ge=2)] = 3
-    keep_every: PositiveCount | None = None
-    keep_steps: Annotated[tuple[PositiveCount, ...], OneOrSeveral] = ()
-    start_from: PathText | None = None
-    budget: Duration | None = None
-    walltime: Duration | None = None
-    watchdog: Duration | None = "5m"
-    tensorboard: bool = False
-    debug: bool = False
-
-    @field_validator("watchdog")
-    @classmethod
-    def _longer_than_a_hiccup(cls, value: str | None) -> str | None:
-        if value and duration_seconds(value) < 5:
-            raise ValueError("it must be 5s or more, or null for no watchdog")
-        return value
-
-    @field_validator("compilation_cache", mode="before")
-    @classmethod
-    def _on_or_off(cls, value: Any) -> Any:
-        word = str(value).lower()
-        if "://" in word:
-            raise ValueError("it must be a folder on a mounted disk, not an address")
-        if word in ("none", "false", "off", "no"):
-            return None
-        return "auto" if word in ("auto", "true", "on", "yes") else value
-
-    @field_validator("budget", "walltime", mode="before")
-    @classmethod
-    def _empty_is_no_limit(cls, value: Any) -> Any:
-        return value or None
-
-    @model_validator(mode="after")
-    def _debug_without_pmap(self) -> Self:
-        if self.debug and (self.backend == "pmap" or self.coordinator or (self.local_devices or 1) > 1):
-            raise ValueError(
-                "run.debug needs the serial or mpi backend, since pmap is unusably slow without jit"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _whole_launch_by_hand(self) -> Self:
-        if self.coordinator and self.backend not in ("auto", "pmap"):
-            raise ValueError(f"run.coordinator applies to pmap, not to {self.backend}; leave it out")
-        if not self.coordinator and (self.processes, self.process_id) != (None, None):
-            raise ValueError("run.processes and run.process_id need run.coordinator=HOST:PORT")
-        if self.processes and (self.process_id or 0) >= self.processes:
-            raise ValueError(
-                f"run.process_id counts from 0, so it must be below run.processes ({self.processes})"
-            )
-        return self
 
 
 class Settings(Section):

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from qmc_mpi.config.method_settings import AnsatzSettings, OptimizerSettings, SamplerSettings
 from qmc_mpi.config.recipes import defaults_beneath
-from qmc_mpi.config.settings import AnsatzSettings, OptimizerSettings, SamplerSettings, Section, Settings
+from qmc_mpi.config.settings import Section, Settings
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.elements import is_main_group
 from qmc_mpi.molecule.fragments import fragments

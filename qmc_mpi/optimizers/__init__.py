@@ -4,7 +4,7 @@ import optax
 
 from qmc_mpi.ansatz.plain import PlainWavefunction
 from qmc_mpi.ansatz.wavefunction import Wavefunction
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.optimizers.first_order import DIRECTIONS, FirstOrder, on_own_tree, storable
 from qmc_mpi.optimizers.interface import Optimizer
 from qmc_mpi.optimizers.kfac import Kfac

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi.chunks import Tree
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 
 # The mean's memory is at most this share of the steps so far, so that it keeps up with the early descent.
 _SHARE = 0.1

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import Tree, sum_in_chunks
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.averaging import annealed
 from qmc_mpi.optimizers.curvature import Curvature, InputSums, Sums, chunk_sums, means, over_shards

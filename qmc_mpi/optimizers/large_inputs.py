@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.curvature import InputSums, input_factor
 from qmc_mpi.optimizers.damping import factorise_surely

@@ -14,7 +14,7 @@ import numpy as np
 from qmc_mpi.ansatz.layers import Parameters
 from qmc_mpi.ansatz.wavefunction import Wavefunction
 from qmc_mpi.chunks import map_in_chunks
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.optimizers.first_order import weighted_gradient
 from qmc_mpi.optimizers.interface import Optimizer, WeightedWalkers
 from qmc_mpi.optimizers.kernel_solve import coefficients

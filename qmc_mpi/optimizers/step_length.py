@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from qmc_mpi.ansatz.layers import DenseShape
-from qmc_mpi.config.settings import OptimizerSettings
+from qmc_mpi.config.method_settings import OptimizerSettings
 from qmc_mpi.fusion import materialised
 from qmc_mpi.optimizers.preconditioner import Blocks
 

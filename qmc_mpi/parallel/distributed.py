@@ -12,7 +12,7 @@ import jax
 from jax.extend.backend import register_backend_factory
 
 from qmc_mpi.config.fields import duration_seconds
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.addresses import Endpoint, free, own_host_towards, resolved
 from qmc_mpi.parallel.jax_internals import coordinator_client, cpu_client_with_gloo

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.compiler_flags import missed_cpu_options, tune_for_cpu
 from qmc_mpi.parallel.host_memory import host_bytes

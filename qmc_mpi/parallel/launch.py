@@ -14,7 +14,7 @@ from qmc_mpi.parallel.launchers import Launch, detect_launch
 from qmc_mpi.parallel.team import IndependentTask, Team
 
 if TYPE_CHECKING:
-    from qmc_mpi.config.settings import RunSettings
+    from qmc_mpi.config.run_settings import RunSettings
 
 _SECONDS_FOR_THE_SPEAKER = 5
 _JOINED: dict[tuple[bool, str | None], Team] = {}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.launchers import Launch
 from qmc_mpi.parallel.placement import Card, Seat, share_cards, share_cores

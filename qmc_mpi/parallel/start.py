@@ -8,7 +8,7 @@ import jax
 import scipy.linalg  # noqa: F401 (loads the BLAS behind JAX's LAPACK calls, so that it can be limited)
 from threadpoolctl import threadpool_limits
 
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.backend import Backend
 from qmc_mpi.parallel.distributed import connect_ranks

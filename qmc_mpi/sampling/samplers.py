@@ -6,7 +6,7 @@ from typing import Protocol
 import jax
 
 from qmc_mpi.ansatz.psi import Psi
-from qmc_mpi.config.settings import SamplerSettings
+from qmc_mpi.config.method_settings import SamplerSettings
 from qmc_mpi.sampling.mala import Mala
 from qmc_mpi.sampling.metropolis import Metropolis, Sweep
 from qmc_mpi.sampling.scaled import OneAtATime, ScaledMetropolis

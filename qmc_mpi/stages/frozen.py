@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from qmc_mpi.ansatz import build_wavefunction
 from qmc_mpi.ansatz.wavefunction import Wavefunction
+from qmc_mpi.config.method_settings import AnsatzSettings
 from qmc_mpi.config.own_parts import OWN_NETWORKS, OwnParts
-from qmc_mpi.config.settings import AnsatzSettings
 from qmc_mpi.molecule.molecule import Molecule
 from qmc_mpi.storage.states import LowerState
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from qmc_mpi.config.fields import duration_seconds
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.parallel import allocation, stop_signals
 from qmc_mpi.storage.checkpoint_folder import is_kept
 

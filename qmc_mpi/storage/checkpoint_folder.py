@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from qmc_mpi.config.settings import RunSettings
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.errors import InputError
 from qmc_mpi.storage.atomic import write_bytes, writing_to
 from qmc_mpi.storage.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, write_checkpoint

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qmc_mpi.config.settings import AnsatzSettings, StatesSettings
+from qmc_mpi.config.method_settings import AnsatzSettings
+from qmc_mpi.config.settings import StatesSettings
 from qmc_mpi.storage.checkpoint import Checkpoint, array_group
 
 

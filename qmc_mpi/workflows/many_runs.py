@@ -16,8 +16,9 @@ from typing import Any
 from qmc_mpi.config.grid import Axes
 from qmc_mpi.config.identity import ADJUSTABLE, DMC, EXECUTION, LAUNCH, LENGTHS, SERIES, TUNING
 from qmc_mpi.config.loading import as_overrides, load, parse_overrides
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.config.scanning import NETWORK
-from qmc_mpi.config.settings import RunSettings, Settings, by_dotted_key
+from qmc_mpi.config.settings import Settings, by_dotted_key
 from qmc_mpi.config.validation import unknown_key
 from qmc_mpi.errors import InputError, QmcError, Stopped, WriteFailed
 from qmc_mpi.parallel.team import Team

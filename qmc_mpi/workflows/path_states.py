@@ -6,8 +6,8 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from qmc_mpi.config.method_settings import PretrainSettings
 from qmc_mpi.config.scanning import Scan
-from qmc_mpi.config.settings import PretrainSettings
 from qmc_mpi.molecule.alignment import turned
 from qmc_mpi.molecule.hartree_fock import check_has_pyscf
 from qmc_mpi.molecule.molecule import Molecule

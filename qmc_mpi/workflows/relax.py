@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from qmc_mpi.config.fields import MOST_POINTS
 from qmc_mpi.config.identity import ADJUSTABLE, EXECUTION
 from qmc_mpi.config.relaxing import check_retrains, retraining_steps, step_calculation
 from qmc_mpi.config.resolution import Calculation, read_molecule
-from qmc_mpi.config.settings import MOST_POINTS, Settings
+from qmc_mpi.config.settings import Settings
 from qmc_mpi.config.soundness import check_sound
 from qmc_mpi.errors import InputError, QmcError
 from qmc_mpi.estimators.descent import FEWEST_GUESSES, NEAR, Descent, Visit, farthest

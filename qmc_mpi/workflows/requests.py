@@ -13,8 +13,9 @@ from qmc_mpi.config.loading import load, load_run_settings, parse_overrides
 from qmc_mpi.config.own_parts import NO_PARTS, OwnParts
 from qmc_mpi.config.relaxing import load_relaxation
 from qmc_mpi.config.resolution import SOURCES, Calculation
+from qmc_mpi.config.run_settings import RunSettings
 from qmc_mpi.config.scanning import load_scan
-from qmc_mpi.config.settings import RunSettings, Settings, by_dotted_key
+from qmc_mpi.config.settings import Settings, by_dotted_key
 from qmc_mpi.errors import InputError
 from qmc_mpi.molecule.geometry import WARNING
 from qmc_mpi.parallel.job_arrays import ArrayTask
