@@ -13,26 +13,32 @@ from qmc_mpi.config.loading import load
 from qmc_mpi.parallel import compilation_cache
 from qmc_mpi.parallel.compilation_cache import SharedStore, caching
 from qmc_mpi.parallel.compiler_flags import missed_cpu_options, with_cpu_flags
+from qmc_mpi.parallel.mpi_library import installed_mpi
 
 
 def test_a_second_job_compiles_nothing_a_damaged_entry_is_mended_and_all_give_the_same_bits(tmp_path):
-    def run(name):
+    logs = {}
+
+    def run(name, **variables):
         words = ["run", "He", *TINY_RUN, f"run.compilation_cache={tmp_path / 'cache'}", "-o", tmp_path / name]
-        done = qmc(*words, ranks=2)
-        assert done.stderr == ""
+        logs[name] = qmc(*words, ranks=2, environment=variables).stderr
         return {path: path.stat().st_ino for path in tmp_path.glob("cache/*/*")}
 
     cold = run("cold")
     assert len(cold) >= 3
-    warm = run("warm")
+    warm = run("warm", JAX_LOG_COMPILES="1")
     # Open MPI's communicator is an address, so the programs that use it are new in every job.
     assert cold.items() <= warm.items()
-    assert len(warm) == len(cold) or "OMPI" in qmc("doctor").stdout.replace("Open MPI", "OMPI")
+    if installed_mpi().family != "Open MPI":
+        assert len(warm) == len(cold)
+        # On both ranks, since one that compiles holds up the other.
+        assert logs["warm"].count("cache hit") == logs["warm"].count("Finished XLA compilation") >= 6
 
     for path in cold:
         os.truncate(path, path.stat().st_size // 2)
     halves = {path: path.stat().st_size for path in cold}
     run("damaged")
+    assert logs["cold"] == logs["damaged"] == ""
     assert any(path.stat().st_size > size for path, size in halves.items())
     for name in ("warm", "damaged"):
         np.testing.assert_equal(*(columns(tmp_path / each / "evaluate.csv") for each in (name, "cold")))

@@ -47,6 +47,10 @@ class Backend:
         own = (f"--{name}={value}" for name, value in self.compiler_options.items())
         return sorted([*os.environ.get("XLA_FLAGS", "").split(), *own])
 
+    def writes_programs(self) -> bool:
+        """Whether this process is its host's first of those that compile the same. All must call it."""
+        return self.team.local_rank == 0
+
     def collectives(self) -> Collectives:
         return Collectives()
 

@@ -43,6 +43,13 @@ class MpiBackend(Backend):
         members = self._communicator.group.Translate_ranks(group=MPI.COMM_WORLD.group)
         return super().identity, tuple(members), self.gpu_transport
 
+    def writes_programs(self) -> bool:
+        # The communicator's handle is compiled in, and MPICH gives a node's first rank another than the rest.
+        # Open MPI's is an address, which no later job will have.
+        is_address = MPI.get_vendor()[0] == "Open MPI"
+        kind = self.team.node, None if is_address else self._communicator.handle
+        return self.team.gather(kind).index(kind) == self.team.rank
+
     def collectives(self) -> Collectives:
         return Collectives(
             count=self.shards,

@@ -70,7 +70,7 @@ def open_job(
     team.everywhere(lambda: check_walkers(counts, backend.shards, shard_name))
     placement = rank_map(team, backend.hardware, backend.hardware.seat)
     journal = Journal.of(team.is_leader, team.task, terminal_columns())
-    cache = caching(settings.run.compilation_cache, writes=team.local_rank == 0)
+    cache = caching(settings.run.compilation_cache, writes=backend.writes_programs())
     crowded = crowding(placement, backend.shards)
     with numerics(settings.run), cache as cache_warning, journal.never_silent():
         wavefunction = team.everywhere(lambda: build_wavefunction(settings.ansatz, molecule, own.network))
