@@ -5,11 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+from ctypes.util import find_library
 
 import jax
 import jaxlib.version
 import pytest
 from processes import FORK_SERVERS, GIVEN, ROOT, WORKERS
+from threadpoolctl import threadpool_limits
 
 STARTUP = ROOT / "tests/startup"
 # Compiling a program in parts, on several threads, takes a third more work, and no core is idle.
@@ -38,6 +40,9 @@ def pytest_collection_finish(session):
     if not any(is_marked(item, *AS_USERS_RUN_IT) for item in session.items):
         set_flags(ONE_PART, *QUICK_FLAGS)
         jax.numpy.zeros(1)
+        jax.config.update("jax_traceback_in_locations_limit", 0)
+        # PySCF's and BLAS's threads spin while they wait for one that has no core.
+        threadpool_limits(1)
 
 
 def pytest_runtest_setup(item):
@@ -56,11 +61,13 @@ def pytest_runtest_setup(item):
 def spare_the_cores(patch, folder):
     patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(STARTUP), GIVEN["PYTHONPATH"]])))
     patch.setenv("OMPI_MCA_mpi_yield_when_idle", "1")
+    patch.setenv("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     if sys.platform == "linux" and shutil.which("cc"):
         library = folder / "idle_ranks.so"
         build = ["cc", "-O2", "-shared", "-fPIC", STARTUP / "idle_ranks.c", "-o", library, "-ldl"]
         subprocess.run(build, check=True, timeout=60)
-        patch.setenv("LD_PRELOAD", f"{library} {GIVEN['LD_PRELOAD']}".strip())
+        preloaded = [str(library), GIVEN["LD_PRELOAD"], find_library("jemalloc")]
+        patch.setenv("LD_PRELOAD", " ".join(filter(None, preloaded)))
 
 
 @pytest.fixture(scope="session", autouse=True)

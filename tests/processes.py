@@ -28,7 +28,8 @@ ENVIRONMENT = {
 }
 # As they were before economies.py added to them.
 GIVEN = {name: os.environ.get(name, "") for name in ("XLA_FLAGS", "LD_PRELOAD", "PYTHONPATH")}
-USUAL_WAITING, USUAL_GARBAGE = ({name: GIVEN[name] or None} for name in ("LD_PRELOAD", "PYTHONPATH"))
+USUAL_WAITING = {"LD_PRELOAD": GIVEN["LD_PRELOAD"] or None}
+USUAL_MEMORY = USUAL_WAITING | {"PYTHONPATH": GIVEN["PYTHONPATH"] or None}
 
 SMALL_NETWORK = ["ansatz.layers=2", "ansatz.width=8", "ansatz.pair_width=4", "ansatz.determinants=2"]
 TINY_RUN = [
@@ -144,7 +145,7 @@ def is_ordinary(arguments, options):
     """It computes on the usual devices, and how it compiles is not what is tested."""
     return (
         os.environ.get("QMC_TEST_SHORTCUTS")
-        and arguments[0] in ("run", "resume", "evaluate", "dmc", "scan", "campaign")
+        and arguments[0] in ("run", "resume", "evaluate", "dmc", "scan", "relax", "campaign")
         and options.keys() <= {"ranks", "cwd", "environment"}
         and "JAX_LOG_COMPILES" not in options.get("environment", ())
         and not any(

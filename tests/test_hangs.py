@@ -13,7 +13,7 @@ from processes import (
     PLANTED,
     PROGRAMS,
     STAGED_JOB,
-    USUAL_GARBAGE,
+    USUAL_MEMORY,
     USUAL_WAITING,
     assert_bit_identical,
     free_port,
@@ -171,7 +171,7 @@ def test_resident_memory_is_flat_over_5000_steps(finished):
         finished,
         *overrides,
         ranks=2,
-        environment=USUAL_GARBAGE,
+        environment=USUAL_MEMORY,
         fresh=True,
     )
     for rank in range(2):

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from processes import TINY_RUN, USUAL_GARBAGE, contents, messages, qmc
+from processes import TINY_RUN, USUAL_MEMORY, contents, messages, qmc
 
 from qmc_mpi.errors import InputError
 from qmc_mpi.parallel.host_memory import host_bytes
@@ -34,7 +34,7 @@ def test_the_estimate_is_near_a_real_jobs_peak():
     job = ["He", *TINY_RUN[1:], "recipe=production", "ansatz={layers: 2, width: 768}", "--json"]
     estimate = json.loads(qmc("inspect", *job).stdout)["memory_mb"]
     peak = json.loads(
-        qmc("bench", *job, "--steps=1", "--no-phases", environment=USUAL_GARBAGE, fresh=True).stdout
+        qmc("bench", *job, "--steps=1", "--no-phases", environment=USUAL_MEMORY, fresh=True).stdout
     )["peak_memory_mb"]
     # Large enough that the program's own size does not decide it.
     assert estimate > 800
