@@ -154,7 +154,9 @@ def test_running_out_of_memory_names_the_setting_to_lower(tmp_path):
     # The Laplacian of all these walkers at once would take terabytes.
     huge = ["ansatz={layers: 1, width: 1e6, determinants: 1}", "sampler={walkers: 2e4, burn_in: 0}"]
     settings = [*huge, "pretrain.steps=0", "train.steps=0", "optimizer.name=adam", "run.chunk_size=1e5"]
-    done = python(FAULTY, "unknown_memory", "run", "He", "-o", tmp_path, *settings, ranks=2, status=1)
+    # jemalloc would be granted the terabytes, and be killed as it fills them.
+    words = [FAULTY, "unknown_memory", "run", "He", "-o", tmp_path, *settings]
+    done = python(*words, ranks=2, status=1, environment=USUAL_MEMORY)
     (message,) = messages(done)
     assert "out of memory" in message
     assert "Lower run.chunk_size" in message

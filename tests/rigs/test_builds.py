@@ -110,6 +110,8 @@ def test_the_training_step_lowers_for_cuda(rig_environment, tmp_path, precision)
         *arguments,
         ranks=2,
         programs=programs,
+        # The network's operations are known by their source files.
+        environment={"JAX_TRACEBACK_IN_LOCATIONS_LIMIT": None},
     )
     found = json.loads((tmp_path / "found.json").read_text())
     assert found["bridge"]

@@ -7,11 +7,12 @@ import sys
 from importlib.metadata import distribution, distributions
 
 import pytest
+from economies import STARTUP
 from processes import RIG_JOB, ROOT, assert_same_energies, qmc, refusal, result, started
 
 pytestmark = [pytest.mark.rig, pytest.mark.timeout(1500)]
 KINDS = ["wheel", "sdist", "git"]
-OUTSIDE = {"PYTHONPATH": None}
+OUTSIDE = {"PYTHONPATH": str(STARTUP)}
 
 
 def call(*words, **variables):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from economies import STARTUP
 from processes import (
     RIG_JOB,
     STAGED_JOB,
@@ -82,6 +83,11 @@ def advance(chain, original=Chain.advance, steps=[], **options):
 Chain.advance = advance
 stored_steps.install()
 """
+
+
+def start_python_with(folder, code):
+    """For a job that has `folder` as its PYTHONPATH. The tests' usual start comes first."""
+    (folder / "sitecustomize.py").write_text((STARTUP / "sitecustomize.py").read_text() + code)
 
 
 def ask(environment, *command):
@@ -155,9 +161,10 @@ def test_a_submitted_script_gives_the_serial_energies_with_a_card_a_rank(
 ):
     resources = ["--gpus-per-node=2", "--memory=1G", "--time=10m", "--partition=gpu", *options]
     # Every Python process notes the cards that it starts with, before qmc-mpi narrows them.
-    (tmp_path / "sitecustomize.py").write_text(
+    start_python_with(
+        tmp_path,
         "import os\nif 'SLURM_JOB_ID' in os.environ:\n"
-        "    print(os.environ['CUDA_VISIBLE_DEVICES'], file=open('given', 'a'))"
+        "    print(os.environ['CUDA_VISIBLE_DEVICES'], file=open('given', 'a'))",
     )
     resources.append('--setup=export PYTHONPATH="$PWD"')
     arguments = ["batch", *RIG_JOB, "-o", "my $(run)", "--scheduler=slurm", *resources, "--submit"]
@@ -199,7 +206,7 @@ def test_scripts_written_by_hand(slurm, rig_environment, tmp_path, launcher, exp
 )
 def test_a_run_that_needs_more_than_one_time_limit_finishes(slurm, unbroken, tmp_path, options):
     # Training alone then takes 70 s, and the limit is a minute.
-    (tmp_path / "sitecustomize.py").write_text(SLOW_TRAINING)
+    start_python_with(tmp_path, SLOW_TRAINING)
     shutil.copy(STORED_STEPS, tmp_path)
     resources = ["--ranks-per-node=2", "--time=1m", '--setup=export PYTHONPATH="$PWD"', *options]
     qmc(
@@ -229,7 +236,7 @@ def test_a_run_that_needs_more_than_one_time_limit_finishes(slurm, unbroken, tmp
 
 
 def test_a_dmc_that_needs_more_than_one_time_limit_finishes(slurm, unbroken, finished, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(SLOW_TRAINING)
+    start_python_with(tmp_path, SLOW_TRAINING)
     shutil.copy(STORED_STEPS, tmp_path)
     walk, whole = (
         "dmc={time_step: 0.01, steps: 14, equilibration: 2}",
@@ -281,7 +288,7 @@ def test_the_tasks_of_an_array_get_runs_of_their_own(slurm, tmp_path):
 
 @pytest.mark.timeout(1500)
 def test_a_grid_with_one_run_killed_and_one_diverged_is_finished_by_one_resume(slurm, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(WAITING_TO_BE_KILLED)
+    start_python_with(tmp_path, WAITING_TO_BE_KILLED)
     shutil.copy(STORED_STEPS, tmp_path)
     inputs = ["H", *(f"h{n}.yaml" for n in range(2, 13))]
     for seed, name in enumerate(inputs[1:], 2):
